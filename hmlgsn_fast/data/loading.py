@@ -1,0 +1,146 @@
+"""The ways in: all pairs at once, pairs as a stream, and texts as a stream."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, TypeVar
+
+from hmlgsn_fast.data.decoding import decode, within_limit
+from hmlgsn_fast.data.json_values import json_values, looks_like_json
+from hmlgsn_fast.data.options import Options, option
+from hmlgsn_fast.data.pairs import Pairs
+from hmlgsn_fast.data.records import read_records, rows_of_json, rows_of_object
+from hmlgsn_fast.data.rows import Rows
+from hmlgsn_fast.data.scores import USUAL_RANGES, check_in_range, usual_range
+from hmlgsn_fast.data.streams import FilePath, name_of, open_bytes
+from hmlgsn_fast.data.tables import read_table
+
+_HEAD_CHARACTERS = 4096
+
+Item = TypeVar("Item")
+logger = logging.getLogger(__name__)
+
+
+def load_pairs(
+    source: FilePath | Iterable[Any],
+    *,
+    score_range: Sequence[float] | None = None,
+    columns: str | Sequence[str | int] | None = None,
+    delimiter: str | None = None,
+    quoting: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+) -> Pairs:
+    """Read sentence pairs. Whatever is not given is told from the content.
+
+    Args:
+        source: a CSV, TSV, JSON Lines or JSON file, gzipped or not; "-" for standard input; a list
+            of tuples or dicts; a pandas frame; or a Hugging Face dataset.
+        score_range: the lowest and highest label of the scale. Otherwise that of a known format,
+            or else 0 to 1 or 0 to 5, whichever fits.
+        columns: the left text, the right text and perhaps the score, by name or by position from 1.
+        delimiter: one character, or "tab".
+        quoting: "double" (as in CSV), "none", "backslash" or "single".
+        header: whether the first row names the columns.
+        encoding: any of Python's text encodings.
+
+    Raises:
+        ValueError: the data is damaged or ambiguous. The message names the line and the remedy.
+        TypeError: a Python object holds something other than a str where a text should be.
+    """
+    options = Options.checked(score_range, columns, delimiter, quoting, header, encoding)
+    if isinstance(source, str | os.PathLike):
+        with _open_rows(source, options) as rows:
+            return _collect(rows)
+    if isinstance(source, Pairs) and score_range is None:
+        return source
+    layout, records = read_records(rows_of_object(source), options, "pairs[{}]")
+    return _collect(Rows("pairs", layout, records, options.score_range, in_file=False))
+
+
+@contextmanager
+def open_pairs(
+    path: FilePath,
+    *,
+    score_range: Sequence[float] | None = None,
+    columns: str | Sequence[str | int] | None = None,
+    delimiter: str | None = None,
+    quoting: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+) -> Iterator[Rows]:
+    """Stream a file's rows in bounded memory. The options are those of `load_pairs`.
+
+    Labels are checked against a range only if it is given, or is that of a known format.
+    """
+    options = Options.checked(score_range, columns, delimiter, quoting, header, encoding)
+    with _open_rows(path, options) as rows:
+        yield rows
+
+
+@contextmanager
+def open_texts(path: FilePath, *, encoding: str | None = None) -> Iterator[Iterator[str]]:
+    """Stream a text for each line. Blank lines are kept, so that results line up with the file."""
+    name = name_of(path)
+    with open_bytes(path) as stream:
+        lines = within_limit(decode(stream, encoding, name))
+        yield _naming_each(name, (line.rstrip("\r\n") for line in lines))
+
+
+@contextmanager
+def _open_rows(path: FilePath, options: Options) -> Iterator[Rows]:
+    name = name_of(path)
+    with open_bytes(path) as stream:
+        with _naming(name):
+            head, lines = _peek(decode(stream, options.encoding, name))
+            if options.delimiter is None and looks_like_json(head):
+                layout, records = read_records(rows_of_json(json_values(lines)), options, "line {}")
+            else:
+                layout, records = read_table(within_limit(lines), options, name)
+        yield Rows(name, layout, _naming_each(name, records), options.score_range)
+
+
+def _peek(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
+    taken, size = [], 0
+    for line in lines:
+        taken.append(line)
+        size += len(line)
+        if size >= _HEAD_CHARACTERS:
+            break
+    return "".join(taken), chain(taken, lines)
+
+
+def _collect(rows: Rows) -> Pairs:
+    if rows.score_range is not None:
+        return Pairs((row.pair for row in rows), rows.score_range, rows.name)
+    pairs = []
+    for pair, _, line in rows:
+        try:
+            check_in_range(pair.score, USUAL_RANGES[-1])
+        except ValueError as error:
+            raise rows.located(error, line) from None
+        pairs.append(pair)
+    scores = [pair.score for pair in pairs if pair.score is not None]
+    low, high = usual_range(scores)
+    if scores:
+        logger.info(
+            "%s: taking the scores in %r to run from %g to %g; for another scale, give %s",
+            *(rows.name, rows.header[rows.layout.score or 0], low, high, option("score_range")),
+        )
+    return Pairs(pairs, (low, high), rows.name, range_stated=False)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Put the file's name before a reader's errors."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _naming_each(name: str, items: Iterator[Item]) -> Iterator[Item]:
+    with _naming(name):
+        yield from items

@@ -1,0 +1,58 @@
+"""Labels: reading one from a cell, and the scale that they lie on."""
+
+import math
+import re
+import reprlib
+from collections.abc import Sequence
+from typing import SupportsFloat
+
+from hmlgsn_fast.data.options import option
+from hmlgsn_fast.data.pairs import ScoreRange
+
+USUAL_RANGES: tuple[ScoreRange, ...] = ((0.0, 1.0), (0.0, 5.0))
+
+_NUMBER = re.compile(r"[-+\u2212]?+(\d++([.,]\d*+)?|[.,]\d++)([eE][-+]?\d++)?")
+
+
+def is_blank(cell: object) -> bool:
+    """Data frames mark a missing value with NaN; the text "NaN" is not blank."""
+    if isinstance(cell, str):
+        return not cell or cell.isspace()
+    return cell is None or (isinstance(cell, SupportsFloat) and cell != cell)
+
+
+def is_number(cell: object) -> bool:
+    if isinstance(cell, str):
+        return _NUMBER.fullmatch(cell.strip()) is not None
+    return isinstance(cell, SupportsFloat) and not is_blank(cell)
+
+
+def parse_score(cell: object) -> float | None:
+    """Read a number with a decimal point or comma, or None from a blank."""
+    if is_blank(cell):
+        return None
+    score = math.nan
+    if isinstance(cell, str) and is_number(cell):
+        score = float(cell.strip().replace(",", ".").replace("\u2212", "-"))
+    elif isinstance(cell, SupportsFloat) and abs(cell) < 1e308:  # type: ignore[arg-type]
+        score = float(cell)
+    if not math.isfinite(score):
+        raise ValueError(
+            f"the score is {reprlib.repr(cell)}; expected a number, or a blank for no label"
+        )
+    return score
+
+
+def check_in_range(score: float | None, score_range: ScoreRange) -> None:
+    low, high = score_range
+    if score is not None and not low <= score <= high:
+        raise ValueError(
+            f"the score {score:.10g} is outside {low:g} to {high:g}; correct it, or give the "
+            f"scale with {option('score_range')}"
+        )
+
+
+def usual_range(scores: Sequence[float]) -> ScoreRange:
+    """Return the narrowest usual scale that holds the scores, or else the widest."""
+    highest = max(scores, default=0.0)
+    return next((scale for scale in USUAL_RANGES if highest <= scale[1]), USUAL_RANGES[-1])

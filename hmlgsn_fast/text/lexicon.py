@@ -1,0 +1,194 @@
+"""A tokeniser with its table of vectors: all that a model knows about text."""
+
+import hashlib
+import math
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmlgsn_fast.text.array_files import digest, map_arrays, write_arrays
+from hmlgsn_fast.text.cleaning import checked_texts, cut_to_limit, normal_words
+from hmlgsn_fast.text.default_source import CHECKSUMS, default_source
+from hmlgsn_fast.text.token_cache import Piece, TokenCache, Tokens
+from hmlgsn_fast.text.tuning import Tuning
+from hmlgsn_fast.text.vectors import VectorTable, WordVectors
+from hmlgsn_fast.text.word_source import VECTORS_FILE, WordSource
+
+__all__ = ["Lexicon", "Tokens"]
+
+TUNING_FILE = "lexicon-tuning.safetensors"
+
+
+class Source(Protocol):
+    """Where tokens and their vectors come from."""
+
+    table: NDArray[Any]
+    knows_every_word: bool
+    identity: str
+
+    @property
+    def mean_norm(self) -> float: ...
+
+    def split(self, word: str) -> Sequence[Piece]: ...
+
+    def unseen_row(self, word: str) -> NDArray[np.float32]: ...
+
+    def save(self, folder: Path) -> dict[str, object]: ...
+
+
+class Lexicon:
+    """Turns texts into token ids, and ids into vectors. Immutable, thread-safe and picklable."""
+
+    def __init__(self, source: Source, scale: float = 1.0, tuning: Tuning | None = None) -> None:
+        self.size: int = source.table.shape[0]
+        self.dim: int = source.table.shape[1]
+        self._source = source
+        self._scale = scale
+        self._tuning = tuning
+        self._cache = TokenCache(source.split, self.size)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A checksum of the tokens and vectors, which saving and loading keep."""
+        tuned = b"" if self._tuning is None else digest(self._tuning.arrays())
+        return hashlib.sha256(
+            f"{self._source.identity} {self._scale!r}".encode() + tuned
+        ).hexdigest()
+
+    @classmethod
+    def default(cls, *, mean_norm: float | None = None) -> Self:
+        """WordLlama's table and tokeniser. `mean_norm` rescales the table."""
+        source = default_source()
+        return cls(source, _scale_to(mean_norm, source))
+
+    @classmethod
+    def from_vectors(
+        cls, vectors: WordVectors, *, stem: bool = False, mean_norm: float | None = None
+    ) -> Self:
+        """Word vectors with NLTK's tokeniser. `mean_norm` rescales the table."""
+        source = WordSource(vectors._table, stem)
+        return cls(source, _scale_to(mean_norm, source))
+
+    def tokenize(self, texts: Iterable[str]) -> Tokens:
+        tokens = self._cache.tokenize(cut_to_limit(checked_texts(texts)))
+        if tokens.unseen and not self._source.knows_every_word:
+            self._warn_of_unknown_texts(tokens)
+        return tokens
+
+    def pieces(self, text: str) -> list[str]:
+        """Return the spelling of each token that `tokenize` gives for one text."""
+        (text,) = cut_to_limit(checked_texts([text]))
+        return [piece.value for word in normal_words(text) for piece in self._source.split(word)]
+
+    def rows(self, ids: ArrayLike) -> NDArray[np.float32]:
+        """Return a fresh [n, dim] array of the vectors of ids below `size`."""
+        ids = np.asarray(ids, np.int64)
+        rows = self._base_rows(ids)
+        if self._tuning is not None:
+            self._tuning.add_to(rows, ids)
+        return rows
+
+    def unseen_rows(self, words: Sequence[str]) -> NDArray[np.float32]:
+        """Return the [n, dim] vectors of the words in `Tokens.unseen`."""
+        rows = np.array([self._source.unseen_row(word) for word in words], np.float32)
+        return rows.reshape(len(words), self.dim) * np.float32(self._scale)
+
+    def lookup(self, tokens: Tokens) -> NDArray[np.float32]:
+        """Return the [N, dim] vectors of all the tokens, unseen ones too."""
+        if not tokens.unseen:
+            return self.rows(tokens.ids)
+        unseen = tokens.ids >= self.size
+        rows = self.rows(np.where(unseen, 0, tokens.ids))
+        rows[unseen] = self.unseen_rows(tokens.unseen)[tokens.ids[unseen] - self.size]
+        return rows
+
+    def with_rows(self, ids: ArrayLike, rows: ArrayLike) -> Self:
+        """Return a lexicon in which these ids have these vectors, rounded as they will be saved."""
+        ids, rows = np.asarray(ids, np.int64), np.asarray(rows, np.float32)
+        if ids.ndim != 1 or rows.shape != (len(ids), self.dim):
+            raise ValueError(f"rows has shape {rows.shape}; expected {(ids.size, self.dim)}")
+        if len(np.unique(ids)) < len(ids) or not ((ids >= 0) & (ids < self.size)).all():
+            raise ValueError(f"ids must be distinct, and from 0 to {self.size - 1}")
+        if not np.isfinite(rows).all():
+            raise ValueError("the tuned vectors hold a NaN or an infinity")
+        if not len(ids):
+            return self
+        tuning = Tuning.quantised(ids, rows - self._base_rows(ids))
+        if self._tuning is not None:
+            tuning = tuning.over(self._tuning)
+        return type(self)(self._source, self._scale, tuning)
+
+    def save(self, folder: str | os.PathLike[str]) -> dict[str, Any]:
+        """Write the arrays into an existing folder, and return the description for `load`."""
+        description = self._source.save(Path(folder))
+        if self._tuning is not None:
+            write_arrays(Path(folder, TUNING_FILE), self._tuning.arrays())
+        tuned = self._tuning is not None
+        return {
+            **description,
+            "size": self.size,
+            "dim": self.dim,
+            "scale": self._scale,
+            "tuned": tuned,
+        }
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], description: Mapping[str, Any]) -> Self:
+        try:
+            source = _load_source(Path(folder), description)
+            size, dim = source.table.shape
+            if (size, dim) != (description["size"], description["dim"]):
+                raise ValueError(f"the table is {size} x {dim}, which is not the size described")
+            scale = float(description["scale"])
+            if not 0 < scale < math.inf:
+                raise ValueError(f"the scale is {scale}")
+            tuning = None
+            if description["tuned"]:
+                tuning = Tuning.from_arrays(map_arrays(Path(folder, TUNING_FILE))[0], size, dim)
+        except KeyError as error:
+            raise ValueError(f"{folder}: the description of the vectors lacks {error}") from error
+        except (TypeError, ValueError, FileNotFoundError) as error:
+            raise ValueError(f"{folder}: the model's vectors cannot be used: {error}") from error
+        return cls(source, scale, tuning)
+
+    def _base_rows(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+        rows = self._source.table[ids].astype(np.float32, copy=False)
+        rows *= np.float32(self._scale)
+        return rows
+
+    def _warn_of_unknown_texts(self, tokens: Tokens) -> None:
+        starts = (tokens.lengths.cumsum() - tokens.lengths)[tokens.lengths > 0]
+        if (np.minimum.reduceat(tokens.ids, starts) >= self.size).any():
+            # One wording, so that Python shows it once however long the stream of texts.
+            warnings.warn(
+                "some texts have no word that the word vectors know; their scores only tell "
+                "whether the words are the same",
+                stacklevel=3,
+            )
+
+
+def _scale_to(mean_norm: float | None, source: Source) -> float:
+    if mean_norm is None:
+        return 1.0
+    if not 0 < mean_norm < math.inf:
+        raise ValueError(f"mean_norm is {mean_norm}; expected a positive number")
+    if source.mean_norm == 0:
+        raise ValueError("the word vectors are all zero, so they cannot be rescaled")
+    return mean_norm / source.mean_norm
+
+
+def _load_source(folder: Path, description: Mapping[str, Any]) -> Source:
+    if description["kind"] == "words":
+        arrays, _ = map_arrays(folder / VECTORS_FILE)
+        return WordSource(VectorTable.from_arrays(arrays), bool(description["stem"]))
+    if description["kind"] != "wordllama":
+        raise ValueError(f"they are of the unknown kind {description['kind']!r}")
+    if description["sha256"] != CHECKSUMS:
+        raise ValueError("their checksums are not those of this version's default table")
+    return default_source()

@@ -1,0 +1,35 @@
+"""fastText's character n-grams, which give a vector to any word."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_NGRAM = 64
+
+_FNV_OFFSET, _FNV_PRIME = 2166136261, 16777619
+# fastText hashes signed chars, so a byte above 127 enters with its sign extended.
+_SIGN_EXTENDED = [byte if byte < 128 else byte | 0xFFFFFF00 for byte in range(256)]
+
+
+@dataclass(frozen=True, eq=False)
+class Subwords:
+    buckets: NDArray[np.float32]  # [buckets, dim]
+    shortest: int
+    longest: int
+
+    def rows(self, word: bytes) -> NDArray[np.float32]:
+        """Return the vectors of the n-grams of `<word>`, counted in UTF-8 characters."""
+        marked = b"<" + word + b">"
+        starts = [i for i, byte in enumerate(marked) if byte & 0xC0 != 0x80] + [len(marked)]
+        characters = len(starts) - 1
+        found = []
+        for first in range(characters):
+            value = _FNV_OFFSET
+            for last in range(first, min(first + self.longest, characters)):
+                for byte in marked[starts[last] : starts[last + 1]]:
+                    value = (value ^ _SIGN_EXTENDED[byte]) * _FNV_PRIME & 0xFFFFFFFF
+                is_lone_mark = first == last and first in (0, characters - 1)
+                if last - first + 1 >= self.shortest and not is_lone_mark:
+                    found.append(value % len(self.buckets))
+        return self.buckets[found]
