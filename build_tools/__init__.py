@@ -1,0 +1,1 @@
+"""How the native modules are compiled; used by setup.py and by tests that build variants."""

@@ -1,0 +1,63 @@
+"""The CPU module: every kernel is compiled once per instruction set, and chosen at run time."""
+
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .ninja import SOURCES, Step, binding_flags, compiler, module_flags
+
+# No -march=native and no -ffast-math: the binary must run anywhere, and keep NaN.
+COMMON_FLAGS = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-Wall"]
+X86_SETS = {
+    "baseline": [],
+    "avx2": ["-mavx2", "-mfma"],
+    "avx512": ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma"],
+}
+
+
+def instruction_sets() -> Mapping[str, Sequence[str]]:
+    return X86_SETS if platform.machine().lower() in ("x86_64", "amd64") else {"baseline": []}
+
+
+def openmp_flags() -> list[str]:
+    """`-fopenmp` where the compiler has it; without it the kernels run on one thread."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch) / "probe.cpp"
+        source.write_text("#include <omp.h>\nint main() { return omp_get_thread_num(); }\n")
+        command = [*compiler(), "-fopenmp", str(source), "-o", str(source.with_suffix(""))]
+        works = subprocess.run(command, capture_output=True).returncode == 0
+    return ["-fopenmp"] if works else []
+
+
+def steps(
+    folder: Path,
+    target: Path,
+    *,
+    sources: Path = SOURCES / "cpu",
+    sets: Mapping[str, Sequence[str]] | None = None,
+    flags: Sequence[str] = ("-O3",),
+) -> list[Step]:
+    """The commands that build `target`. Tests vary the keywords to build checked variants."""
+    sets = instruction_sets() if sets is None else sets
+    shared = [*compiler(), *COMMON_FLAGS, *openmp_flags(), *flags]
+    shared += shlex.split(os.environ.get("CXXFLAGS", ""))
+    headers = sorted(sources.glob("*.h"))
+
+    def compiled(name: str, source: Path, *extra: str) -> Step:
+        output = folder / f"{name}.o"
+        return Step(output, [source, *headers], [*shared, *extra, "-c", source, "-o", output])
+
+    built = [f"-DHMLGSN_HAS_{name.upper()}" for name in sets]
+    objects = [compiled("bindings", sources / "bindings.cpp", "-O1", *built, *binding_flags())]
+    # Baseline links first, so that it supplies the library code that all sets share.
+    objects += [
+        compiled(name, sources / "kernels.cpp", f"-DHMLGSN_ISA={name}", *set_flags)
+        for name, set_flags in sets.items()
+    ]
+    files = [step.output for step in objects]
+    link = [*shared, *module_flags(), *shlex.split(os.environ.get("LDFLAGS", ""))]
+    return [*objects, Step(target, files, [*link, *files, "-o", target])]

@@ -1,0 +1,48 @@
+"""HM-LGSN sentence similarity on fused kernels.
+
+Names load on first use, so that the command line starts quickly and a layer needs only torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .data import load_pairs
+    from .nn import HMLGSN, BiGRU, GroupCNN
+    from .ops import available_backends, multi_width_conv_max
+    from .similarity import SentenceSimilarity
+    from .text import load_vectors
+
+__version__ = "0.1.0"
+__all__ = [
+    "HMLGSN",
+    "BiGRU",
+    "GroupCNN",
+    "SentenceSimilarity",
+    "available_backends",
+    "load_pairs",
+    "load_vectors",
+    "multi_width_conv_max",
+]
+
+_HOMES = {
+    "HMLGSN": "nn",
+    "BiGRU": "nn",
+    "GroupCNN": "nn",
+    "SentenceSimilarity": "similarity",
+    "available_backends": "ops",
+    "load_pairs": "data",
+    "load_vectors": "text",
+    "multi_width_conv_max": "ops",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
