@@ -1,0 +1,113 @@
+"""The G-CNN: convolutions of several widths, and a max across them for each word."""
+
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from torch import Tensor, nn
+
+from ..ops.backends import BACKENDS
+from ..ops.checks import check_choice, check_widths, check_words, checked_size, checked_widths
+from ..ops.conv_max import conv_max
+from ..ops.lengths import Lengths, checked_lengths
+from ..reference import ACTIVATIONS
+
+
+class GroupCNN(nn.Module):
+    """`multi_width_conv_max` with parameters: [B, T, input_size] to [B, T, groups].
+
+    The parameters live in `convs`, one `nn.Conv1d` for each width.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        groups: int = 16,
+        widths: Sequence[int] = (3, 5, 7),
+        backend: str = "auto",
+        *,
+        activation: str = "tanh",
+        bias: bool = True,
+    ) -> None:
+        sizes = checked_size("input_size", input_size), checked_size("groups", groups)
+        convs = [nn.Conv1d(*sizes, k, padding="same", bias=bias) for k in checked_widths(widths)]
+        self._adopt(convs, activation, backend)
+
+    @classmethod
+    def from_convs(
+        cls, convs: Iterable[nn.Conv1d], *, activation: str = "tanh", backend: str = "auto"
+    ) -> Self:
+        """A layer that shares the parameters of `convs`, so their optimiser goes on working."""
+        convs = list(convs)
+        for index, conv in enumerate(convs):
+            _check_conv(f"convs[{index}]", conv, convs[0])
+        check_widths([conv.kernel_size[0] for conv in convs])
+        layer = cls.__new__(cls)
+        layer._adopt(convs, activation, backend)
+        return layer
+
+    def _adopt(self, convs: list[nn.Conv1d], activation: str, backend: str) -> None:
+        super().__init__()
+        check_choice("activation", activation, ACTIVATIONS)
+        check_choice("backend", backend, BACKENDS)
+        self.convs = nn.ModuleList(convs)
+        self.input_size, self.groups = convs[0].in_channels, convs[0].out_channels
+        self.widths = tuple(conv.kernel_size[0] for conv in convs)
+        self.activation, self.backend = activation, backend
+
+    def to_convs(self) -> list[nn.Conv1d]:
+        """The `nn.Conv1d` layers that hold this layer's parameters."""
+        return list(self.convs)  # type: ignore[arg-type]
+
+    @property
+    def weights(self) -> list[Tensor]:
+        return [conv.weight for conv in self.to_convs()]
+
+    @property
+    def biases(self) -> list[Tensor]:
+        """One for each width, or none at all."""
+        biases = [conv.bias for conv in self.to_convs()]
+        present = [bias for bias in biases if bias is not None]
+        if len(present) in (0, len(biases)):
+            return present
+        return [present[0].new_zeros(self.groups) if bias is None else bias for bias in biases]
+
+    def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:
+        return self.winners(x, lengths)[0]
+
+    def winners(self, x: Tensor, lengths: Lengths = None) -> tuple[Tensor, Tensor]:
+        """The output, and for each of its values the index in `widths` of the one that won."""
+        check_words(x, self.input_size)
+        return self._run(x, checked_lengths(lengths, x))
+
+    def _run(self, x: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+        return conv_max(x, self.weights, self.biases, lengths, self.activation, self.backend)
+
+    def extra_repr(self) -> str:
+        return f"activation={self.activation!r}, backend={self.backend!r}"
+
+
+def _check_conv(name: str, conv: nn.Conv1d, first: nn.Conv1d) -> None:
+    if not isinstance(conv, nn.Conv1d):
+        raise TypeError(f"{name} must be an nn.Conv1d, not {type(conv).__name__}")
+    check_widths(conv.kernel_size)
+    needed = {
+        "in_channels": first.in_channels,
+        "out_channels": first.out_channels,
+        "stride": (1,),
+        "dilation": (1,),
+        "groups": 1,
+        "padding_mode": "zeros",
+    }
+    for setting, value in needed.items():
+        if getattr(conv, setting) != value:
+            raise ValueError(
+                f"{name} has {setting}={getattr(conv, setting)!r}, but needs {value!r}"
+            )
+    padding = (0,) if conv.padding == "valid" else conv.padding
+    if padding not in ("same", (conv.kernel_size[0] // 2,)):
+        raise ValueError(f"{name} has padding={conv.padding!r}, but needs padding='same'")
+    if conv._forward_pre_hooks or conv._forward_hooks:
+        raise ValueError(
+            f"{name} has forward hooks, which the fused layer would not run; remove them, "
+            "or use torch.nn.utils.parametrizations"
+        )

@@ -1,0 +1,194 @@
+"""The whole network: word vectors in, sentence vectors and scores out."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .. import reference
+from ..ops import modes
+from ..ops.backends import BACKENDS
+from ..ops.checks import check_choice, check_words
+from ..ops.gru import is_fused
+from ..ops.lengths import (
+    Lengths,
+    checked_lengths,
+    checked_packed_lengths,
+    mean_of_packed,
+    pack,
+    pad,
+)
+from .config import NetworkConfig
+from .group_cnn import GroupCNN
+from .recurrent import BiGRU, Recurrent
+
+
+class HMLGSN(nn.Module):
+    """G-CNN, Bi-GRU and exp(-L1 distance). The defaults are the 2020 paper's model.
+
+    Args:
+        input_size: the width of a word vector.
+        groups: local features per word; 0 leaves the convolution out.
+        widths: the convolution's odd window widths.
+        hidden_size: the recurrent state's width, per direction.
+        dropout: applied to the word vectors in training.
+        backend: "auto", "cpu", "cuda", "triton" or "reference".
+        cell: "gru" (cuDNN's), "lstm", "paper-gru" (the paper's equations) or "none" (a mean).
+        bidirectional: whether the recurrent layer also reads backward.
+        pooling: the "last" states, or the "mean" of all.
+        residual: adds a linear map of the mean word vector to one of the pooled states.
+        metric: "manhattan" or "euclidean", scored as exp(-scale * distance); or "cosine",
+            scored as (1 + cos) / 2.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        groups: int = 16,
+        widths: Sequence[int] = (3, 5, 7),
+        hidden_size: int = 50,
+        dropout: float = 0.2,
+        backend: str = "auto",
+        *,
+        cell: str = "gru",
+        bidirectional: bool = True,
+        pooling: str = "last",
+        residual: bool = False,
+        metric: str = "manhattan",
+        scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        check_choice("backend", backend, BACKENDS)
+        variant = (cell, bool(bidirectional), pooling, bool(residual), metric, float(scale))
+        self.config = NetworkConfig(input_size, groups, widths, hidden_size, dropout, *variant)  # type: ignore[arg-type]
+        self._backend = backend
+        self.cnn = GroupCNN(input_size, groups, self.config.widths, backend) if groups else None
+        self.rnn = _recurrent_layer(self.config, backend)
+        pooled = input_size + groups if cell == "none" else hidden_size * (1 + bool(bidirectional))
+        self.output = nn.Linear(pooled + input_size, input_size, bias=False) if residual else None
+        self.output_size = input_size if residual else pooled
+        self.reset_parameters()
+
+    @property
+    def backend(self) -> str:
+        return self._backend
+
+    @backend.setter
+    def backend(self, backend: str) -> None:
+        check_choice("backend", backend, BACKENDS)
+        self._backend = backend
+        for layer in (self.cnn, self.rnn):
+            if layer is not None:
+                layer.backend = backend
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Starts sentences close together.
+
+        With torch's defaults they start so far apart that exp(-distance) has no gradient.
+        """
+        for name, parameter in self.named_parameters():
+            parameter.zero_() if "bias" in name else parameter.normal_(0, 0.02)
+        if self.rnn is not None:
+            hidden, weights = self.config.hidden_size, self.rnn.weights
+            for weight_ih, bias_ih in zip(weights[0::4], weights[2::4], strict=True):
+                # The second gate keeps the old state, and the third proposes the new one.
+                bias_ih[hidden : 2 * hidden] = 1
+                weight_ih[2 * hidden : 3 * hidden].normal_(0, 0.05 / math.sqrt(weight_ih.shape[1]))
+        if self.output is not None:
+            nn.init.eye_(self.output.weight[:, -self.output_size :])
+            if self.rnn is None:
+                self.output.weight[:, : -self.output_size] = 0
+
+    def forward(self, xa: Tensor, lengths_a: Lengths, xb: Tensor, lengths_b: Lengths) -> Tensor:
+        """The score of each pair of sentences, in [0, 1]."""
+        sides = [self._checked(xa, lengths_a), self._checked(xb, lengths_b)]
+        if xa.shape[0] != xb.shape[0]:
+            raise ValueError(f"xa has {xa.shape[0]} sentences, but xb has {xb.shape[0]}")
+        if xa.is_cpu:  # joining would copy the padding, and there are no launches to save
+            left, right = (self._encode(*side) for side in sides)
+        else:
+            left, right = self._encode(*_as_one_batch(sides)).tensor_split(2)
+        return self.similarity(self.distance(left, right))
+
+    def encode(self, x: Tensor, lengths: Lengths = None) -> Tensor:
+        """[B, T, input_size] to [B, output_size]."""
+        return self._encode(*self._checked(x, lengths))
+
+    def encode_packed(self, words: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:
+        """As `encode`, for sentences laid end to end: [sum(lengths), input_size]."""
+        check_words(words, self.config.input_size, packed=True)
+        lengths = checked_packed_lengths(lengths, words)
+        words = functional.dropout(words, self.config.dropout, self.training)
+        return self._sentences(words if self._takes_packed(words) else pad(words, lengths), lengths)
+
+    def distance(self, left: Tensor, right: Tensor) -> Tensor:
+        """Between sentence vectors. Rank by this, since scores of far pairs underflow to 0."""
+        return reference.distance(left, right, self.config.metric)
+
+    def similarity(self, distances: Tensor) -> Tensor:
+        return reference.similarity(distances, self.config.metric, self.config.scale)
+
+    def _checked(self, x: Tensor, lengths: Lengths) -> tuple[Tensor, Tensor | None]:
+        check_words(x, self.config.input_size)
+        return x, checked_lengths(lengths, x)
+
+    def _takes_packed(self, x: Tensor) -> bool:
+        return modes.is_eager(x) and is_fused(x, self.backend)
+
+    def _encode(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        config = self.config
+        drops = self.training and config.dropout > 0
+        # The kernels skip padding themselves; torch's operators need it taken out.
+        if lengths is not None and (drops or config.residual) and self._takes_packed(x):
+            lengths = lengths.cpu()
+            x = pack(x, lengths)
+        return self._sentences(functional.dropout(x, config.dropout) if drops else x, lengths)
+
+    def _sentences(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        cnn, rnn, config = self.cnn, self.rnn, self.config
+        inputs = [x] if cnn is None else [x, cnn._run(x, lengths)[0]]
+        if rnn is None:
+            sentences = _mean(torch.cat(inputs, dim=-1), lengths)
+        else:
+            if config.cell != "gru" and x.dim() == 2 and lengths is not None:
+                inputs = [pad(torch.cat(inputs, dim=1), lengths)]
+            mean, final = rnn._run(inputs, lengths, config.pooling)
+            sentences = mean if config.pooling == "mean" else reference.last_states(final)
+        if self.output is None:
+            return sentences
+        return self.output(torch.cat([sentences, _mean(x, lengths)], dim=1))
+
+
+def _recurrent_layer(config: NetworkConfig, backend: str) -> Recurrent | None:
+    cell, both_ways = config.cell, config.bidirectional
+    arguments = (config.input_size + config.groups, config.hidden_size, backend)
+    if cell == "none":
+        return None
+    if cell == "gru" and both_ways:
+        return BiGRU(*arguments)
+    return Recurrent(*arguments, cell=cell, bidirectional=both_ways, bias=cell != "paper-gru")
+
+
+def _mean(x: Tensor, lengths: Tensor | None) -> Tensor:
+    if x.dim() == 2 and lengths is not None:
+        return mean_of_packed(x, lengths)
+    return reference.mean_of_words(x, lengths)
+
+
+def _as_one_batch(sides: list[tuple[Tensor, Tensor | None]]) -> tuple[Tensor, Tensor]:
+    """Both sides padded to one length. Lengths stay on the host if they all came from there."""
+    longest = torch.sym_max(sides[0][0].shape[1], sides[1][0].shape[1])
+    on_host = all(lengths is None or lengths.is_cpu for _, lengths in sides)
+    given = any(lengths is not None for _, lengths in sides)
+    device = torch.device("cpu") if on_host and given else sides[0][0].device
+    words, ends = [], []
+    for x, lengths in sides:
+        words.append(functional.pad(x, (0, 0, 0, longest - x.shape[1])))
+        if lengths is None:
+            ends.append(torch.full(x.shape[:1], x.shape[1], device=device))
+        else:
+            ends.append(lengths.to(device).clamp(0, x.shape[1]))
+    return torch.cat(words), torch.cat(ends)

@@ -1,0 +1,136 @@
+"""One recurrent layer over sentences of different lengths."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from .. import reference
+from ..ops.backends import BACKENDS
+from ..ops.checks import check_choice, check_words, checked_size
+from ..ops.gru import gru, kept
+from ..ops.lengths import Lengths, checked_lengths
+
+
+class Recurrent(nn.Module):
+    """Any of the network's cells, with parameters named and laid out as in `nn.GRU` or `nn.LSTM`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        backend: str,
+        *,
+        cell: str,
+        bidirectional: bool,
+        bias: bool,
+    ) -> None:
+        super().__init__()
+        check_choice("backend", backend, BACKENDS)
+        self.input_size = checked_size("input_size", input_size)
+        self.hidden_size = checked_size("hidden_size", hidden_size)
+        self.backend, self.cell, self.bidirectional, self.bias = backend, cell, bidirectional, bias
+        rows = (4 if cell == "lstm" else 3) * hidden_size
+        shapes = {
+            "weight_ih": (rows, input_size),
+            "weight_hh": (rows, hidden_size),
+            "bias_ih": (rows,),
+            "bias_hh": (rows,),
+        }
+        self._names = []
+        bound = 1 / math.sqrt(hidden_size)
+        for suffix in ("_l0", "_l0_reverse")[: 1 + bidirectional]:
+            for name, shape in shapes.items():
+                self._names.append(name + suffix)
+                if bias or name.startswith("weight"):
+                    values = torch.empty(shape).uniform_(-bound, bound)
+                    self.register_parameter(name + suffix, nn.Parameter(values))
+        self.flatten_parameters()
+
+    @property
+    def weights(self) -> list[Tensor]:
+        """Four tensors for each direction, in torch's order; zeros stand in for absent biases."""
+        if self.bias:
+            return [getattr(self, name) for name in self._names]
+        weight = getattr(self, self._names[0])
+        zeros = weight.new_zeros(weight.shape[0])
+        return [getattr(self, name) if name.startswith("weight") else zeros for name in self._names]
+
+    def forward(self, x: Tensor, lengths: Lengths = None) -> tuple[Tensor, Tensor]:
+        """States [B, T, directions * H], zero in padding, and final states [directions, B, H]."""
+        check_words(x, self.input_size)
+        return self._run([x], checked_lengths(lengths, x), "states")
+
+    def _run(
+        self, inputs: list[Tensor], lengths: Tensor | None, keep: str
+    ) -> tuple[Tensor, Tensor]:
+        weights = self.weights
+        if self.cell == "gru":
+            return gru(inputs, lengths, weights, keep, self.backend)
+        words = torch.cat(inputs, dim=2)
+        if self.cell == "lstm":
+            states, final = reference.packed_rnn(words, lengths, weights, "lstm")
+        else:
+            states, final = reference.stepwise_gru(
+                words, lengths, weights, reference.paper_gru_step
+            )
+        return kept(states, lengths, keep), final
+
+    def flatten_parameters(self) -> None:
+        """On a GPU, moves the parameters into the one buffer that cuDNN reads."""
+        if self.cell == "gru" and self.bidirectional and self.bias and self.weights[0].is_cuda:
+            from ..ops.cudnn_gru import flatten
+
+            flatten(self)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self.flatten_parameters()
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.flatten_parameters()
+
+    def extra_repr(self) -> str:
+        kind = f"cell={self.cell!r}, bidirectional={self.bidirectional}"
+        return f"{self.input_size}, {self.hidden_size}, {kind}, backend={self.backend!r}"
+
+
+class BiGRU(Recurrent):
+    """A bidirectional `nn.GRU` on packed input, given padded input and lengths.
+
+    It runs a fused kernel on a CPU, and cuDNN on a GPU. Its `state_dict` is `nn.GRU`'s.
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int = 50, backend: str = "auto", *, bias: bool = True
+    ) -> None:
+        super().__init__(
+            input_size, hidden_size, backend, cell="gru", bidirectional=True, bias=bias
+        )
+
+    @classmethod
+    def from_gru(cls, gru: nn.GRU, *, backend: str = "auto") -> Self:
+        """A layer that shares the parameters of `gru`, so its optimiser goes on working."""
+        if not isinstance(gru, nn.GRU):
+            raise TypeError(f"gru must be an nn.GRU, not {type(gru).__name__}")
+        for setting, value in {"bidirectional": True, "batch_first": True, "num_layers": 1}.items():
+            if getattr(gru, setting) != value:
+                raise ValueError(f"gru has {setting}={getattr(gru, setting)}, but needs {value}")
+        with torch.device("meta"):
+            layer = cls(gru.input_size, gru.hidden_size, backend, bias=gru.bias)
+        return _share_parameters(gru, layer)
+
+    def to_gru(self) -> nn.GRU:
+        """An `nn.GRU` that shares this layer's parameters."""
+        options = {"bias": self.bias, "batch_first": True, "bidirectional": True, "device": "meta"}
+        return _share_parameters(self, nn.GRU(self.input_size, self.hidden_size, **options))
+
+
+def _share_parameters(source: nn.Module, target: Any) -> Any:
+    for name, _ in list(target.named_parameters()):
+        setattr(target, name, source.get_parameter(name))
+    return target.train(source.training)

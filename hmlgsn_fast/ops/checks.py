@@ -1,0 +1,96 @@
+"""Argument checks, made once at the public edge."""
+
+import operator
+from collections.abc import Collection, Sequence
+
+import torch
+from torch import Tensor
+
+MAX_WIDTHS = 8
+FLOAT_TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}; choose one of {', '.join(map(repr, choices))}")
+
+
+def checked_size(name: str, value: int, least: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} is {value}, but must be at least {least}")
+    return operator.index(value)
+
+
+def check_widths(widths: Sequence[int]) -> None:
+    if not 1 <= len(widths) <= MAX_WIDTHS:
+        raise ValueError(f"there are {len(widths)} widths; give between 1 and {MAX_WIDTHS}")
+    for width in widths:
+        if width % 2 == 0:
+            raise ValueError(
+                f"width {width} is even; a window needs a middle word, so use odd widths"
+            )
+
+
+def checked_widths(widths: Sequence[int]) -> tuple[int, ...]:
+    if not hasattr(widths, "__iter__"):
+        raise TypeError(f"widths must be a sequence such as (3, 5, 7), not {widths!r}")
+    widths = tuple(checked_size("a width", width) for width in widths)
+    check_widths(widths)
+    return widths
+
+
+def check_words(x: Tensor, features: int | None = None, *, packed: bool = False) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"x must be a tensor, not {type(x).__name__}")
+    if x.dim() != (2 if packed else 3):
+        layout = "[words, features]" if packed else "[sentences, positions, features]"
+        raise ValueError(f"x has shape {tuple(x.shape)}, but must be {layout}")
+    if x.dtype not in FLOAT_TYPES:
+        raise TypeError(f"x is {x.dtype}, but must be float16, bfloat16, float32 or float64")
+    if features is not None and x.shape[-1] != features:
+        raise ValueError(
+            f"x has shape {tuple(x.shape)}, but its last dimension must hold the {features} features"
+        )
+
+
+def check_filters(x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor]) -> None:
+    features, widths = x.shape[-1], []
+    for i, weight in enumerate(weights):
+        if not isinstance(weight, Tensor):
+            raise TypeError(f"weights[{i}] must be a tensor, not {type(weight).__name__}")
+        shape = weight.shape
+        if len(shape) != 3 or shape[0] != weights[0].shape[0] or shape[1] != features:
+            raise ValueError(
+                f"weights[{i}] has shape {tuple(shape)}, but must be [groups, {features}, width], "
+                f"with the same groups for every width, to match x {tuple(x.shape)}"
+            )
+        widths.append(shape[2])
+    check_widths(widths)
+    if biases and len(biases) != len(weights):
+        raise ValueError(
+            f"there are {len(biases)} biases for {len(weights)} weights; give one each"
+        )
+    groups = weights[0].shape[:1]
+    for i, bias in enumerate(biases):
+        if not isinstance(bias, Tensor):
+            raise TypeError(f"biases[{i}] must be a tensor, not {type(bias).__name__}")
+        if bias.shape != groups:
+            raise ValueError(
+                f"biases[{i}] has shape {tuple(bias.shape)}, but must be {tuple(groups)}"
+            )
+
+
+def check_alike(x: Tensor, parameters: Sequence[Tensor]) -> None:
+    dtype, device = x.dtype, x.device
+    for parameter in parameters:
+        if parameter.dtype != dtype:
+            raise TypeError(
+                f"x is {dtype}, but a parameter is {parameter.dtype}; convert one with .to(dtype)"
+            )
+        if parameter.device != device:
+            raise ValueError(
+                f"x is on {device}, but a parameter is on {parameter.device}; "
+                "move one with .to(device)"
+            )

@@ -1,0 +1,127 @@
+"""Sentence lengths, and the two layouts that they describe.
+
+Padded words are [sentences, positions, features]. Packed words are [words, features]: the
+sentences end to end.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from . import modes
+from .library import define
+
+Lengths = Tensor | Sequence[int] | None
+
+# Up to here a Python list is quicker to check than two tensor operations.
+_SHORT_LIST = 64
+
+
+def checked_lengths(lengths: Lengths, x: Tensor) -> Tensor | None:
+    """Contiguous int64 lengths for padded `x`. Those on a GPU are not read back."""
+    if lengths is None:
+        return None
+    if not isinstance(lengths, Tensor):
+        lengths = _as_tensor(lengths)
+    sentences, positions, _ = x.shape
+    if lengths.dim() != 1 or lengths.shape[0] != sentences:
+        raise ValueError(
+            f"lengths has shape {tuple(lengths.shape)}, but x has {sentences} sentences; "
+            "give one length for each"
+        )
+    dtype = lengths.dtype
+    if dtype is torch.bool or dtype.is_complex or (dtype.is_floating_point and not lengths.is_cpu):
+        raise ValueError(f"lengths must be integers, not {dtype}; for a mask, pass mask.sum(1)")
+    if lengths.is_cpu and modes.is_eager(lengths):
+        _check_values(lengths, positions)
+    elif lengths.is_cpu and (torch.compiler.is_dynamo_compiling() or not modes.is_exporting_onnx()):
+        return _checked_lengths_op(lengths.detach(), positions)
+    return (lengths if dtype is torch.int64 else lengths.long()).contiguous()
+
+
+def checked_packed_lengths(lengths: Tensor | Sequence[int], words: Tensor) -> Tensor:
+    """Contiguous int64 lengths, on the CPU, for packed `words`."""
+    lengths = _as_tensor(lengths).cpu()
+    if lengths.dim() != 1 or lengths.dtype is torch.bool:
+        raise ValueError("lengths must be a one-dimensional list of integers")
+    _check_values(lengths, len(words))
+    if (total := int(lengths.sum())) != len(words):
+        raise ValueError(f"lengths add up to {total}, but there are {len(words)} words")
+    return lengths.long().contiguous()
+
+
+def pack(x: Tensor, lengths: Tensor) -> Tensor:
+    sentence, position = _places(lengths.to(x.device))
+    if x.is_contiguous():
+        return x.flatten(0, 1).index_select(0, sentence * x.shape[1] + position)
+    return x[sentence, position]
+
+
+def pad(words: Tensor, lengths: Tensor) -> Tensor:
+    longest = int(lengths.max()) if len(lengths) else 0
+    sentence, position = (index.to(words.device) for index in _places(lengths))
+    padded = words.new_zeros(len(lengths), longest, words.shape[1])
+    return padded.index_put((sentence, position), words)
+
+
+def mean_of_packed(words: Tensor, lengths: Tensor) -> Tensor:
+    totals = words.new_zeros(len(lengths), words.shape[1], dtype=_accumulator(words.dtype))
+    totals = totals.index_add(0, torch.repeat_interleave(lengths), words.to(totals.dtype))
+    return (totals / lengths.clamp(min=1)[:, None]).to(words.dtype)
+
+
+def _accumulator(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def _places(lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Each packed word's sentence, and its position there."""
+    sentence = torch.repeat_interleave(lengths)
+    starts = lengths.cumsum(0) - lengths
+    return sentence, torch.arange(len(sentence), device=lengths.device) - starts[sentence]
+
+
+def _as_tensor(lengths: Tensor | Sequence[int]) -> Tensor:
+    if hasattr(lengths, "strides"):  # torch takes no read-only or reversed NumPy array
+        lengths = lengths.copy()  # type: ignore[union-attr]
+    try:
+        return torch.as_tensor(lengths, device=None if isinstance(lengths, Tensor) else "cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"lengths must be a tensor or a list of integers ({error})") from None
+
+
+def _check_values(lengths: Tensor, positions: int) -> None:
+    if lengths.numel() == 0:
+        return
+    if not lengths.dtype.is_floating_point:
+        short = lengths.numel() <= _SHORT_LIST and lengths.dim() == 1
+        extremes = lengths.tolist() if short else [int(end) for end in lengths.long().aminmax()]
+        if min(extremes) >= 0 and max(extremes) <= positions:
+            return
+    for index, length in enumerate(lengths.flatten().tolist()):
+        if length % 1 != 0:
+            raise ValueError(f"lengths[{index}] is {length}, but a length is a whole number")
+        if length < 0:
+            raise ValueError(f"lengths[{index}] is {length}, but a length cannot be negative")
+        if length > positions:
+            raise ValueError(f"lengths[{index}] is {length}, but x has only {positions} positions")
+
+
+def _checked_copy(lengths: Tensor, positions: int) -> Tensor:
+    _check_values(lengths, positions)
+    return _like_lengths(lengths, positions).copy_(lengths)
+
+
+def _like_lengths(lengths: Tensor, positions: int) -> Tensor:
+    return lengths.new_empty(lengths.shape, dtype=torch.int64)
+
+
+# An operator, so that compiled and mapped code checks each call's values too.
+_checked_lengths_op = define(
+    "checked_lengths(Tensor lengths, SymInt positions) -> Tensor", _checked_copy, _like_lengths
+)
+torch.library.register_vmap(
+    "hmlgsn::checked_lengths",
+    lambda _, in_dims, lengths, positions: (_checked_lengths_op(lengths, positions), in_dims[0]),
+)

@@ -1,0 +1,175 @@
+"""The whole model in plain torch: the specification that every kernel is tested against.
+
+Equation numbers are those of the 2020 HM-LGSN paper. `x` is [sentences, positions, features], and
+`lengths` counts each sentence's words; None means that there is no padding.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "identity": lambda values: values,
+}
+
+
+def without_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """Zeros past each sentence's end. A product with a mask would keep NaN."""
+    if lengths is None:
+        return x
+    real = torch.arange(x.shape[1], device=x.device) < lengths.to(x.device)[:, None]
+    return torch.where(real[:, :, None], x, 0)
+
+
+def conv_max_with_winner(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor] | None = None,
+    lengths: Tensor | None = None,
+    activation: str = "tanh",
+) -> tuple[Tensor, Tensor]:
+    """Equations 2 to 6: the local features, and which width gave each."""
+    words = without_padding(x, lengths).transpose(1, 2)
+    per_width = [
+        ACTIVATIONS[activation](_equal_width_conv(words, weight, biases[i] if biases else None))
+        for i, weight in enumerate(weights)
+    ]
+    local, winner = torch.stack(per_width).transpose(2, 3).max(dim=0)
+    return without_padding(local, lengths), without_padding(winner, lengths).to(torch.uint8)
+
+
+def multi_width_conv_max(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor] | None = None,
+    lengths: Tensor | None = None,
+    activation: str = "tanh",
+) -> Tensor:
+    return conv_max_with_winner(x, weights, biases, lengths, activation)[0]
+
+
+def _equal_width_conv(words: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if words.numel() == 0 or weight.numel() == 0:  # conv1d refuses these
+        empty_sum = weight.sum(2) @ words
+        return empty_sum if bias is None else empty_sum + bias[:, None]
+    # Explicit zeros: whether conv1d multiplies its own padding by a NaN weight varies by device.
+    reach = weight.shape[2] // 2
+    return functional.conv1d(functional.pad(words, (reach, reach)), weight, bias)
+
+
+def gru_step(x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    """cuDNN's cell, which is `nn.GRU`'s."""
+    weight_ih, weight_hh, bias_ih, bias_hh = weights
+    reset_x, update_x, new_x = functional.linear(x, weight_ih, bias_ih).chunk(3, dim=1)
+    reset_h, update_h, new_h = functional.linear(state, weight_hh, bias_hh).chunk(3, dim=1)
+    reset, update = torch.sigmoid(reset_x + reset_h), torch.sigmoid(update_x + update_h)
+    return (1 - update) * torch.tanh(new_x + reset * new_h) + update * state
+
+
+def paper_gru_step(x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    """Equations 7 to 10: no biases, and the reset gate comes before the product."""
+    reset_x, update_x, new_x = functional.linear(x, weights[0]).chunk(3, dim=1)
+    reset_w, update_w, new_w = weights[1].chunk(3)
+    reset = torch.sigmoid(reset_x + state @ reset_w.T)
+    update = torch.sigmoid(update_x + state @ update_w.T)
+    return (1 - update) * state + update * torch.tanh(new_x + (reset * state) @ new_w.T)
+
+
+def stepwise_gru(
+    x: Tensor,
+    lengths: Tensor | None,
+    weights: Sequence[Tensor],
+    step: Callable[[Tensor, Tensor, Sequence[Tensor]], Tensor] = gru_step,
+) -> tuple[Tensor, Tensor]:
+    """Equations 12 to 14, a word at a time: states [B, T, directions * H] and final ones.
+
+    `weights` holds `nn.GRU`'s four tensors for each direction. Every torch transform applies.
+    """
+    words = without_padding(x, lengths).unbind(1)
+    ends = None if lengths is None else lengths.to(x.device)[:, None]
+    states, final = [], []
+    for backward in range(len(weights) // 4):
+        state = x.new_zeros(x.shape[0], weights[1].shape[1])
+        after = [state] * len(words)
+        for t in reversed(range(len(words))) if backward else range(len(words)):
+            stepped = step(words[t], state, weights[4 * backward : 4 * backward + 4])
+            after[t] = state = stepped if ends is None else torch.where(t < ends, stepped, state)
+        states.append(torch.stack(after, dim=1) if words else x @ weights[0][: state.shape[1]].T)
+        final.append(state if words else states[-1].sum(1))
+    return without_padding(torch.cat(states, dim=2), lengths), torch.stack(final)
+
+
+def packed_rnn(
+    x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], cell: str = "gru"
+) -> tuple[Tensor, Tensor]:
+    """What `nn.GRU` or `nn.LSTM` computes on packed input; an empty sentence has zero states."""
+    sentences, positions, _ = x.shape
+    if sentences == 0 or positions == 0:
+        return stepwise_gru(x, lengths, weights) if positions == 0 else _no_sentences(x, weights)
+    ends = torch.full((sentences,), positions) if lengths is None else lengths.clamp(0, positions)
+    words = without_padding(x, lengths)
+    packed = pack_padded_sequence(words, ends.cpu().clamp(min=1), True, enforce_sorted=False)
+    directions = len(weights) // 4
+    zeros = x.new_zeros(directions, sentences, weights[1].shape[1])
+    run, start = (torch.lstm, (zeros, zeros)) if cell == "lstm" else (torch.gru, zeros)
+    options = (True, 1, 0.0, torch.is_grad_enabled(), directions == 2)
+    states, final, *_ = run(packed.data, packed.batch_sizes, start, list(weights), *options)  # type: ignore[operator]
+    states, _ = pad_packed_sequence(packed._replace(data=states), True, total_length=positions)
+    final = torch.where(ends.to(x.device)[:, None] > 0, final[:, packed.unsorted_indices], 0)
+    return without_padding(states, lengths), final
+
+
+def _no_sentences(x: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    states = torch.cat([x @ weight[: weights[1].shape[1]].T for weight in weights[::4]], dim=2)
+    return states, torch.stack(states.sum(1).chunk(len(weights) // 4, dim=1))
+
+
+def mean_of_words(x: Tensor, lengths: Tensor | None) -> Tensor:
+    total = without_padding(x, lengths).sum(1)
+    if lengths is None:
+        return total / max(x.shape[1], 1)
+    return total / lengths.to(x.device).clamp(1, max(x.shape[1], 1))[:, None]
+
+
+def last_states(final: Tensor) -> Tensor:
+    """Equation 15: the final backward state, then the final forward state."""
+    return torch.cat(final.unbind()[::-1], dim=1)
+
+
+def encode(net: Any, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """Sentence vectors from the parameters of `net`, an `HMLGSN`, without dropout."""
+    config, words = net.config, x
+    if net.cnn is not None:
+        local = multi_width_conv_max(x, net.cnn.weights, net.cnn.biases, lengths)
+        words = torch.cat([x, local], dim=2)  # equation 11
+    if net.rnn is None:
+        sentence = mean_of_words(words, lengths)
+    else:
+        if config.cell == "paper-gru":
+            states, final = stepwise_gru(words, lengths, net.rnn.weights, paper_gru_step)
+        else:
+            states, final = packed_rnn(words, lengths, net.rnn.weights, config.cell)
+        last = config.pooling == "last"
+        sentence = last_states(final) if last else mean_of_words(states, lengths)
+    if config.residual:
+        sentence = net.output(torch.cat([sentence, mean_of_words(x, lengths)], dim=1))
+    return sentence
+
+
+def distance(left: Tensor, right: Tensor, metric: str = "manhattan") -> Tensor:
+    if metric == "cosine":
+        # 1 - cos, in the form that is exactly 0 for equal vectors.
+        apart = functional.normalize(left, dim=-1) - functional.normalize(right, dim=-1)
+        return apart.square().sum(-1) / 2
+    return torch.linalg.vector_norm(left - right, ord=1 if metric == "manhattan" else 2, dim=-1)
+
+
+def similarity(distances: Tensor, metric: str = "manhattan", scale: float = 1.0) -> Tensor:
+    """Equation 16."""
+    return (1 - distances / 2).clamp(min=0) if metric == "cosine" else torch.exp(-scale * distances)
