@@ -1,0 +1,87 @@
+"""`hmlgsn explain`"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import unicodedata
+from typing import TYPE_CHECKING, Any
+
+from hmlgsn_fast.cli import options
+from hmlgsn_fast.printable import printable
+
+if TYPE_CHECKING:
+    from hmlgsn_fast.explain import Explanation, Sentence
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("left", metavar="SENTENCE")
+    parser.add_argument("right", metavar="ANOTHER")
+    parser.add_argument("--plot", metavar="FILE", help="also draw a heat map: .png, .svg or .pdf")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    options.add_model(parser)
+    options.add_device(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from hmlgsn_fast.cli.heat_map import save_heat_map
+    from hmlgsn_fast.explain import explain
+
+    explanation = explain(options.load_encoder(args), args.left, args.right)
+    if args.plot:
+        save_heat_map(explanation, args.plot)
+    print(json.dumps(_as_json(explanation)) if args.json else _as_text(explanation))
+
+
+def _as_json(explanation: Explanation) -> dict[str, Any]:
+    local = explanation.local_distances
+    return {
+        "score": explanation.score,
+        "widths": explanation.widths,
+        "left": {"words": explanation.left.words, "wins": explanation.left.wins.tolist()},
+        "right": {"words": explanation.right.words, "wins": explanation.right.wins.tolist()},
+        "word_distances": explanation.word_distances.tolist(),
+        "local_distances": None if local is None else local.tolist(),
+    }
+
+
+def _as_text(explanation: Explanation) -> str:
+    left, right = explanation.left, explanation.right
+    sections = [f"Score {explanation.score:.4f}"]
+    for name, matrix in explanation.matrices().items():
+        rows = [["", *right.words]]
+        for word, distances in zip(left.words, matrix.tolist(), strict=True):
+            nearest = min(distances)
+            rows.append([word, *(f"{'*' * (d == nearest)}{d:.2f}" for d in distances)])
+        sections.append(f"Cosine distance between {name} (* nearest in its row)\n{_table(rows)}")
+    if explanation.widths:
+        for which, side in (("first", left), ("second", right)):
+            table = _table(_wins(side, explanation.widths))
+            sections.append(f"Groups won by each width, {which} sentence\n{table}")
+    return "\n\n".join(sections)
+
+
+def _wins(sentence: Sentence, widths: tuple[int, ...]) -> list[list[str]]:
+    counts = zip(widths, sentence.wins.T, strict=True)
+    return [
+        ["", *sentence.words],
+        *([f"width {width}", *map(str, wins)] for width, wins in counts),
+        ["winner", *(str(widths[index]) for index in sentence.wins.argmax(axis=1))],
+    ]
+
+
+def _table(rows: list[list[str]]) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    sizes = [max(map(_columns, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            " " * (size - _columns(cell)) + cell for cell, size in zip(row, sizes, strict=True)
+        )
+        for row in cells
+    )
+
+
+def _columns(text: str) -> int:
+    """How many of a terminal's columns `text` takes."""
+    spacing = (char for char in text if not unicodedata.combining(char))
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)

@@ -1,0 +1,68 @@
+"""`hmlgsn info`"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import platform
+from dataclasses import asdict
+from typing import Any
+
+from hmlgsn_fast import __version__
+from hmlgsn_fast.cli import options
+from hmlgsn_fast.printable import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, with the model's history")
+    options.add_model(parser)
+    options.add_device(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    import torch
+
+    from hmlgsn_fast.ops import available_backends, backends, cpu
+    from hmlgsn_fast.training.overlap import HISTORY_KEY
+
+    encoder = options.load_encoder(args)
+    parts = encoder.parts
+    kernels = backends.kernels("auto", encoder.device).__name__.rpartition(".")[2]
+    facts: dict[str, Any] = {
+        "version": __version__,
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "threads": torch.get_num_threads(),
+        "device": str(encoder.device),
+        "backend": kernels if kernels in backends.BACKENDS else "reference",
+        "instruction_set": cpu.instruction_set(),
+        "backends": available_backends(),
+        "model": {
+            "source": args.model or "bundled",
+            "inference": "folded" if encoder.is_folded else "modules",
+            "vocabulary": parts.lexicon.size,
+            "parameters": sum(weight.numel() for weight in parts.network.parameters()),
+            "dim": parts.network.output_size,
+            "calibrated": parts.calibration is not None,
+            "score_range": parts.score_range,
+        },
+        "network": asdict(parts.network.config),
+    }
+    if args.json:
+        history = {key: value for key, value in parts.history.items() if key != HISTORY_KEY}
+        print(json.dumps({**facts, "history": history}))
+        return
+    facts["backends"] = {
+        name: f"unavailable: {reason}" if reason else "available"
+        for name, reason in facts["backends"].items()
+    }
+    for name, value in facts.items():
+        if isinstance(value, dict):
+            print(name, *(_line(f"  {key}", item) for key, item in value.items()), sep="\n")
+        else:
+            print(_line(name, value))
+
+
+def _line(name: str, value: object) -> str:
+    shown = " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return f"{name.replace('_', ' '):<17}{printable(shown)}"

@@ -1,0 +1,80 @@
+"""`hmlgsn score`"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from hmlgsn_fast.chunks import chunked
+from hmlgsn_fast.cli import options, sharding, tables
+from hmlgsn_fast.cli.terminal import progress_bar
+
+if TYPE_CHECKING:
+    from hmlgsn_fast.data.rows import Row
+
+SCORE_COLUMN = "similarity"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sentences", nargs="*", metavar="SENTENCE", help="two sentences")
+    parser.add_argument("-i", "--input", metavar="FILE", help="a file of pairs; - is stdin")
+    options.add_table_output(parser)
+    options.add_model(parser)
+    options.add_device(parser)
+    options.add_pair_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if len(args.sentences) != (0 if args.input else 2):
+        raise ValueError("give either two sentences, each in quotes, or --input FILE")
+    options.protect_inputs(args.output, args.input, model=args.model)
+    if args.input:
+        _score_file(args)
+        return
+    left, right = args.sentences
+    score = tables.rounded(options.load_model(args).score(left, right)[0])
+    if args.output or args.format:
+        record = {"sentence1": left, "sentence2": right, SCORE_COLUMN: score}
+        options.write_table(args, list(record), [record], default="csv")
+    else:
+        print(score)
+
+
+def _score_file(args: argparse.Namespace) -> None:
+    from hmlgsn_fast.data import open_pairs
+
+    sharding.refuse_shared_stream(args.input)
+    with open_pairs(args.input, **options.pair_options(args)) as rows:
+        model = options.load_model(args)
+        column = _unused(SCORE_COLUMN, rows.header)
+
+        def score(chunk: list[Row]) -> list[float]:
+            left, right = [row.pair.left for row in chunk], [row.pair.right for row in chunk]
+            return list(map(tables.rounded, model.score(left, right).tolist()))
+
+        def records(scored: Iterator[tuple[list[Row], list[float]]]) -> Iterator[dict[str, Any]]:
+            with progress_bar("scoring", unit="pairs") as bar:
+                for chunk, scores in scored:
+                    for row, value in zip(chunk, scores, strict=True):
+                        if column in row.cells:
+                            clash = ValueError(f"its key {column!r} would be lost; rename it")
+                            raise rows.located(clash, row.line)
+                        yield {**row.cells, column: value}
+                    bar.update(len(chunk))
+
+        def write(scored: Iterator[tuple[list[Row], list[float]]]) -> None:
+            default = "jsonl" if "json" in tables.format_of(args.input, "csv") else "csv"
+            options.write_table(args, [*rows.header, column], records(scored), default=default)
+
+        sharding.map_and_write(score, chunked(rows, _characters), write)
+
+
+def _characters(row: Row) -> int:
+    return sum(map(len, map(str, row.cells.values())))
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    """`name`, or the first of name_2, name_3... that the input does not have."""
+    candidates = (name, *(f"{name}_{number}" for number in range(2, len(taken) + 2)))
+    return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,0 +1,68 @@
+"""Sharing a stream among the processes that torchrun starts.
+
+Every rank reads the whole input, so all agree on the number of rounds and fail alike on a bad row.
+In a round each rank works on one chunk, and rank 0 collects the results in order. Results are host
+arrays, so gloo carries them whatever the model's device.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+Chunk = TypeVar("Chunk")
+Result = TypeVar("Result")
+
+
+def map_and_write(
+    work: Callable[[Chunk], Result],
+    chunks: Iterable[Chunk],
+    write: Callable[[Iterator[tuple[Chunk, Result]]], object],
+) -> None:
+    """Call `write` once, on rank 0, with each chunk and its result in input order."""
+    if _ranks() == 1:
+        write((chunk, work(chunk)) for chunk in chunks)
+        return
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    try:
+        results = _rounds(work, iter(chunks), dist.get_rank(), dist.get_world_size())
+        if dist.get_rank() == 0:
+            write(results)
+        else:
+            for _ in results:
+                pass
+    finally:
+        dist.destroy_process_group()
+
+
+def refuse_shared_stream(source: str | None) -> None:
+    """Ranks that read one pipe would each get a different part of it."""
+    is_stream = source == "-" or (source and os.path.exists(source) and not os.path.isfile(source))
+    if is_stream and _ranks() > 1:
+        raise ValueError("under torchrun every rank reads the input, so --input must be a file")
+
+
+def _ranks() -> int:
+    # Schedulers set WORLD_SIZE for a whole job; LOCAL_RANK marks a process that a launcher started.
+    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
+
+
+def _rounds(
+    work: Callable[[Chunk], Result], chunks: Iterator[Chunk], rank: int, ranks: int
+) -> Iterator[tuple[Chunk, Result]]:
+    import torch.distributed as dist
+
+    while batch := list(islice(chunks, ranks)):
+        # In an uneven last round, a rank without a chunk still takes part.
+        result = work(batch[rank]) if rank < len(batch) else None
+        results: list[Any] = [None] * ranks
+        try:
+            dist.gather_object(result, results if rank == 0 else None)
+        except RuntimeError as error:
+            raise ConnectionError("another rank has stopped; its message says why") from error
+        if rank == 0:
+            yield from zip(batch, results, strict=False)

@@ -1,0 +1,117 @@
+"""Rows of results, streamed as CSV, TSV, JSON Lines or JSON to a file or to standard output."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+from hmlgsn_fast.printable import printable
+
+FORMATS = ("csv", "tsv", "jsonl", "json")
+
+# What a spreadsheet would run. A signed number is not a formula, and stays a number.
+_FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[-+](?!\d*[.,]?\d+(?:[eE][-+]?\d+)?\Z))")
+
+Record = Mapping[str, Any]
+
+
+def format_of(path: str | None, default: str) -> str:
+    """The format that a file's name asks for, looking past a final .gz."""
+    suffix = Path((path or "").lower().removesuffix(".gz")).suffix[1:]
+    return {"ndjson": "jsonl"}.get(suffix, suffix if suffix in FORMATS else default)
+
+
+def rounded(score: float) -> float:
+    """Six significant digits: as many as float32 vectors support, however small the score."""
+    return float(f"{score:.6g}")
+
+
+def write_table(
+    path: str | None,
+    header: Sequence[str],
+    records: Iterable[Record],
+    *,
+    kind: str,
+    escape: bool = True,
+) -> None:
+    """Write to `path` whole or not at all; to standard output if it is None or "-"."""
+    with _text_output(path) as file:
+        if kind in ("json", "jsonl"):
+            _write_json(file, records, is_array=kind == "json")
+            return
+        safe = _for_terminal if file.isatty() else _for_spreadsheet
+        delimiter = "\t" if kind == "tsv" else ","
+        _write_delimited(file, header, records, delimiter, safe if escape else _as_text)
+
+
+def _write_json(file: TextIO, records: Iterable[Record], is_array: bool) -> None:
+    # ASCII on a terminal, which obeys some control characters that JSON leaves bare.
+    lines = map(json.JSONEncoder(ensure_ascii=file.isatty()).encode, records)
+    if not is_array:
+        file.writelines(line + "\n" for line in lines)
+        return
+    file.write("[")
+    file.writelines((",\n" if index else "\n") + line for index, line in enumerate(lines))
+    file.write("\n]\n")
+
+
+def _write_delimited(
+    file: TextIO,
+    header: Sequence[str],
+    records: Iterable[Record],
+    delimiter: str,
+    shown: Callable[[Any], str],
+) -> None:
+    plain = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    # Before Python 3.13, `csv` leaves a carriage return bare unless lines end in one.
+    quoted = csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    columns = {name: name for name in header}
+    for number, record in enumerate(chain([columns], records)):
+        if not record.keys() <= columns.keys():
+            raise ValueError(
+                f"row {number} has a column {min(record.keys() - columns.keys())!r} that the first "
+                "rows lack, so the header has no place for it; use --format jsonl"
+            )
+        cells = [shown(record.get(name)) for name in header]
+        (quoted if "\r" in "".join(cells) else plain).writerow(cells)
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, float):
+        return repr(cell)
+    return "" if cell is None else json.dumps(cell, ensure_ascii=False)
+
+
+def _for_spreadsheet(cell: Any) -> str:
+    text = _as_text(cell)
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def _for_terminal(cell: Any) -> str:
+    return printable(_as_text(cell))
+
+
+@contextmanager
+def _text_output(path: str | None) -> Iterator[TextIO]:
+    if path is None or path == "-":
+        yield sys.stdout
+        return
+    from hmlgsn_fast.storage.atomic import atomic_file
+
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(atomic_file(path))
+        if path.lower().endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+        # JSON can hold half a surrogate pair, which UTF-8 cannot; its escape is valid JSON again.
+        yield stack.enter_context(io.TextIOWrapper(file, "utf-8", "backslashreplace", newline=""))

@@ -1,0 +1,61 @@
+"""Standard error: messages, warnings and progress bars. Results never go through here."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from hmlgsn_fast.printable import printable
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+_logger = logging.getLogger("hmlgsn_fast")
+
+
+def report(message: str) -> None:
+    """One line on standard error, above any progress bar."""
+    from tqdm import tqdm
+
+    tqdm.write(printable(" ".join(message.splitlines())), file=sys.stderr)
+
+
+def progress_bar(description: str, *, unit: str, total: int | None = None) -> tqdm[Any]:
+    """A bar that shows only on a terminal, and not under --quiet."""
+    from tqdm import tqdm
+
+    is_shown = sys.stderr.isatty() and _logger.isEnabledFor(logging.INFO)
+    return tqdm(desc=description, unit=f" {unit}", total=total, leave=False, disable=not is_shown)
+
+
+@contextmanager
+def reporting(*, quiet: bool) -> Iterator[None]:
+    """Show the library's log and warnings as plain lines. Under torchrun, rank 0 has the log."""
+    handler, level, propagate = _Handler(), _logger.level, _logger.propagate
+    _logger.addHandler(handler)
+    _logger.setLevel(logging.WARNING if quiet or _is_follower() else logging.INFO)
+    _logger.propagate = False  # Some optional packages give the root logger a handler.
+    try:
+        with warnings.catch_warnings():
+            # Equal counts in two chunks of one file are two facts, not a repeat.
+            warnings.filterwarnings("always", message=r"\d+ of \d+ ")
+            warnings.showwarning = lambda message, *_, **__: report(f"warning: {message}")
+            yield
+    finally:
+        _logger.removeHandler(handler)
+        _logger.setLevel(level)
+        _logger.propagate = propagate
+
+
+def _is_follower() -> bool:
+    return "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0"
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        report(record.getMessage())
