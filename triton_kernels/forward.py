@@ -1,0 +1,177 @@
+"""out = activation(max over widths of (convolution + bias)), and the width that won.
+
+A program takes BLOCK_WORDS positions and 16 groups. One product multiplies each word by each tap,
+
+    products[word, slot, group] = x[word, :] . packed[slot, group, :]
+
+and each width then adds its taps' columns, each moved by its shift. So `x` is read once a pass, and
+nothing per width reaches global memory. A tile's last HALO rows lack their neighbours: the next
+tile starts with them.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .activations import activate
+from .launch import Job, Tuned, accumulator, ceil_div, tile
+from .taps import GROUPS, arrange_taps, locate_taps, pack
+from .words import Words, locate_words
+
+
+@triton.jit
+def _add_taps(products: tl.tensor) -> tl.tensor:
+    """Folds the columns down to one a group. `tl.sum`'s order, and so its bits, vary by tile."""
+    for _ in tl.static_range(4):
+        if products.shape[1] > GROUPS:
+            halves = products.reshape(products.shape[0], 2, products.shape[1] // 2)
+            left, right = halves.permute(0, 2, 1).split()
+            products = left + right
+    return products
+
+
+@triton.jit(do_not_specialize=("batch", "words", "dim", "stride_batch", "stride_word"))
+def _forward(
+    out: tl.tensor,
+    winner: tl.tensor,
+    x: tl.tensor,
+    packed: tl.tensor,
+    biases: tl.tuple,
+    lengths: tl.tensor,
+    batch: tl.int64,
+    words: tl.int64,
+    dim: tl.int32,
+    stride_batch: tl.int64,
+    stride_word: tl.int64,
+    groups: tl.tensor,
+    padded_dim: tl.tensor,
+    WIDTHS: tl.constexpr,
+    STARTS: tl.constexpr,
+    SLOTS: tl.constexpr,
+    PER_PASS: tl.constexpr,
+    REACH: tl.constexpr,
+    HALO: tl.constexpr,
+    ALIGN: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    ACCUMULATOR: tl.constexpr,
+    PRECISION: tl.constexpr,
+    BLOCK_WORDS: tl.constexpr,
+    BLOCK_FEATURES: tl.constexpr,
+) -> None:
+    blocks = (groups + GROUPS - 1) // GROUPS
+    block = (tl.program_id(0) % blocks).to(tl.int64)
+    first = (tl.program_id(0) // blocks).to(tl.int64) * (BLOCK_WORDS - HALO)
+    row = tl.arange(0, BLOCK_WORDS)
+    group = block * GROUPS + tl.arange(0, GROUPS)
+    sentence, word, exists, real = locate_words(first + row, lengths, batch, words, REACH)
+    mine = row < BLOCK_WORDS - HALO
+
+    best = tl.full((BLOCK_WORDS, GROUPS), float("-inf"), ACCUMULATOR)
+    best_index = tl.full((BLOCK_WORDS, GROUPS), 0, tl.int32)
+    if tl.max((real & mine).to(tl.int32)) != 0:
+        total = tl.full((BLOCK_WORDS, GROUPS), 0, ACCUMULATOR)
+        column = tl.arange(0, PER_PASS * GROUPS)
+        for start in range(0, SLOTS, PER_PASS):
+            index, shift = locate_taps(start + column // GROUPS, WIDTHS, STARTS)
+            origin = -REACH if SLOTS == PER_PASS else tl.min(tl.where(index < 0, REACH, shift))
+
+            source = locate_words(first + origin + row, lengths, batch, words, REACH)
+            offset = tl.multiple_of(source[0] * stride_batch + source[1] * stride_word, ALIGN)
+            filters = packed + ((block * SLOTS + start) * GROUPS + column) * padded_dim
+            products = tl.full((BLOCK_WORDS, PER_PASS * GROUPS), 0, ACCUMULATOR)
+            for step in range(0, dim, BLOCK_FEATURES):
+                feature = step + tl.arange(0, BLOCK_FEATURES)
+                inside = source[3][:, None] & (feature < dim // ALIGN * ALIGN)[None, :]
+                products = tl.dot(
+                    tl.load(x + offset[:, None] + feature[None, :], mask=inside, other=0.0),
+                    tl.load(filters[None, :] + feature[:, None]),
+                    products,
+                    input_precision=PRECISION,
+                    out_dtype=ACCUMULATOR,
+                )
+
+            moved = (row[:, None] + (shift - origin)[None, :]) & (BLOCK_WORDS - 1)
+            products = tl.gather(products, moved, 0)
+
+            for i in tl.static_range(len(WIDTHS)):
+                if (start + PER_PASS > STARTS[i]) & (start < STARTS[i] + WIDTHS[i]):
+                    total += _add_taps(tl.where((index == i)[None, :], products, 0.0))
+                    if start + PER_PASS >= STARTS[i] + WIDTHS[i]:  # Its last pass.
+                        if biases is not None:
+                            bias = tl.load(biases[i] + group, mask=group < groups, other=0.0)
+                            total += bias.to(ACCUMULATOR)[None, :]
+                        # A tie goes to the first width, and so does the first NaN.
+                        wins = (total > best) | ((total != total) & (best == best))
+                        best = tl.where(wins, total, best)
+                        best_index = tl.where(wins, i, best_index)
+                        total = tl.full((BLOCK_WORDS, GROUPS), 0, ACCUMULATOR)
+        best = activate(best, ACTIVATION)
+
+    cell = ((sentence * words + word) * groups)[:, None] + group[None, :]
+    wanted = (exists & mine)[:, None] & (group < groups)[None, :]
+    tl.store(out + cell, tl.where(real[:, None], best, 0.0), mask=wanted)
+    tl.store(winner + cell, tl.where(real[:, None], best_index, 0), mask=wanted)
+
+
+# Registers bound the tile: its 256 float32 columns take 128 a thread at 16 words a warp.
+forward = Tuned(
+    _forward,
+    {
+        "half": [
+            tile(BLOCK_WORDS=64, BLOCK_FEATURES=32, warps=4, stages=3),
+            tile(BLOCK_WORDS=128, BLOCK_FEATURES=32, warps=8, stages=4),
+            tile(BLOCK_WORDS=128, BLOCK_FEATURES=64, warps=8, stages=3),
+        ],
+        "tf32": [
+            tile(BLOCK_WORDS=64, BLOCK_FEATURES=16, warps=4, stages=3),
+            tile(BLOCK_WORDS=128, BLOCK_FEATURES=32, warps=8, stages=3),
+        ],
+        "float32": [tile(BLOCK_WORDS=32, BLOCK_FEATURES=16, warps=8, stages=2)],
+        "float64": [tile(BLOCK_WORDS=32, BLOCK_FEATURES=16, warps=8, stages=2)],
+    },
+)
+
+
+def conv_max_forward(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor],
+    lengths: Tensor | None,
+    activation: str,
+    *,
+    allow_tf32: bool,
+) -> tuple[Tensor, Tensor]:
+    """Returns `out` [B, T, S] and `winner` (uint8), for `x` [B, T, D] and weights [S, D, k]."""
+    taps = arrange_taps(tuple(weight.shape[2] for weight in weights))
+    x, positions, align = Words.of(x, taps.reach)
+    packed = pack(weights, taps)
+    groups = weights[0].shape[0]
+    out = x.new_empty((*x.shape[:2], groups))
+    winner = torch.empty_like(out, dtype=torch.uint8)
+    forward(
+        Job.of(weights, positions, allow_tf32),
+        lambda tile: ceil_div(positions, tile["BLOCK_WORDS"] - taps.halo) * packed.shape[0],
+        out,
+        winner,
+        x,
+        packed,
+        tuple(bias.contiguous() for bias in biases) or None,
+        lengths,
+        *x.shape,
+        *x.stride()[:2],
+        groups,
+        packed.shape[3],
+        WIDTHS=taps.widths,
+        STARTS=taps.starts,
+        SLOTS=taps.slots,
+        PER_PASS=taps.per_pass,
+        REACH=taps.reach,
+        HALO=taps.halo,
+        ALIGN=align,
+        ACTIVATION=activation,
+        ACCUMULATOR=accumulator(x.dtype),
+    )
+    return out, winner

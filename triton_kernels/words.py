@@ -1,0 +1,46 @@
+"""Where the words are.
+
+The kernels see a batch as one column of `positions`: each sentence's T places, then a gap as long
+as the widest filter's reach. Gaps and padding load as zeros, so no window spans two sentences, a
+tile holds as many short sentences as fit, and a shift by one word is a shift by one row.
+
+No kernel is specialised on a size that follows from B or T, so new lengths compile nothing.
+"""
+
+import math
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+class Words(NamedTuple):
+    """`x` with its features adjacent, and what the kernels need in order to walk it."""
+
+    x: Tensor
+    positions: int
+    align: int  # Every row starts at, and holds, a multiple of this many elements.
+
+    @classmethod
+    def of(cls, x: Tensor, reach: int) -> "Words":
+        batch, words, dim = x.shape
+        if dim > 1 and x.stride(2) != 1:
+            x = x.contiguous()
+        # Triton itself tells only multiples of 16 from the rest, and would load 300 halves singly.
+        align = math.gcd(16 // x.element_size(), dim, x.stride(0), x.stride(1))
+        return cls(x, batch * (words + reach), align)
+
+
+@triton.jit
+def locate_words(
+    position: tl.tensor, lengths: tl.tensor, batch: tl.tensor, words: tl.tensor, REACH: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """Each position's sentence and word, whether `x` has such a place, and whether it is real."""
+    sentence = position // (words + REACH)
+    word = position - sentence * (words + REACH)
+    exists = (position >= 0) & (sentence < batch) & (word < words)
+    real = exists
+    if lengths is not None:
+        real = exists & (word < tl.load(lengths + sentence, mask=exists, other=0))
+    return sentence, word, exists, real
