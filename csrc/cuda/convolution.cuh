@@ -1,0 +1,287 @@
+// The tiled convolution behind both the forward pass and the gradient of x:
+//
+//   sums[filter][word, column] += input[word + shift, d] * filter[column, d, shift]
+//
+// A block takes one span of words and one slice of columns. Its warps take tiles of that span in
+// turn, each through its own two stages of shared memory: while it multiplies one chunk of `d` at
+// every shift, the next chunk is on its way. They share only the panel of weights. If the panel has
+// room for all of them, it is filled once, and the warps never meet at a barrier again.
+//
+//   shared memory: | zeros | per warp: source offsets | per warp: 2 stages | panel of weights |
+#pragma once
+
+#include "launch.cuh"
+#include "tile.cuh"
+
+namespace hmlgsn::cuda {
+
+// Two warps for each tensor core: what the registers allow, and one can hide the other's loads.
+constexpr int kConvolutionThreads = 256;
+
+template <typename T>
+struct Filter {
+  const T* middle_tap = nullptr;
+  int64_t column_stride = 0;
+  int64_t depth_stride = 0;
+  int64_t shift_stride = 0;
+  int radius = -1;  // reaches no shift: the filter is unused
+};
+
+// Filters that read the same columns of the input, widest first.
+template <typename Tile>
+struct Pass {
+  int input_column = 0;
+  Filter<typename Tile::T> filters[Tile::kFilters];
+};
+
+// What a warp multiplies from one stage: one chunk of the input, at one window of shifts.
+struct Step {
+  int pass;
+  int centre;
+  int depth;
+};
+
+template <typename Tile, int kMaxPasses>
+struct Convolution {
+  using T = typename Tile::T;
+  static constexpr int kWarps = kConvolutionThreads / kLanes;
+  static constexpr int kRows = Tile::kWords + 2 * kHalo;
+  static constexpr int kStageBytes = kRows * Tile::kChunkBytes;
+  static constexpr int kSources = kBankBytes;
+  static constexpr int kStages = ceil_div(kSources + kWarps * kRows * 8, kBankBytes) * kBankBytes;
+  static constexpr int kPanel = kStages + kWarps * 2 * kStageBytes;
+  static_assert(kPanel % kBankBytes == 0);
+  static_assert(kPanel + Tile::kFilters * kWindow * Tile::kTapBytes <= kLeastSharedBytes);
+
+  Rows<T> input;
+  int depth;
+  int columns;
+  int pass_count = 0;
+  Pass<Tile> passes[kMaxPasses];
+  // Set by plan().
+  Spans spans;
+  int slices;
+  int panel_bytes;
+  bool panel_holds_all;
+
+  void plan(const Batch& batch, const Device& device) {
+    slices = ceil_div(columns, Tile::kColumns);
+    spans = cut_into_spans(batch, device.processors() / slices, Tile::kWords);
+    int64_t taps = 0;
+    for (int p = 0; p < pass_count; ++p) {
+      for (const Filter<T>& filter : passes[p].filters) taps += larger(2 * filter.radius + 1, 0);
+    }
+    const int64_t all = taps * ceil_div(depth, Tile::kChunk) * Tile::kTapBytes;
+    panel_bytes = smaller(all, device.shared_bytes() - kPanel);
+    panel_holds_all = panel_bytes == all;
+  }
+
+  int64_t blocks() const { return spans.count * slices; }
+  int shared_bytes() const { return kPanel + panel_bytes; }
+
+  // The slices of a span are neighbours in the grid, so that they share its input through L2.
+  __device__ Span block_span() const { return Span(spans, blockIdx.x / slices); }
+  __device__ int first_column() const { return blockIdx.x % slices * Tile::kColumns; }
+
+  __device__ void clear_padding(const Span& span, void* array, int64_t row_bytes) const {
+    span.clear_padding(array, row_bytes, blockIdx.x % slices * kWarps + warp_index(),
+                       slices * kWarps);
+  }
+
+  // For each tile of the span, calls `ends.open(pass, tile)` and `ends.close(pass, tile, words)`
+  // round each pass. They set the sums and use them.
+  template <typename Ends>
+  __device__ __forceinline__ void run(Span& span, Ends& ends) const {
+    clear_zero_row(kBankBytes);
+    const int warp = warp_index();
+    for (int round = 0; round < span.words(); round += kWarps * Tile::kWords) {
+      const TileWords<Tile::kWords> words(span, round + warp * Tile::kWords, spans.batch, input);
+      const bool fills_panel = round == 0 || !panel_holds_all;
+      if (words.count() > 0 || fills_panel) run_tile(words, warp, fills_panel, ends);
+    }
+  }
+
+ private:
+  template <typename Ends>
+  __device__ __forceinline__ void run_tile(const TileWords<Tile::kWords>& words, int warp,
+                                           bool fills_panel, Ends& ends) const {
+    Reach reach[Tile::kReadWords];
+#pragma unroll
+    for (int i = 0; i < Tile::kReadWords; ++i) {
+      reach[i] = words.reach(i * Tile::kReadStep, Tile::first_read_word());
+    }
+    const int sources = kSources + warp * kRows * 8;
+    int stage = kStages + warp * 2 * kStageBytes;
+    const int stage_toggle = stage ^ (stage + kStageBytes);
+    int used = fills_panel ? panel_bytes : 0;
+    // A warp without words goes through the steps only to help fill the panel.
+    const bool has_words = words.count() > 0;
+
+    Tile tile;
+    Step step = first_step(0);
+    if (has_words) {
+      find_sources(words, step.centre, sources);
+      start_copy(step, sources, stage);
+    }
+    for (int pass = 0; pass < pass_count; ++pass) {
+      ends.open(pass, tile);
+      do {
+        if (used + bytes_of(step) > panel_bytes) {
+          fill_panel(step);
+          used = 0;
+        }
+        const Step next = after(step);
+        if (has_words) {
+          ptx::wait_for_copies();
+          __syncwarp();  // this stage has arrived, and every lane is done with the other
+          if (next.pass < pass_count) {
+            if (next.centre != step.centre) find_sources(words, next.centre, sources);
+            start_copy(next, sources, stage ^ stage_toggle);
+          }
+          multiply(tile, step, stage, reach, kPanel + used);
+          stage ^= stage_toggle;
+        }
+        used += bytes_of(step);
+        step = next;
+      } while (step.pass == pass);
+      if (has_words) ends.close(pass, tile, words);
+    }
+  }
+
+  __device__ int last_centre(int pass) const {
+    return side_windows(passes[pass].filters[0].radius) * kWindow;
+  }
+
+  __device__ Step first_step(int pass) const {
+    return {pass, pass < pass_count ? -last_centre(pass) : 0, 0};
+  }
+
+  __device__ Step after(const Step& step) const {
+    if (step.depth + Tile::kChunk < depth) {
+      return {step.pass, step.centre, step.depth + Tile::kChunk};
+    }
+    if (step.centre < last_centre(step.pass)) return {step.pass, step.centre + kWindow, 0};
+    return first_step(step.pass + 1);
+  }
+
+  // The shifts that a filter has in a step's window.
+  struct Shifts {
+    int first;
+    int last;
+
+    __device__ bool has(int shift) const { return first <= shift && shift <= last; }
+    __device__ int count() const { return larger(last - first + 1, 0); }
+  };
+
+  __device__ Shifts shifts_of(const Step& step, int filter) const {
+    const int radius = passes[step.pass].filters[filter].radius;
+    return {larger(step.centre - kHalo, -radius), smaller(step.centre + kHalo, radius)};
+  }
+
+  // A step's weights lie in the panel filter after filter, and tap after tap.
+  __device__ int bytes_of(const Step& step, int filters = Tile::kFilters) const {
+    int taps = 0;
+#pragma unroll
+    for (int f = 0; f < filters; ++f) taps += shifts_of(step, f).count();
+    return taps * Tile::kTapBytes;
+  }
+
+  __device__ int tap_offset(const Step& step, int filter, int shift) const {
+    return bytes_of(step, filter) + (shift - shifts_of(step, filter).first) * Tile::kTapBytes;
+  }
+
+  __device__ __forceinline__ void find_sources(const TileWords<Tile::kWords>& words, int centre,
+                                               int sources) const {
+#pragma unroll 1
+    for (int top = 0; top < kRows; top += kLanes) {
+      const int row = top + lane_index();
+      const int64_t offset = words.offset(centre + row - kHalo, input.word_stride);
+      if (row < kRows) shared<int64_t>(sources + 8 * row) = offset;
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void start_copy(const Step& step, int sources, int stage) const {
+    RowCopy<kRows, Tile::kChunkBytes, kLanes>::start(
+        input, passes[step.pass].input_column + step.depth, depth - step.depth, lane_index(),
+        [&](int row) { return shared<int64_t>(sources + 8 * row); },
+        [&](int row, int byte) { return Tile::swizzle(stage + row * Tile::kChunkBytes + byte); });
+  }
+
+  // A filter is multiplied only at shifts that it has: a zero tap would turn infinity into NaN.
+  __device__ __forceinline__ void multiply(Tile& tile, const Step& step, int stage,
+                                           const Reach (&reach)[Tile::kReadWords],
+                                           int weights) const {
+    const Shifts widest = shifts_of(step, 0);
+    int taps[Tile::kFilters];
+#pragma unroll
+    for (int f = 0; f < Tile::kFilters; ++f) taps[f] = weights + tap_offset(step, f, widest.first);
+#pragma unroll 1
+    for (int shift = widest.first; shift <= widest.last; ++shift) {
+      const int words = stage + (shift - step.centre + kHalo) * Tile::kChunkBytes;
+      multiply_prefix<Tile::kFilters>(tile, step, words, reach, shift, taps);
+#pragma unroll
+      for (int f = 0; f < Tile::kFilters; ++f) taps[f] += Tile::kTapBytes;
+    }
+  }
+
+  template <int kActive>
+  __device__ __forceinline__ void multiply_prefix(Tile& tile, const Step& step, int words,
+                                                  const Reach (&reach)[Tile::kReadWords], int shift,
+                                                  const int (&taps)[Tile::kFilters]) const {
+    if constexpr (kActive > 1) {
+      if (!shifts_of(step, kActive - 1).has(shift)) {
+        return multiply_prefix<kActive - 1>(tile, step, words, reach, shift, taps);
+      }
+    }
+    tile.template multiply<kActive>(words, reach, shift, taps);
+  }
+
+  // The whole block loads the weights of as many steps as fit, from `step` on.
+  __device__ __forceinline__ void fill_panel(Step step) const {
+    __syncthreads();  // every warp is done with the old weights
+    for (int used = 0; step.pass < pass_count && used + bytes_of(step) <= panel_bytes;) {
+      load_weights(step, kPanel + used);
+      used += bytes_of(step);
+      step = after(step);
+    }
+    __syncthreads();  // every warp sees the new weights
+  }
+
+  // Weights are gathered from their own strides on every call, so no packed copy can go stale.
+  __device__ __forceinline__ void load_weights(const Step& step, int panel) const {
+    const Filter<T>& widest = passes[step.pass].filters[0];
+    const bool columns_are_adjacent = widest.column_stride < widest.depth_stride;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < Tile::kColumns * Tile::kChunk; i += kConvolutionThreads) {
+      const int column = columns_are_adjacent ? i % Tile::kColumns : i / Tile::kChunk;
+      const int d = columns_are_adjacent ? i / Tile::kColumns : i % Tile::kChunk;
+      const bool exists = first_column() + column < columns && step.depth + d < depth;
+      T values[Tile::kFilters][kWindow];
+#pragma unroll
+      for (int f = 0; f < Tile::kFilters; ++f) {
+        const Filter<T>& filter = passes[step.pass].filters[f];
+        const int64_t first = (first_column() + column) * filter.column_stride +
+                              (step.depth + d) * filter.depth_stride +
+                              shifts_of(step, f).first * filter.shift_stride;
+#pragma unroll
+        for (int tap = 0; tap < kWindow; ++tap) {
+          const bool wanted = exists && tap < shifts_of(step, f).count();
+          values[f][tap] = wanted ? filter.middle_tap[first + tap * filter.shift_stride] : T{};
+        }
+      }
+      const int cell =
+          Tile::swizzle(Tile::row_of_column(column) * Tile::kChunkBytes + d * int{sizeof(T)});
+#pragma unroll
+      for (int f = 0; f < Tile::kFilters; ++f) {
+#pragma unroll
+        for (int tap = 0; tap < kWindow; ++tap) {
+          const int to = panel + bytes_of(step, f) + tap * Tile::kTapBytes + cell;
+          if (tap < shifts_of(step, f).count()) shared<T>(to) = values[f][tap];
+        }
+      }
+    }
+  }
+};
+
+}  // namespace hmlgsn::cuda

@@ -1,0 +1,98 @@
+// Every line of inline PTX, behind plain functions. The host emulation in tests/cuda replaces this
+// file and no other. Shared memory is addressed by byte offset into the block's dynamic allocation.
+//
+// In the layouts below, a lane's `row` is lane / 4 and its `quad` is lane % 4.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace hmlgsn::cuda::ptx {
+
+__device__ __forceinline__ char* shared_memory() {
+  extern __shared__ __align__(128) char memory[];
+  return memory;
+}
+
+__device__ __forceinline__ uint32_t shared_address(int offset) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())) + offset;
+}
+
+// Starts to copy `valid` bytes, and zeros up to kBytes. Both ends are aligned to kBytes. The rest
+// of the source's cache line is wanted next, so L2 is asked to fetch all of it.
+template <int kBytes>
+__device__ __forceinline__ void copy_async(int offset, const void* source, int valid) {
+  const uint32_t to = shared_address(offset);
+  const size_t from = __cvta_generic_to_global(source);
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                 :
+                 : "r"(to), "l"(from), "r"(valid)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;"
+                 :
+                 : "r"(to), "l"(from), "n"(kBytes), "r"(valid)
+                 : "memory");
+  }
+}
+
+// Waits for this thread's copies. Other threads see them after a barrier.
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_all;" : : : "memory");
+}
+
+// Lanes 8m to 8m + 7 name the 16-byte rows of matrix m. Each lane gets, in to[m], bytes 4 * quad to
+// 4 * quad + 3 of its row.
+__device__ __forceinline__ void load_matrices(uint32_t (&to)[4], int offset) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(offset))
+               : "memory");
+}
+
+// As load_matrices, with each 8 x 8 matrix of 16-bit values transposed.
+__device__ __forceinline__ void load_matrices_transposed(uint32_t (&to)[4], int offset) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(offset))
+               : "memory");
+}
+
+// Tensor cores would otherwise drop the low bits, which biases every product toward zero.
+__device__ __forceinline__ uint32_t round_to_tf32(uint32_t bits) {
+  uint32_t rounded;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(__uint_as_float(bits)));
+  return rounded;
+}
+
+#define HMLGSN_MMA(shape, type)                                                  \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type           \
+               ".f32 "                                                           \
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])      \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+// sums[16 x 8] += a[16 x 32 bytes] . b[8 x 32 bytes], with T = float meaning TF32. Each operand
+// register is one matrix of load_matrices: a[0] and a[1] are the first 16 bytes of rows 0-7 and
+// 8-15, a[2] and a[3] the second; b0 and b1 likewise. A lane holds columns 2 * quad and
+// 2 * quad + 1 of its row in sums[0] and sums[1], and of the row 8 below in sums[2] and sums[3].
+template <typename T>
+__device__ __forceinline__ void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
+                                    uint32_t b1) {
+  if constexpr (std::is_same_v<T, __half>) {
+    HMLGSN_MMA("m16n8k16", "f16");
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    HMLGSN_MMA("m16n8k16", "bf16");
+  } else {
+    HMLGSN_MMA("m16n8k8", "tf32");
+  }
+}
+
+#undef HMLGSN_MMA
+
+}  // namespace hmlgsn::cuda::ptx
