@@ -38,19 +38,27 @@ def native() -> Any:
     """The kernels for the best instruction set here, or for the one that HMLGSN_ISA names."""
     global _chosen
     if _chosen is None:
-        supported = _cpu.instruction_sets()
-        name = os.environ.get("HMLGSN_ISA") or supported[-1]
+        supported = {kernels.name: kernels for kernels in _cpu.instruction_sets()}
+        name = os.environ.get("HMLGSN_ISA") or list(supported)[-1]
         if name not in supported:
             raise ValueError(
                 f"HMLGSN_ISA is {name!r}, but this machine runs only {', '.join(supported)}; "
                 "name one of them, or unset it"
             )
-        _chosen = _cpu.Kernels(name)
+        _chosen = supported[name]
     return _chosen
 
 
 def array(tensor: Tensor | None) -> Array:
     return _NO_ARRAY if tensor is None else (tensor.data_ptr(), tensor.shape, tensor.stride())
+
+
+def same_values(tensor: Tensor, copy: Tensor) -> bool:
+    """Whether `tensor` still holds the bits of its contiguous `copy`; far quicker than `equal`."""
+    if tensor.shape != copy.shape or tensor.dtype != copy.dtype or not tensor.is_cpu:
+        return False
+    tensor = tensor.contiguous()
+    return _cpu.same_bytes(tensor.data_ptr(), copy.data_ptr(), copy.nbytes)
 
 
 def conv_max_forward(

@@ -103,7 +103,8 @@ class GRU(torch.autograd.Function):
         if modes.needs_plain_backward(grad_kept, grad_final) or saved.shape[0] == 0:
             grads = _plain_backward(grad_kept, grad_final, inputs, weights, lengths, ctx.keep)
         else:
-            run = cpu.gru_backward if modes.is_eager(*tensors) else _backward_op
+            given = [grad for grad in (grad_kept, grad_final) if grad is not None]
+            run = cpu.gru_backward if modes.is_eager(*given, *tensors) else _backward_op
             wanted = (list(needs[: ctx.parts]), any(needs[ctx.parts :]))
             grads = run(grad_kept, grad_final, inputs, weights, saved, lengths, ctx.keep, *wanted)
         return None, None, None, None, *(grads[i] if need else None for i, need in enumerate(needs))

@@ -26,7 +26,8 @@ def is_eager(*tensors: Tensor) -> bool:
     ):
         return False
     for tensor in tensors:  # noqa: SIM110 (a generator costs a microsecond more)
-        if type(tensor) not in _PLAIN_TYPES:
+        # Negated and all-zero tensors are lazy: only the dispatcher gives them their values.
+        if type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or tensor._is_zerotensor():
             return False
     return True
 

@@ -45,17 +45,18 @@ def conv_max_backward(
     elif activation == "relu":
         grad_max = torch.where(out <= 0, 0, grad_max)
 
+    words = x.shape[0] * x.shape[1]
     shares, grad_weights, grad_biases = [], [], []
     for i, weight in enumerate(weights):
         grad_conv = torch.where(winner == i, grad_max, 0)
+        groups, features, width = weight.shape
         # The window of gradients round a word, mirrored, lines up with the taps that read it.
-        windows = _windows(grad_conv, weight.shape[2]).flip(3)
-        flat = windows.flatten(2)
+        windows = _mirrored_windows(grad_conv, width).reshape(words, groups * width)
         if need_x:
-            shares.append(flat @ weight.transpose(1, 2).flatten(0, 1))
+            taps = weight.transpose(1, 2).reshape(groups * width, features)
+            shares.append((windows @ taps).reshape(x.shape))
         if need_weights:
-            by_tap = flat.flatten(0, 1).T @ x.flatten(0, 1)
-            by_tap = by_tap.view(weight.shape[0], weight.shape[2], weight.shape[1])
+            by_tap = (windows.t() @ x.reshape(words, features)).reshape(groups, width, features)
             grad_weights.append(by_tap.transpose(1, 2).contiguous())
             grad_biases.append(grad_conv.sum((0, 1)))
     if not need_x:
@@ -68,7 +69,9 @@ def conv_max_backward(
     )
 
 
-def _windows(values: Tensor, width: int) -> Tensor:
+def _mirrored_windows(values: Tensor, width: int) -> Tensor:
     """[B, T, S] to [B, T, S, width], with zeros past both ends."""
     padded = functional.pad(values, (0, 0, width // 2, width // 2))
-    return torch.stack([padded.narrow(1, tap, values.shape[1]) for tap in range(width)], dim=3)
+    return torch.stack(
+        [padded.narrow(1, tap, values.shape[1]) for tap in reversed(range(width))], dim=3
+    )

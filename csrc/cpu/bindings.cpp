@@ -1,0 +1,159 @@
+// The Python module, and the choice of instruction set. Python has checked every argument and owns
+// every array; each arrives as (address, shape, strides). Kernels run without the GIL.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <cstring>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "api.h"
+
+namespace py = pybind11;
+
+namespace pybind11::detail {
+
+template <>
+struct type_caster<hmlgsn::Array> {
+  PYBIND11_TYPE_CASTER(hmlgsn::Array, const_name("tuple"));
+
+  bool load(handle source, bool) {
+    PyObject* parts = source.ptr();
+    if (!PyTuple_Check(parts) || PyTuple_GET_SIZE(parts) != 3) return false;
+    PyObject *shape = PyTuple_GET_ITEM(parts, 1), *strides = PyTuple_GET_ITEM(parts, 2);
+    if (!PyTuple_Check(shape) || !PyTuple_Check(strides)) return false;
+    value.dims = PyTuple_GET_SIZE(shape);
+    if (value.dims > value.kMaxDims || PyTuple_GET_SIZE(strides) != value.dims) return false;
+    value.data = PyLong_AsVoidPtr(PyTuple_GET_ITEM(parts, 0));
+    for (int dim = 0; dim < value.dims; ++dim) {
+      value.size[dim] = PyLong_AsLongLong(PyTuple_GET_ITEM(shape, dim));
+      value.stride[dim] = PyLong_AsLongLong(PyTuple_GET_ITEM(strides, dim));
+    }
+    if (PyErr_Occurred()) throw error_already_set();
+    return true;
+  }
+};
+
+}  // namespace pybind11::detail
+
+namespace hmlgsn {
+namespace {
+
+struct InstructionSet {
+  std::string name;
+  const Kernels* kernels;
+
+  const TypedKernels& of(int item_size) const {
+    return item_size == sizeof(double) ? kernels->float64 : kernels->float32;
+  }
+};
+
+// Those that this machine runs, the best last.
+std::vector<InstructionSet> instruction_sets() {
+  std::vector<InstructionSet> sets = {{"baseline", &baseline::kKernels}};
+#ifdef __aarch64__
+  sets.push_back({"neon", &baseline::kKernels});  // NEON is Arm's baseline
+#endif
+#ifdef HMLGSN_HAS_AVX2
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    sets.push_back({"avx2", &avx2::kKernels});
+  }
+#endif
+#ifdef HMLGSN_HAS_AVX512
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
+    sets.push_back({"avx512", &avx512::kKernels});
+  }
+#endif
+  return sets;
+}
+
+Activation activation_named(const std::string& name) {
+  if (name == "tanh") return Activation::kTanh;
+  if (name == "relu") return Activation::kRelu;
+  if (name == "identity") return Activation::kIdentity;
+  throw std::invalid_argument("unknown activation " + name);
+}
+
+// A module's parameters can be replaced by anything, and checking here costs far less than in
+// Python.
+void check_gru(const Arrays& inputs, const Arrays& weights) {
+  int64_t features = 0;
+  for (const Array& part : inputs) features += part.size[part.dims - 1];
+  const int64_t hidden = weights.at(1).size[1], columns[] = {features, hidden, 0, 0};
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const Array& weight = weights[i];
+    if (weight.dims != (i % 4 < 2 ? 2 : 1) || weight.size[0] != 3 * hidden ||
+        weight.size[1] != columns[i % 4]) {
+      throw std::invalid_argument("the GRU's parameters do not have nn.GRU's shapes for " +
+                                  std::to_string(features) + " input features");
+    }
+  }
+}
+
+void conv_max_forward(const InstructionSet& set, int item_size, int threads, Array x, Array lengths,
+                      Arrays weights, const Arrays& biases, const std::string& activation,
+                      Array out, Array winner) {
+  set.of(item_size).conv_max_forward(
+      {threads, x, lengths, std::move(weights), activation_named(activation), out, winner}, biases);
+}
+
+void conv_max_backward(const InstructionSet& set, int item_size, int threads, Array x,
+                       Array lengths, Arrays weights, const std::string& activation, Array out,
+                       Array winner, Array grad_out, Array grad_x, Arrays grad_weights,
+                       Arrays grad_biases) {
+  set.of(item_size).conv_max_backward(
+      {threads, x, lengths, std::move(weights), activation_named(activation), out, winner},
+      {grad_out, grad_x, std::move(grad_weights), std::move(grad_biases)});
+}
+
+void gru_forward(const InstructionSet& set, int item_size, int threads, Arrays inputs,
+                 Array lengths, Arrays weights, Array states, Array mean, Array final,
+                 Array saved) {
+  check_gru(inputs, weights);
+  set.of(item_size).gru_forward({threads, std::move(inputs), lengths, std::move(weights), saved},
+                                {states, mean, final});
+}
+
+void gru_backward(const InstructionSet& set, int item_size, int threads, Arrays inputs,
+                  Array lengths, Arrays weights, Array saved, Array grad_states, Array grad_mean,
+                  Array grad_final, const Arrays& grad_inputs, const Arrays& grad_weights) {
+  set.of(item_size).gru_backward({threads, std::move(inputs), lengths, std::move(weights), saved},
+                                 {grad_states, grad_mean, grad_final}, grad_inputs, grad_weights);
+}
+
+void fold_words(const InstructionSet& set, int threads, Array x, Array weight, Array bias,
+                Array out) {
+  set.kernels->fold_words(threads, x, weight, bias, out);
+}
+
+void encode_folded(const InstructionSet& set, int threads, Array table, Array rows, Array lengths,
+                   std::vector<int64_t> widths, Array conv_biases, Arrays gru_weights,
+                   bool mean_pooling, Array output_weight, Array out) {
+  set.kernels->encode_folded({threads, table, rows, lengths, std::move(widths), conv_biases,
+                              std::move(gru_weights), mean_pooling, output_weight, out});
+}
+
+bool same_bytes(uintptr_t left, uintptr_t right, size_t bytes) {
+  return bytes == 0 ||
+         std::memcmp(reinterpret_cast<void*>(left), reinterpret_cast<void*>(right), bytes) == 0;
+}
+
+}  // namespace
+}  // namespace hmlgsn
+
+PYBIND11_MODULE(_cpu, module) {
+  using namespace hmlgsn;
+  const auto without_gil = py::call_guard<py::gil_scoped_release>();
+  py::class_<InstructionSet>(module, "InstructionSet", py::module_local())
+      .def_readonly("name", &InstructionSet::name)
+      .def("conv_max_forward", conv_max_forward, without_gil)
+      .def("conv_max_backward", conv_max_backward, without_gil)
+      .def("gru_forward", gru_forward, without_gil)
+      .def("gru_backward", gru_backward, without_gil)
+      .def("fold_words", fold_words, without_gil)
+      .def("encode_folded", encode_folded, without_gil);
+  module.def("instruction_sets", instruction_sets);
+  module.def("same_bytes", same_bytes);
+}
