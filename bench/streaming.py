@@ -3,8 +3,8 @@
     python -m bench.streaming [--rows 100000 1000000] [--model FOLDER]
 
 Each command runs in a process of its own. The exit status is 1 if ten times the rows take more than
-1.25 times the memory or eleven times the time. Scratch files go in TMPDIR: about 1.3 GB at a million
-rows with 256-wide vectors.
+1.25 times the memory or eleven times the time. Scratch files go in TMPDIR: about 1.3 GB at a
+million rows with 256-wide vectors.
 """
 
 import argparse

@@ -137,5 +137,5 @@ def _recurrence(graph: _Graph, rnn: Recurrent, words: str, ends: str, outputs: l
 def _in_onnx_order(weight: Tensor, cell: str) -> Tensor:
     gates = weight.detach().chunk(len(_GATE_ORDER[cell]))
     first, *rest = (gates[index] for index in _GATE_ORDER[cell])
-    # The paper's update gate weighs the new state, and ONNX's the old: 1 - sigmoid(a) = sigmoid(-a).
+    # The paper's update gate weighs the new state, ONNX's the old: 1 - sigmoid(a) = sigmoid(-a).
     return torch.cat([-first if cell == "paper-gru" else first, *rest])

@@ -76,7 +76,7 @@ class HMLGSNModule(InputModule):
         )
 
     @classmethod
-    def load(cls, model_name_or_path: str, subfolder: str = "", **kwargs: Any) -> Self:
+    def load(cls, model_name_or_path: str, subfolder: str = "", *args: Any, **kwargs: Any) -> Self:
         names = ("token", "cache_folder", "revision", "local_files_only")
         hub_options = {name: kwargs[name] for name in names if name in kwargs}
         folder = cls.load_dir_path(model_name_or_path, subfolder, **hub_options)

@@ -134,8 +134,9 @@ def _load_network(path: Path, config: dict[str, Any]) -> HMLGSN:
                 f"{name} is {found.get(name, 'absent')} in {NETWORK}, "
                 f"but {expected.get(name, 'absent')} by {MANIFEST}"
             )
-    network.to_empty(device="cpu").load_state_dict(weights)
-    return network.float().eval()
+    copies = {name: tensor.to(torch.float32, copy=True) for name, tensor in weights.items()}
+    network.load_state_dict(copies, assign=True)
+    return network.eval()
 
 
 def _first_non_finite(weights: dict[str, torch.Tensor]) -> str | None:

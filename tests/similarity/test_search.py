@@ -1,0 +1,92 @@
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+from hmlgsn_fast import SentenceSimilarity, chunks, search
+from tests.models import CORPUS, tiny_parts
+
+WORDS = " ".join(CORPUS).split()
+
+
+def sentences(count, seed):
+    choose = random.Random(seed)
+    return (" ".join(choose.sample(WORDS, 6)) for _ in range(count))
+
+
+@pytest.fixture
+def model(monkeypatch):
+    monkeypatch.setattr(chunks, "MAX_ITEMS", 32)
+    monkeypatch.setattr(search, "QUERIES_PER_STEP", 3)
+    return SentenceSimilarity(tiny_parts())
+
+
+@pytest.mark.usefixtures("model")
+@pytest.mark.parametrize("metric", ["manhattan", "euclidean", "cosine"])
+@pytest.mark.parametrize("k", [1, 40, 10**12])
+def test_hits_are_those_of_scoring_every_pair(metric, k):
+    model = SentenceSimilarity(tiny_parts(metric=metric))
+    corpus = [*sentences(100, seed=0), ""]
+    queries = [*sentences(6, seed=1), corpus[70]]
+    for query, hits in zip(queries, model.search(queries, iter(corpus), k), strict=True):
+        scores = model.score(query, corpus)
+        found = [hit.position for hit in hits]
+        assert len(set(found)) == min(k, len(corpus))
+        assert [hit.text for hit in hits] == [corpus[position] for position in found]
+        np.testing.assert_allclose([hit.score for hit in hits], scores[found], atol=1e-6)
+        np.testing.assert_allclose(scores[found], np.sort(scores)[::-1][:k], atol=1e-6)
+
+
+def test_a_tie_goes_to_the_earlier_text(model):
+    vectors = np.tile(model.encode(["a dog", "a cat"]), (50, 1))
+    [hits] = model.search("a cat", ["a dog", "a cat"] * 50, 20, vectors=vectors)
+    assert [hit.position for hit in hits] == list(range(1, 40, 2))
+
+
+def test_order_survives_scores_that_underflow():
+    model = SentenceSimilarity(tiny_parts(scale=1e6))
+    [hits] = model.search("a man", CORPUS, len(CORPUS))
+    distances = torch.cdist(*map(torch.tensor, (model.encode("a man"), model.encode(CORPUS))), p=1)
+    assert {hit.score for hit in hits} == {0}
+    assert [hit.position for hit in hits] == distances[0].argsort().tolist()
+
+
+def test_given_vectors_are_used_in_place_of_encoding(model):
+    [[hit]] = model.search(CORPUS[0], CORPUS, 1, vectors=model.encode(CORPUS[::-1]))
+    assert hit.position == len(CORPUS) - 1
+
+
+def test_nothing_to_search_or_to_search_for(model):
+    assert model.search(["a", "b"], []) == [[], []]
+    assert model.search([], CORPUS) == []
+
+
+def test_the_corpus_is_not_held(model):
+    def peak(count):
+        tracemalloc.start()
+        model.search("a man", sentences(count, seed=0), 3)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    peak(300)  # Fills the caches by word.
+    assert peak(5000) < 2 * peak(500)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"k": 0}, ValueError, "k is 0"),
+        ({"corpus": "corpus.txt"}, TypeError, "corpus is of type str"),
+        ({"corpus": ["a"] * 40 + [None]}, TypeError, r"corpus\[40\]"),
+        ({"vectors": np.zeros((12, 9))}, ValueError, "10 wide"),
+        ({"vectors": np.zeros((11, 10))}, ValueError, "11 rows"),
+        ({"vectors": np.zeros((13, 10))}, ValueError, "13 rows"),
+        ({"vectors": np.full((12, 10), np.nan)}, ValueError, "NaN"),
+    ],
+)
+def test_bad_arguments(model, options, error, message):
+    with pytest.raises(error, match=message):
+        model.search("a", **{"corpus": CORPUS, **options})
