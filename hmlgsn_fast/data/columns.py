@@ -3,6 +3,7 @@
 import re
 import reprlib
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,11 +20,12 @@ _TEXT_NAMES = [
     *((a + stem, b + stem) for stem in _TEXT_STEMS[:3] for a, b in _SIDES[2:4]),
     ("premise", "hypothesis"),
 ]
+_HALF_NAMES = {stem + side for stem in _TEXT_STEMS[:4] for side in "12ab"}
 _SCORE_NAMES = {
     *("score", "scores", "goldscore", "similarity", "similarityscore", "sim", "simscore"),
     *("relatedness", "relatednessscore", "rating"),
 }
-_MAYBE_SCORE_NAMES = {"label", "labels", "gold", "goldlabel", "gs", "target", "isduplicate", "y"}
+_MAYBE_SCORE_NAMES = {"label", "labels", "gold", "goldlabel", "gs", "target", "isduplicate"}
 _ID_NAME = re.compile(r"|(pair|row|q|u|gu|uu)?id\d?|idx|index|row|no|nr|unnamed\d+")
 _SICK_NAMES = {"sentencea", "sentenceb", "relatednessscore"}
 _SICK_RANGE = (1.0, 5.0)
@@ -51,15 +53,19 @@ def plain(name: object) -> str:
 def is_header(cells: Cells, columns: Sequence[str] | None) -> bool:
     """Tell whether a row holds the names that were asked for, or names that are well known."""
     names = [plain(cell) for cell in cells]
-    if columns and not all(column.strip().isdecimal() for column in columns):
-        if all(plain(column) in names or column.strip().isdecimal() for column in columns):
-            return True
-    names_score = not (_SCORE_NAMES | _MAYBE_SCORE_NAMES).isdisjoint(names)
+    asked = [plain(column) for column in columns or () if not column.strip().isdecimal()]
+    if asked and set(asked).issubset(names):
+        return True
+    if names_score(cells):
+        return bool(_text_pairs(names)) or not _HALF_NAMES.isdisjoint(names)
     if any(map(is_number, cells)):
-        return names_score and bool(_text_pairs(names))
-    if names_score:
-        return sum(map(bool, names)) >= 3
+        return False
+    # "a, b" and "one, two" are as likely to be a pair.
     return any(names[left] not in ("a", "one", "first") for left, _ in _text_pairs(names))
+
+
+def names_score(cells: Cells) -> bool:
+    return any(name in _SCORE_NAMES or name in _MAYBE_SCORE_NAMES for name in map(plain, cells))
 
 
 def holds_numbers(rows: Sequence[Cells], place: int) -> bool:
@@ -99,47 +105,58 @@ def _guess(names: Sequence[str], keys: Sequence[str], rows: Sequence[Cells]) -> 
     if len(named := _text_pairs(keys)) == 1:
         left, right = named[0]
     else:
-        candidates = [place for place in texts if place not in scores]
-        if len(candidates) < 2 and (scores or len(places) == 2):
-            candidates = [place for place in places if place not in scores]
-        if len(candidates) != 2:
-            raise ValueError(
-                f"the two texts could be in any of the columns "
-                f"{_listed(names, candidates if len(candidates) > 2 else range(len(names)))}; "
-                f"pick them with {option('columns')}, as LEFT,RIGHT or LEFT,RIGHT,SCORE"
-            )
-        left, right = candidates
+        others = [place for place in places if place not in scores]
+        left, right = _texts_by_content(names, keys, rows, others, bool(scores))
 
-    doubt = None
     if not scores:
         scores = [place for place in numeric if place not in (left, right)]
         # A short run of 1, 2, 3 may well be scores, unless another column can be.
         if len(scores) > 1 or len(rows) > 6:
             scores = [place for place in scores if not _counts_rows(rows, place)]
-        if not scores and len(keys) == 3:  # labels may start below the rows that were seen
-            scores = [p for p in places if p not in (left, right, *texts, *numeric)]
-            scores = [p for p in scores if keys[p] == f"column{p + 1}"]
+        if list(keys) == ["column1", "column2", "column3"]:  # labels may start further down
+            scores += {0, 1, 2}.difference((left, right), texts, numeric)
     if len(scores) > 1:
         doubt = (
             f"the score could be in any of the columns {_listed(names, scores)}, so the pairs are "
             f"read without labels; pick it with {option('columns')}, as LEFT,RIGHT,SCORE"
         )
-    return Layout(names, left, right, scores[0] if len(scores) == 1 else None, doubt=doubt)
+        return Layout(names, left, right, doubt=doubt)
+    return Layout(names, left, right, scores[0] if scores else None)
+
+
+def _texts_by_content(
+    names: Sequence[str],
+    keys: Sequence[str],
+    rows: Sequence[Cells],
+    places: Sequence[int],
+    has_score: bool,
+) -> Sequence[int]:
+    """Return the only two of `places` that can be the texts, trying the strictest test first."""
+    some_text = [place for place in places if _holds_text(rows, place)]
+    mostly_text = [place for place in some_text if not holds_numbers(rows, place)]
+    all_that_is_left = places if has_score or len(rows) < 2 else []
+    for candidates in (mostly_text, some_text, all_that_is_left):
+        # "sentence1" without "sentence2" means a lost column, not that another should stand in.
+        if len(candidates) == 2 and sum(keys[place] in _HALF_NAMES for place in candidates) != 1:
+            return candidates
+    if len(mostly_text) > 2:
+        cause = f"the two texts could be in any of the columns {_listed(names, mostly_text)}"
+    else:
+        cause = f"no two columns are clearly the texts, of {_listed(names, range(len(names)))}"
+    raise ValueError(
+        f"{cause}; pick them with {option('columns')}, as LEFT,RIGHT or LEFT,RIGHT,SCORE"
+    )
 
 
 def _text_pairs(keys: Sequence[str]) -> list[tuple[int, int]]:
-    present = set(keys)
-    return [
-        (left, keys.index(b))
-        for a, b in _TEXT_NAMES
-        if a in present and b in present
-        for left in [place for place, key in enumerate(keys) if key == a] * keys.count(b)
-    ]
+    """Return the places of each known pair of names that occurs just once."""
+    counts = Counter(keys)
+    return [(keys.index(a), keys.index(b)) for a, b in _TEXT_NAMES if counts[a] == counts[b] == 1]
 
 
 def _holds_text(rows: Sequence[Cells], place: int) -> bool:
     cells = (row[place] for row in rows if place < len(row))
-    return any(isinstance(cell, str) and not is_blank(cell) for cell in cells)
+    return any(isinstance(cell, str) and not (is_blank(cell) or is_number(cell)) for cell in cells)
 
 
 def _counts_rows(rows: Sequence[Cells], place: int) -> bool:

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hmlgsn_fast.data.columns import Layout, find_layout, holds_numbers, is_header
+from hmlgsn_fast.data.columns import Layout, find_layout, holds_numbers, is_header, names_score
 from hmlgsn_fast.data.dialects import Split
 from hmlgsn_fast.data.options import Options, option
+from hmlgsn_fast.data.rows import MAX_COLUMNS
 from hmlgsn_fast.data.scores import is_blank, is_number
 
 MAX_TITLE_ROWS = 50
@@ -72,9 +73,9 @@ def known_header(rows: Sequence[Split], options: Options) -> int | None:
     """Return the place of a header with known names, unless it lies among the data."""
     if options.header is not False:
         for place, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
-            if _filled(row) >= 2 and is_header(row.cells, options.columns):
+            if 2 <= len(row.cells) <= MAX_COLUMNS and is_header(row.cells, options.columns):
                 as_full = any(_filled(above) >= _filled(row) for above in rows[:place])
-                return None if as_full and _filled(row) == 2 else place
+                return None if as_full and not names_score(row.cells) else place
     return None
 
 
@@ -97,7 +98,8 @@ def find_frame(rows: Sequence[Split], options: Options) -> Frame:
             notes.append(f"taking line {rows[top].line} as the header")
         elif options.header is None and _could_be_header(rows[top:]):
             doubts.append(
-                f"line {rows[top].line} is read as a pair; if it is a header, give {option('header')}"
+                f"line {rows[top].line} is read as a pair; if it names the columns, "
+                f"give {option('header')}"
             )
     for title in rows[:top]:
         is_sure = has_header and _filled(title) < _filled(rows[top])
@@ -137,7 +139,8 @@ def _seems_header(rows: Sequence[Split]) -> bool:
         return True  # pandas numbers columns that have no names
     if len(top) < 3 or any(is_number(cell) or _LIKE_A_SENTENCE.search(cell) for cell in top):
         return False
-    return any(not is_blank(cell) and holds_numbers(body, place) for place, cell in enumerate(top))
+    above_numbers = (holds_numbers(body, place) for place, cell in enumerate(top) if cell.strip())
+    return any(above_numbers) or (names_score(top) and all(map(str.strip, top)))
 
 
 def _could_be_header(rows: Sequence[Split]) -> bool:

@@ -7,15 +7,18 @@ from typing import Any
 
 from hmlgsn_fast.data.decoding import MAX_ROW_CHARACTERS
 
-_START = re.compile(r'\s*+(\{\s*+["}]|\[\s*+(\{|\[\s*+["\d\]]|\]\s*+$))')
-_ARRAY_LINE = re.compile(r'\s*+\[\s*+("|-?\d|null).*\]\s*+(\n|$)')
+# JSON under a comment or a Markdown fence is refused as bad JSON, not misread as a table.
+_PREAMBLE = re.compile(r"(\s*+(```|//|#|/\*)[^\r\n]*+)*+")
+_START = re.compile(r'\s*+(\{\s*+("[^"\n]*+"\s*+:|\}\s*+$)|\[\s*+(\{|\[\s*+["\d\]]|\]\s*+$))')
+_ARRAY_LINE = re.compile(r"\s*+\[[^\r\n]*+")
 _ARRAY_OF_ROWS = re.compile(r"\[\s*+[\[{\]]")
-_SPACE = re.compile(r"[ \t\r\n]*+")
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _READ_AHEAD = 1 << 16
 
 
 def looks_like_json(head: str) -> bool:
     """A text in a table can open with a bracket too, as in "[1] A note"."""
+    head = _PREAMBLE.sub("", head, count=1)
     if _START.match(head):
         return True
     if match := _ARRAY_LINE.match(head):
@@ -46,15 +49,16 @@ class _Scanner:
         self._parts = parts
         self._text = ""
         self._position = 0
-        self._decode = json.JSONDecoder(strict=False).raw_decode
+        self._decode = json.JSONDecoder().raw_decode
         self.line = 1
 
     def next_character(self) -> str:
         """Move to the next character that is not a space, and return it, or "" at the end."""
         while True:
-            self._move_to(_SPACE.match(self._text, self._position).end())  # type: ignore[union-attr]
-            if self._position < len(self._text) or not self._read_more():
-                return self._text[self._position : self._position + 1]
+            found = _NOT_SPACE.search(self._text, self._position)
+            self._move_to(found.start() if found else len(self._text))
+            if found or not self._read_more():
+                return found[0] if found else ""
 
     def skip(self, character: str) -> bool:
         found = self.next_character() == character
@@ -74,11 +78,8 @@ class _Scanner:
             except json.JSONDecodeError as error:
                 line = self.line + self._text.count("\n", self._position, error.pos)
                 may_be_cut = error.msg.startswith("Unterminated") or len(error.doc) - error.pos < 16
-                if may_be_cut and len(self._text) - self._position > MAX_ROW_CHARACTERS:
-                    raise ValueError(
-                        f"line {self.line}: one JSON value is over {MAX_ROW_CHARACTERS:,} "
-                        "characters long; save the rows as JSON Lines"
-                    ) from None
+                if may_be_cut:
+                    self._check_length(len(self._text))
                 if not (may_be_cut and self._read_more()):
                     raise ValueError(f"line {line}: invalid JSON ({error.msg})") from None
             except (RecursionError, ValueError):
@@ -86,9 +87,17 @@ class _Scanner:
                     f"line {self.line}: the JSON is nested too deeply, or has an endless number"
                 ) from None
             else:
+                self._check_length(end)
                 line = self.line
                 self._move_to(end)
                 return line, value
+
+    def _check_length(self, end: int) -> None:
+        if end - self._position > MAX_ROW_CHARACTERS:
+            raise ValueError(
+                f"line {self.line}: one JSON value is over {MAX_ROW_CHARACTERS:,} characters "
+                "long; if it holds many rows, save them as JSON Lines"
+            )
 
     def _move_to(self, position: int) -> None:
         self.line += self._text.count("\n", self._position, position)

@@ -53,12 +53,18 @@ def _reach(lines: Sequence[str], is_all: bool, dialect: Dialect, frame: Frame) -
         for row in dialect.split(lines):
             if not frame.fits(row.cells):
                 return row.line
-            if dialect.delimiter == "\t" and could_be_several(row, dialect, frame):
+            if dialect.delimiter == "\t" and _swallows_cells(row, dialect, frame):
                 return row.line
     except QuoteError as error:
         is_cut_by_sample = error.ran_out and not is_all and error.line > len(lines) / 2
         return math.inf if is_cut_by_sample else error.line
     return math.inf
+
+
+def _swallows_cells(row: Split, dialect: Dialect, frame: Frame) -> bool:
+    """Tell whether two stray quotes have joined the rows, or the cells, that lie between them."""
+    is_short = len(row.cells) < len(dialect.cells(row.lines[0])) == len(frame.layout.names)
+    return is_short or could_be_several(row, dialect, frame)
 
 
 def _quotes_are_text(lines: Sequence[str], dialect: Dialect) -> bool:

@@ -23,10 +23,9 @@ def read_records(values: Numbered, options: Options, place: str) -> tuple[Layout
     keys = list(dict.fromkeys(key for _, cells in sample for key in cells))
     if not sample:
         keys = list(options.columns or _PAIR_FIELDS[:3])
-    if not 2 <= len(keys) <= MAX_COLUMNS:
-        raise ValueError(f"expected 2 to {MAX_COLUMNS:,} columns and found {len(keys):,}")
+    _check_width(len(keys))
     rows = [[cells.get(key) for key in keys] for _, cells in sample]
-    layout = find_layout(keys, rows, len(keys), options.columns)
+    layout = find_layout(keys, rows, len(keys), options.columns or _in_order(keys, rows))
     return dataclasses.replace(layout, names=keys), chain(sample, records)
 
 
@@ -72,6 +71,7 @@ def _rows_of_columns(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     if values and all(isinstance(column, Mapping) for column in values):
         if is_header(list(values[0]), None):  # rows under their ids, not columns under their names
             return iter(values)
+        _check_width(len(columns))
         ids = dict.fromkeys(chain.from_iterable(values))
         return ({name: column.get(id_) for name, column in columns.items()} for id_ in ids)
     is_column = [hasattr(c, "__len__") and not isinstance(c, str | Mapping) for c in values]
@@ -89,7 +89,7 @@ def _named(values: Numbered, options: Options, place: str) -> Iterator[Record]:
             cells = value if isinstance(value, Mapping) else value._asdict()
             yield number, {str(key): cell for key, cell in cells.items()}
         elif isinstance(value, str | bytes) or not isinstance(value, Iterable):
-            raise NotARowError(
+            raise ValueError(
                 f"{place.format(number)} is {reprlib.repr(value)}; expected two texts and, if "
                 "labelled, a score"
             )
@@ -98,12 +98,8 @@ def _named(values: Numbered, options: Options, place: str) -> Iterator[Record]:
             if count == 0 and _names_columns(row, options):
                 names = list(map(str, row))
                 continue
-            names += _default_names(row, names)
+            names += _default_names(len(names), len(row))
             yield number, dict(zip(names, row, strict=False))
-
-
-class NotARowError(TypeError, ValueError):
-    """A wrong type to a caller who passed objects, and a wrong value to one who passed a file."""
 
 
 def _names_columns(row: list[Any], options: Options) -> bool:
@@ -112,5 +108,19 @@ def _names_columns(row: list[Any], options: Options) -> bool:
     return len(row) > 2 and all(isinstance(c, str) for c in row) and is_header(row, options.columns)
 
 
-def _default_names(row: list[Any], names: list[str]) -> list[str]:
-    return [f"column{place + 1}" for place in range(len(names), len(row))]
+def _default_names(start: int, stop: int) -> list[str]:
+    return [f"column{place + 1}" for place in range(start, stop)]
+
+
+def _in_order(keys: list[str], rows: list[list[Any]]) -> list[str] | None:
+    """Take short tuples as left, right and score, unless they plainly start with the score."""
+    if keys != _default_names(0, len(keys)) or len(keys) > 3:
+        return None
+    if len(keys) == 3 and all(not isinstance(r[0], str) and isinstance(r[2], str) for r in rows):
+        return [*keys[1:], keys[0]]
+    return keys
+
+
+def _check_width(count: int) -> None:
+    if not 2 <= count <= MAX_COLUMNS:
+        raise ValueError(f"expected 2 to {MAX_COLUMNS:,} columns and found {count:,}")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from hmlgsn_fast.data.columns import Layout
 from hmlgsn_fast.data.pairs import Pair, ScoreRange
-from hmlgsn_fast.data.scores import check_in_range, parse_score
+from hmlgsn_fast.data.scores import check_in_range, is_blank, parse_score
 
 SAMPLE_ROWS = 1000
 SAMPLE_CHARACTERS = 1 << 20
@@ -82,9 +82,10 @@ class Rows:
         if isinstance(cell, str):
             return cell
         if not self.in_file:
-            hint = ' (pandas reads "NA" as missing, unless keep_default_na=False)' * (cell != cell)
+            is_nan = cell is not None and is_blank(cell)
+            hint = ' (pandas reads "NA" as missing, unless keep_default_na=False)' if is_nan else ""
             raise TypeError(f"{column!r} is {reprlib.repr(cell)}; expected a str{hint}")
-        if type(cell) in (int, float) and cell == cell:  # 1984, written as a JSON number
+        if type(cell) in (int, float) and not is_blank(cell):  # 1984, written as a JSON number
             return str(cell)
         found = json.dumps(cell)[:40] if column in cells else "missing"
         raise ValueError(f"{reprlib.repr(column)} is {found}; expected a text")

@@ -4,38 +4,41 @@ import math
 import re
 import reprlib
 from collections.abc import Sequence
-from typing import SupportsFloat
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Real
+from typing import Any
 
 from hmlgsn_fast.data.options import option
 from hmlgsn_fast.data.pairs import ScoreRange
 
 USUAL_RANGES: tuple[ScoreRange, ...] = ((0.0, 1.0), (0.0, 5.0))
 
-_NUMBER = re.compile(r"[-+\u2212]?+(\d++([.,]\d*+)?|[.,]\d++)([eE][-+]?\d++)?")
+_NUMBER = re.compile(r"[-+]?+(\d++(\.\d*+)?|\.\d++)([eE][-+]?\d++)?")
+_PLAIN_SIGNS = str.maketrans(",\uff0e\u2212", "..-")  # a comma, a wide stop, a true minus
 
 
 def is_blank(cell: object) -> bool:
     """Data frames mark a missing value with NaN; the text "NaN" is not blank."""
     if isinstance(cell, str):
         return not cell or cell.isspace()
-    return cell is None or (isinstance(cell, SupportsFloat) and cell != cell)
+    return cell is None or (isinstance(cell, Real) and cell != cell)
 
 
 def is_number(cell: object) -> bool:
     if isinstance(cell, str):
-        return _NUMBER.fullmatch(cell.strip()) is not None
-    return isinstance(cell, SupportsFloat) and not is_blank(cell)
+        return _NUMBER.fullmatch(cell.translate(_PLAIN_SIGNS).strip()) is not None
+    return isinstance(cell, Real | Decimal) and not is_blank(cell)
 
 
-def parse_score(cell: object) -> float | None:
+def parse_score(cell: Any) -> float | None:
     """Read a number with a decimal point or comma, or None from a blank."""
     if is_blank(cell):
         return None
     score = math.nan
-    if isinstance(cell, str) and is_number(cell):
-        score = float(cell.strip().replace(",", ".").replace("\u2212", "-"))
-    elif isinstance(cell, SupportsFloat) and abs(cell) < 1e308:  # type: ignore[arg-type]
-        score = float(cell)
+    if is_number(cell):
+        with suppress(OverflowError):
+            score = float(cell.translate(_PLAIN_SIGNS).strip() if isinstance(cell, str) else cell)
     if not math.isfinite(score):
         raise ValueError(
             f"the score is {reprlib.repr(cell)}; expected a number, or a blank for no label"

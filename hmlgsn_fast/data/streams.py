@@ -29,15 +29,16 @@ _FOREIGN_KINDS = {
 
 
 def name_of(path: FilePath) -> str:
-    return "standard input" if path == "-" else os.fspath(path)
+    return "standard input" if os.fspath(path) == "-" else os.fspath(path)
 
 
 @contextmanager
 def open_bytes(path: FilePath) -> Iterator[BinaryIO]:
     """Open a path, or "-" for standard input. Nothing seeks, so pipes work too."""
     with ExitStack() as stack:
-        stream = sys.stdin.buffer
-        if path != "-":
+        if os.fspath(path) == "-":
+            stream = sys.stdin.buffer
+        else:
             stream = stack.enter_context(open(os.path.expanduser(path), "rb"))
         head, stream = peek(stream, len(_GZIP_MAGIC))
         yield io.BufferedReader(_Gunzipped(stream)) if head == _GZIP_MAGIC else stream

@@ -3,7 +3,6 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -26,6 +25,7 @@ class _Merit(NamedTuple):
     has_known_names: bool
     even_share: float
     has_numbers: bool
+    explains_quotes: bool
 
 
 def read_table(
@@ -33,7 +33,7 @@ def read_table(
 ) -> tuple[Layout, Iterator[Record]]:
     sample, _ = _take_sample(lines)
     dialect = _choose_dialect(sample, options)
-    frame = find_frame(_try(dialect, sample), options)
+    frame = find_frame(_try(dialect, sample)[0], options)
     for note in frame.notes:
         logger.info("%s: %s", name, note)
     for doubt in frame.doubts:
@@ -60,12 +60,14 @@ def _take_sample(lines: Iterator[str]) -> tuple[list[str], bool]:
     return sample, True
 
 
-def _try(dialect: Dialect, sample: Sequence[str]) -> list[Split]:
-    """Return the rows that come before any misplaced quote."""
+def _try(dialect: Dialect, sample: Sequence[str]) -> tuple[list[Split], int]:
+    """Return the rows that come before any misplaced quote, and how many lines are left unread."""
     rows: list[Split] = []
-    with suppress(QuoteError):
+    try:
         rows.extend(dialect.split(sample))
-    return rows
+    except QuoteError as error:
+        return rows, len(sample) - error.line + 1
+    return rows, 0
 
 
 def _choose_dialect(sample: Sequence[str], options: Options) -> Dialect:
@@ -80,8 +82,6 @@ def _choose_dialect(sample: Sequence[str], options: Options) -> Dialect:
         if (merit := _merit(dialect, sample, options))
     }
     if not merits:
-        if options.quoting and options.delimiter:
-            next(Dialect(options.delimiter, options.quoting).split(sample), None)  # a bad quote?
         raise ValueError(
             f"it does not split into 2 to {MAX_COLUMNS:,} columns; expected two texts in each row. "
             f"If they are there, give {option('delimiter')}"
@@ -113,14 +113,13 @@ def _dialects(delimiter: str, sample: Sequence[str], text: str, options: Options
 
 def _is_padded(line: str, delimiter: str) -> bool:
     """Tell whether spaces follow the delimiters, leaving aside what is quoted."""
-    unquoted = "".join(line.split('"')[::2]) + " "
-    return delimiter in unquoted and unquoted.count(delimiter) == unquoted.count(delimiter + " ")
+    unquoted = '"'.join(line.split('"')[::2]) + " "
+    spaces = unquoted.count(delimiter + " ")
+    return 0 < spaces == unquoted.count(delimiter) - unquoted.count(f'"{delimiter}"')
 
 
 def _merit(dialect: Dialect, sample: Sequence[str], options: Options) -> _Merit | None:
-    if any(line.count(dialect.delimiter) >= MAX_COLUMNS and '"' not in line for line in sample[:2]):
-        return None
-    rows = _try(dialect, sample)
+    rows, unread = _try(dialect, sample)
     top = known_header(rows, options)
     rows = rows[top:]
     width = usual_width(rows) if top is None else len(rows[0].cells)
@@ -129,12 +128,12 @@ def _merit(dialect: Dialect, sample: Sequence[str], options: Options) -> _Merit 
     # Texts seldom hold tabs, so ragged rows do not count against them.
     is_ragged = dialect.delimiter == "\t"
     even = sum(len(row.cells) == width or (is_ragged and len(row.cells) > 1) for row in rows)
-    unread = sum(not line.isspace() for line in sample[rows[-1].line + len(rows[-1].lines) - 1 :])
     cells = [row.cells for row in rows[:100]]
     return _Merit(
         top is not None or is_sts_benchmark(cells[0]),
         even / (len(rows) + unread),
         width > 2 and any(holds_numbers(cells, place) for place in range(width)),
+        not any(cell.startswith('"') for cell in chain(*cells)) or dialect.quoting != "none",
     )
 
 

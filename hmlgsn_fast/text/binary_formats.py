@@ -109,6 +109,8 @@ def _read_fasttext(source: _Bytes, builder: TableBuilder) -> None:
     bucket_rows = _read_matrix(source, builder, buckets, dim)
     output_rows, output_dim = source.unpack("<x2q")
     source.skip(4 * output_rows * output_dim)  # unused, but a file cut here is still cut
+    if not source.is_spent():
+        raise ValueError("it is damaged: bytes follow the end of the model")
 
     subwords = Subwords(bucket_rows, shortest, longest) if buckets and longest else None
     builder.subwords = subwords
@@ -117,8 +119,8 @@ def _read_fasttext(source: _Bytes, builder: TableBuilder) -> None:
         if subwords is not None:
             for word, row in zip(block_words, rows, strict=True):
                 if word != _END_OF_SENTENCE:
-                    ngrams = subwords.rows(word)
-                    row[:] = (row + ngrams.sum(axis=0, dtype=np.float64)) / (1 + len(ngrams))
+                    total, count = subwords.total(word)
+                    row[:] = (row + total) / (1 + count)
         builder.add(block_words, rows)
 
 

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from hmlgsn_fast.data.streams import open_bytes, peek, refuse_foreign
 from hmlgsn_fast.text.binary_formats import FASTTEXT_MAGIC, read_fasttext, read_word2vec
 from hmlgsn_fast.text.table_builder import MAPPED_FROM_BYTES, TableBuilder
-from hmlgsn_fast.text.text_format import header_of, numbers_in, read_text
+from hmlgsn_fast.text.text_format import header_of, numbers_in, read_resaved_text, read_text
 from hmlgsn_fast.text.vector_cache import CacheEntry, cache_folder
 from hmlgsn_fast.text.vectors import VectorTable, WordVectors
 
@@ -63,10 +63,10 @@ def _read_and_cache(path: Path, entry: CacheEntry | None) -> tuple[VectorTable, 
 def _reader_for(head: bytes) -> Callable[[BinaryIO, TableBuilder], None]:
     if head.startswith(FASTTEXT_MAGIC):
         return read_fasttext
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise ValueError("it is in UTF-16; save it as UTF-8")
     refuse_foreign(head, "vectors")
     first, _, body = head.partition(b"\n")
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\r" in first.strip():
+        return read_resaved_text
     header = header_of(first)
     return read_word2vec if header and _is_binary(body, dim=header[1]) else read_text
 

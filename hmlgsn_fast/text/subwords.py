@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_NGRAM = 64
+MAX_NGRAM = 32
+_ROWS_AT_ONCE = 256
 
 _FNV_OFFSET, _FNV_PRIME = 2166136261, 16777619
 # fastText hashes signed chars, so a byte above 127 enters with its sign extended.
@@ -18,8 +19,16 @@ class Subwords:
     shortest: int
     longest: int
 
-    def rows(self, word: bytes) -> NDArray[np.float32]:
-        """Return the vectors of the n-grams of `<word>`, counted in UTF-8 characters."""
+    def total(self, word: bytes) -> tuple[NDArray[np.float64], int]:
+        """Return the sum of a word's n-gram vectors, and how many they are."""
+        ids = self._ids(word)
+        total = np.zeros(self.buckets.shape[1])
+        for start in range(0, len(ids), _ROWS_AT_ONCE):
+            total += self.buckets[ids[start : start + _ROWS_AT_ONCE]].sum(axis=0, dtype=np.float64)
+        return total, len(ids)
+
+    def _ids(self, word: bytes) -> list[int]:
+        """Return the buckets of the n-grams of `<word>`, counted in UTF-8 characters."""
         marked = b"<" + word + b">"
         starts = [i for i, byte in enumerate(marked) if byte & 0xC0 != 0x80] + [len(marked)]
         characters = len(starts) - 1
@@ -32,4 +41,4 @@ class Subwords:
                 is_lone_mark = first == last and first in (0, characters - 1)
                 if last - first + 1 >= self.shortest and not is_lone_mark:
                     found.append(value % len(self.buckets))
-        return self.buckets[found]
+        return found

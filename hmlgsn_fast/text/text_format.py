@@ -1,13 +1,14 @@
 """Vectors as text, a word and its numbers on each line: fastText `.vec`, word2vec and GloVe."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmlgsn_fast.data.decoding import decode
 from hmlgsn_fast.text.table_builder import BLOCK_BYTES, TableBuilder, check_claim, shown
 
 MAX_LINE_BYTES = 1 << 22
@@ -30,7 +31,17 @@ def numbers_in(line: bytes) -> int:
 
 
 def read_text(stream: BinaryIO, builder: TableBuilder) -> None:
-    blocks = _blocks(stream)
+    """Read bytes as they are, since real files hold words that are not valid UTF-8."""
+    _read_lines(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), builder)
+
+
+def read_resaved_text(stream: BinaryIO, builder: TableBuilder) -> None:
+    """Read a file that an editor or a shell has put into UTF-16, or given lone CR line ends."""
+    _read_lines(map(str.encode, decode(stream, None, "the vector file")), builder)
+
+
+def _read_lines(lines: Iterable[bytes], builder: TableBuilder) -> None:
+    blocks = _blocks(lines)
     first = next(blocks, [])
     if not first:
         return
@@ -54,11 +65,11 @@ def read_text(stream: BinaryIO, builder: TableBuilder) -> None:
         raise ValueError(f"{promised:,} rows promised, {builder.rows_read:,} found")
 
 
-def _blocks(stream: BinaryIO) -> Iterator[list[Line]]:
+def _blocks(lines: Iterable[bytes]) -> Iterator[list[Line]]:
     """Yield the lines that are not blank, with their numbers, a few megabytes at a time."""
     block: list[Line] = []
     size = 0
-    for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
+    for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE_BYTES:
             raise ValueError(f"line {number:,} is over {MAX_LINE_BYTES:,} bytes long")
         if not line.isspace():

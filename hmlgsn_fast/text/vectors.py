@@ -27,8 +27,8 @@ class VectorTable:
         """Return the mean of a word's n-gram vectors, or None where it has none."""
         if self.subwords is None:
             return None
-        rows = self.subwords.rows(word.encode(errors="surrogatepass"))
-        return rows.mean(axis=0) if len(rows) else None
+        total, count = self.subwords.total(word.encode(errors="surrogatepass"))
+        return (total / count).astype(np.float32) if count else None
 
     def arrays(self) -> Arrays:
         arrays = {**self.vocabulary.arrays(), "rows": self.rows}
