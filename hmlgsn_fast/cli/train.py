@@ -1,0 +1,96 @@
+"""`hmlgsn train`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from hmlgsn_fast.cli import options
+
+RECIPES = Path(__file__).parents[1] / "training" / "recipes"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    names = sorted(path.stem for path in RECIPES.glob("*.toml"))
+    parser.epilog = f"The recipes are files to copy and edit, in {RECIPES}."
+    parser.add_argument("files", nargs="+", metavar="TRAIN", help="files of labelled pairs")
+    parser.add_argument("--out", required=True, metavar="FOLDER", help="where to save the model")
+    parser.add_argument(
+        "--dev",
+        metavar="FILE",
+        help="pairs to choose the best epoch on (default: a tenth of TRAIN)",
+    )
+    parser.add_argument(
+        "--recipe",
+        metavar="NAME",
+        help=f"a TOML file, or one of {', '.join(names)} "
+        "(default: distilled with --teacher, tuned with --vectors, else fine-tune)",
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        type=_setting,
+        metavar="TABLE.KEY=VALUE",
+        help="change one setting of the recipe, such as network.cell=lstm; may be repeated",
+    )
+    parser.add_argument(
+        "--epochs", type=options.positive_int, metavar="N", help="short for --set training.epochs=N"
+    )
+    parser.add_argument(
+        "--vectors", metavar="FILE", help="word vectors (default: WordLlama's table of word pieces)"
+    )
+    parser.add_argument("--start", metavar="FOLDER", help="a saved model to go on from")
+    parser.add_argument(
+        "--pretrain", nargs="+", default=[], metavar="FILE", help="pairs to train on first"
+    )
+    parser.add_argument("--teacher", metavar="NAME", help="a sentence-transformers model to distil")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument(
+        "--resume", action="store_true", help="go on with the unfinished run in --out"
+    )
+    options.add_device(parser)
+    options.add_pair_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from hmlgsn_fast.data import load_pairs
+    from hmlgsn_fast.storage import load_model
+    from hmlgsn_fast.text import load_vectors
+    from hmlgsn_fast.training import train
+
+    if "-" in (*args.files, *args.pretrain, args.dev) and "LOCAL_RANK" in os.environ:
+        raise ValueError("under torchrun every rank reads the pairs, so they must be in files")
+    settings = dict(args.set) | ({"training.epochs": args.epochs} if args.epochs else {})
+    reading = options.pair_options(args)
+    parts = train(
+        [load_pairs(path, **reading) for path in args.files],
+        None if args.dev is None else load_pairs(args.dev, **reading),
+        recipe=args.recipe,
+        settings=settings,
+        start=None if args.start is None else load_model(args.start),
+        vectors=None if args.vectors is None else load_vectors(args.vectors),
+        pretrain=[load_pairs(path, **reading) for path in args.pretrain],
+        teacher=args.teacher,
+        seed=args.seed,
+        out=args.out,
+        resume=args.resume,
+        device=args.device,
+        progress=not args.quiet,
+    )
+    if os.environ.get("RANK", "0") == "0":
+        print(json.dumps({"model": args.out, "dev": parts.history["dev"]}))
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or "." not in key:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form training.batch_size=64")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), value  # a bare word, as the shell leaves "lstm"

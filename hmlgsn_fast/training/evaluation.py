@@ -1,0 +1,135 @@
+"""A model's scores against labels, beside those of a plain mean of its word vectors."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hmlgsn_fast.data import Pairs
+from hmlgsn_fast.encoding import Encoder
+from hmlgsn_fast.ops.lengths import mean_of_packed
+from hmlgsn_fast.parts import ModelParts
+from hmlgsn_fast.text.lexicon import Lexicon
+from hmlgsn_fast.training import metrics, overlap
+from hmlgsn_fast.training.metrics import Floats
+
+PAIRS_PER_PASS = 512
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's output for labelled pairs. Scores are on the labels' scale."""
+
+    labels: Floats
+    scores: Floats
+    distances: Floats
+
+    @classmethod
+    def of(cls, parts: ModelParts, pairs: Pairs) -> Self:
+        encoder = Encoder(parts)
+        distances = encoder.distances([p.left for p in pairs], [p.right for p in pairs])
+        low, high = pairs.score_range
+        scores = low + (high - low) * encoder.scores(distances)
+        return cls(np.array([p.score for p in pairs], float), scores, distances.astype(float))
+
+    def figures(self, rows: NDArray[np.bool_] | slice = slice(None)) -> dict[str, Any]:
+        return {
+            "pairs": len(self.labels[rows]),
+            **{name: metric(x[rows], self.labels[rows]) for name, metric, x in self._measures()},
+        }
+
+    def intervals(self, rows: NDArray[np.bool_] | slice = slice(None)) -> dict[str, Any]:
+        return {
+            name: metrics.interval(metric, x[rows], self.labels[rows])
+            for name, metric, x in self._measures()
+        }
+
+    def _measures(self) -> list[tuple[str, metrics.Metric, Floats]]:
+        # Ranks come from distances: far pairs keep their order after their scores underflow.
+        return [
+            ("pearson", metrics.pearson, self.scores),
+            ("spearman", metrics.spearman, -self.distances),
+            ("mse", metrics.mse, self.scores),
+        ]
+
+
+def evaluate(parts: ModelParts, pairs: Pairs) -> dict[str, Any]:
+    """Figures as plain JSON values. A correlation that is undefined is None."""
+    return evaluate_in_full(parts, pairs)[0]
+
+
+def evaluate_in_full(parts: ModelParts, pairs: Pairs) -> tuple[dict[str, Any], Predictions]:
+    given, pairs = len(pairs), labelled(on_scale(pairs, parts.score_range))
+    predictions = Predictions.of(parts, pairs)
+    baseline = mean_vector_cosines(parts.lexicon, pairs)
+
+    def report(rows: NDArray[np.bool_] | slice) -> dict[str, Any]:
+        labels = predictions.labels[rows]
+        return {
+            **predictions.figures(rows),
+            "intervals": predictions.intervals(rows),
+            "baseline": {
+                "pearson": metrics.pearson(baseline[rows], labels),
+                "spearman": metrics.spearman(baseline[rows], labels),
+            },
+        }
+
+    genres = np.array([pair.genre or "" for pair in pairs], dtype=object)
+    result = {
+        **report(slice(None)),
+        "genres": {genre: report(genres == genre) for genre in sorted(set(genres) - {""})},
+        "score_range": list(pairs.score_range),
+        "unlabelled": given - len(pairs),
+        "seen_in_training": overlap.count_remembered(pairs, parts.history),
+    }
+    if result["seen_in_training"]:
+        warnings.warn(
+            f"{pairs.name}: the model was trained on {result['seen_in_training']:,} of these "
+            f"{len(pairs):,} pairs, so its figures here flatter it",
+            stacklevel=2,
+        )
+    if result["pearson"] is None:
+        cause = (
+            "every pair has the same label"
+            if np.ptp(predictions.labels) == 0
+            else "the model gives every pair the same score"
+        )
+        warnings.warn(f"{pairs.name}: {cause}, so there is no correlation to report", stacklevel=2)
+    return result, predictions
+
+
+def labelled(pairs: Pairs) -> Pairs:
+    """The pairs that have a score, with a count of those that do not."""
+    kept = pairs.labelled()
+    if not kept:
+        raise ValueError(f"{pairs.name} has no labelled pairs; each needs a score beside its texts")
+    if skipped := len(pairs) - len(kept):
+        message = f"{pairs.name}: skipped {skipped:,} of {len(pairs):,} pairs, which have no score"
+        warnings.warn(message, stacklevel=3)
+    return kept
+
+
+def on_scale(pairs: Pairs, score_range: tuple[float, float]) -> Pairs:
+    """Pairs whose scale was only guessed take this one, if their labels fit it and it is narrower.
+
+    A file scored 1 to 5 is read as 0 to 5 unless something else knows better.
+    """
+    low, high = score_range
+    fits = all(pair.score is None or low <= pair.score <= high for pair in pairs)
+    if pairs.range_stated or not fits or high > pairs.score_range[1]:
+        return pairs
+    return Pairs(pairs, score_range, pairs.name, range_stated=False)
+
+
+def mean_vector_cosines(lexicon: Lexicon, pairs: Pairs) -> Floats:
+    cosines = []
+    for start in range(0, len(pairs), PAIRS_PER_PASS):
+        chunk = pairs[start : start + PAIRS_PER_PASS]
+        with warnings.catch_warnings(action="ignore"):  # scoring the same texts has warned already
+            tokens = lexicon.tokenize([p.left for p in chunk] + [p.right for p in chunk])
+        words, lengths = torch.from_numpy(lexicon.lookup(tokens)), torch.from_numpy(tokens.lengths)
+        cosines.append(torch.cosine_similarity(*mean_of_packed(words, lengths).chunk(2)))
+    return torch.cat(cosines).double().numpy()

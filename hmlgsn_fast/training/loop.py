@@ -1,0 +1,240 @@
+"""The training loop: steps, a moving average, selection on dev, and state that survives a kill.
+
+Every random draw is seeded by (seed, epoch or step, rank). A run's state is therefore only its
+tensors and its step number, and a resumed run repeats an unbroken one bit for bit.
+"""
+
+import logging
+import math
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from hmlgsn_fast.training import metrics
+from hmlgsn_fast.training.checkpoint import Checkpoints, State
+from hmlgsn_fast.training.objectives import Objective
+from hmlgsn_fast.training.ranks import Ranks
+from hmlgsn_fast.training.recipe import Recipe
+from hmlgsn_fast.training.student import Examples
+
+logger = logging.getLogger(__name__)
+
+WARMUP_SHARE = 0.02
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    loss_sum: float = 0.0  # over this epoch's steps so far
+    best_epoch: int = 0
+    # Pearson's r on dev, then the negated squared error, which settles ties on tiny sets.
+    best_merit: list[float] = field(default_factory=lambda: [-math.inf])
+
+
+class Loop:
+    """One stage of training. `run` leaves the student with its best weights on dev."""
+
+    def __init__(
+        self, objective: Objective, dev: Examples, recipe: Recipe, *, seed: int, ranks: Ranks
+    ) -> None:
+        self.student, self.size, self.dev = objective.student, objective.size, dev
+        self.settings, self.seed, self.ranks = recipe.training, seed, ranks
+        self.steps_per_epoch = -(-self.size // self.settings.batch_size)
+        self.loss = ranks.wrap(objective)
+        self.weights = {n: p for n, p in self.student.named_parameters() if p.requires_grad}
+        if not self.weights:
+            raise ValueError(
+                "this network has no weights to train; tune the vectors, or add a layer"
+            )
+        self.optimizer = _optimizer(self.weights, recipe)
+        self.rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.average = _copied(self.weights) if self.settings.average else {}
+        self.best = _copied(self.weights)
+        self.progress = Progress()
+
+    def run(
+        self,
+        epochs: int,
+        checkpoints: Checkpoints,
+        *,
+        stage: str = "training",
+        may_keep_start: bool = False,
+        show_bar: bool = False,
+    ) -> Progress:
+        if state := checkpoints.load(stage):
+            self._restore(state)
+            logger.info("resuming %s after %d steps", stage, self.progress.step)
+        elif may_keep_start:
+            logger.info("at the start: %s", self._validate(epoch=0))
+
+        total = epochs * self.steps_per_epoch
+        is_shown = show_bar and self.ranks.is_first and sys.stderr.isatty()
+        bar = tqdm(desc=stage, total=total, initial=self.progress.step, disable=not is_shown)
+        with bar, _deferred_interrupts() as interrupted:
+            for batch in self._batches(epochs):
+                self._step(batch, total)
+                bar.update()
+                epoch, into_epoch = divmod(self.progress.step, self.steps_per_epoch)
+                if not into_epoch:
+                    loss = self.ranks.mean(self.progress.loss_sum) / self.steps_per_epoch
+                    self.progress.loss_sum = 0.0
+                    report = self._validate(epoch)
+                    checkpoints.save(stage, self._state())
+                    logger.info(
+                        "%s, epoch %d/%d: loss %.4f, %s", stage, epoch, epochs, loss, report
+                    )
+                if self.ranks.any(interrupted.is_set()):
+                    checkpoints.save(stage, self._state())
+                    if checkpoints.folder:
+                        logger.info("the state is saved; add --resume to go on")
+                    raise KeyboardInterrupt
+        _assign(self.weights, self.best)
+        self.student.zero_grad()
+        return self.progress
+
+    def _batches(self, epochs: int) -> Iterator[Tensor]:
+        first, done = divmod(self.progress.step, self.steps_per_epoch)
+        for epoch in range(first, epochs):
+            if 0 < self.settings.patience <= epoch - self.progress.best_epoch:
+                return
+            order = np.random.default_rng([self.seed, epoch]).permutation(self.size)
+            batches = torch.from_numpy(order).split(self.settings.batch_size)
+            yield from batches[done if epoch == first else 0 :]
+
+    def _step(self, batch: Tensor, total: int) -> None:
+        step, settings = self.progress.step, self.settings
+        seed_torch(self.ranks.device, self.seed, step, self.ranks.rank)
+        if settings.schedule == "linear":
+            factor = min((step + 1) / (WARMUP_SHARE * total), 1 - step / total)
+            for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+                group["lr"] = rate * factor
+
+        self.student.train()
+        self.optimizer.zero_grad()
+        part, weight = self.ranks.share(batch)
+        loss = self.loss(part) * weight
+        loss.backward()
+        if settings.clip:
+            nn.utils.clip_grad_norm_(self.weights.values(), settings.clip, foreach=True)
+        self.optimizer.step()
+
+        # A short memory at first, or a small data set would end with its initial weights.
+        decay = min(settings.average, (1 + step) / (10 + step))
+        for name, average in self.average.items():
+            average.lerp_(self.weights[name].detach(), 1 - decay)
+        self.progress.step += 1
+        self.progress.loss_sum += loss.item()
+
+    @torch.no_grad()
+    def _validate(self, epoch: int) -> str:
+        """Keep the (averaged) weights if they are the best so far, and say how they did."""
+        live = _copied(self.weights)
+        _assign(self.weights, self.average)
+        scores = self.student.predict(self.student.distances(self.dev)).double().cpu().numpy()
+        labels = self.dev.labels.double().cpu().numpy()
+        if self.ranks.any(not np.isfinite(scores).all()):
+            raise ValueError(f"training diverged in epoch {epoch}; lower training.learning_rate")
+        r = metrics.pearson(scores, labels)
+        merit = [-2.0 if r is None else round(r, 6), -metrics.mse(scores, labels)]
+        merit = [self.ranks.first(value) for value in merit]
+        if merit > self.progress.best_merit:
+            self.progress.best_epoch, self.progress.best_merit = epoch, merit
+            _assign(self.best, self.weights)
+        _assign(self.weights, live)
+        return "dev Pearson " + ("undefined" if r is None else f"{r:.4f}")
+
+    def _state(self) -> State:
+        groups = {"weights": self.weights, "average": self.average, "best": self.best}
+        tensors = {f"{kind}/{n}": t for kind, group in groups.items() for n, t in group.items()}
+        for name, weight in self.weights.items():
+            for key, tensor in self.optimizer.state[weight].items():
+                tensors[f"optimizer/{name}/{key}"] = tensor
+        return State(tensors, asdict(self.progress))
+
+    def _restore(self, state: State) -> None:
+        groups = {"weights": self.weights, "average": self.average, "best": self.best}
+        for key, tensor in state.tensors.items():
+            kind, name, *moment = key.split("/")
+            if kind != "optimizer":
+                groups[kind][name].detach().copy_(tensor)
+                continue
+            # The fused optimiser walks a weight and its moments as flat memory: strides must agree.
+            weight = self.weights[name]
+            like = torch.empty_like(weight if tensor.dim() else tensor, device=weight.device)
+            self.optimizer.state[weight][moment[0]] = like.copy_(tensor)
+        self.progress = Progress(**state.facts)
+
+
+def seed_torch(device: torch.device, *keys: int) -> None:
+    """Seed the CPU's generator and this device's, and leave other devices' alone."""
+    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
+def _optimizer(weights: dict[str, nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
+    settings = recipe.training
+    options: dict[str, dict[str, float]] = {
+        "network": {},
+        "gains": {"lr": recipe.vectors.learning_rate},
+        "shifts": {"lr": recipe.vectors.learning_rate},
+        "line": {"weight_decay": 0.0},
+    }
+    groups = [
+        {"params": members, **options[kind]}
+        for kind in options
+        if (members := [weight for name, weight in weights.items() if name.split(".")[0] == kind])
+    ]
+    rate, decay = settings.learning_rate, settings.weight_decay
+    if settings.optimizer == "adadelta":
+        return torch.optim.Adadelta(groups, rate, weight_decay=decay)
+    return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
+
+
+def _copied(weights: Mapping[str, Tensor]) -> Weights:
+    return {name: weight.detach().clone() for name, weight in weights.items()}
+
+
+def _assign(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor]) -> None:
+    for name, source in sources.items():
+        targets[name].detach().copy_(source.detach())
+
+
+@contextmanager
+def _deferred_interrupts() -> Iterator[threading.Event]:
+    """Note Ctrl-C instead of raising in the middle of a step. A third one raises at once.
+
+    Under torchrun one key press arrives twice: from the terminal, and from the launcher.
+    """
+    interrupted = threading.Event()
+    presses = iter(range(2))
+
+    def note(number: int, frame: object) -> None:
+        if next(presses, None) is None:
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    is_main = threading.current_thread() is threading.main_thread()
+    deferred = [
+        number
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if is_main and signal.getsignal(number) is signal.default_int_handler
+    ]
+    for number in deferred:
+        signal.signal(number, note)
+    try:
+        yield interrupted
+    finally:
+        for number in deferred:
+            signal.signal(number, signal.default_int_handler)

@@ -1,0 +1,120 @@
+"""From the caller's files to the pairs of a run, with every label on the scale 0 to 1."""
+
+import hashlib
+import json
+import logging
+import random
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from hmlgsn_fast.data import Pair, Pairs
+from hmlgsn_fast.training import overlap
+from hmlgsn_fast.training.augment import with_synonym, wordnet
+from hmlgsn_fast.training.evaluation import labelled
+
+logger = logging.getLogger(__name__)
+
+DEV_SHARE = 0.1
+MIN_DEV = 2
+MAX_DEV = 5000
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: list[Pair]
+    dev: list[Pair]
+    pretrain: list[Pair]
+    score_range: tuple[float, float]
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for pairs in (self.train, self.dev, self.pretrain):
+            digest.update(json.dumps([(p.left, p.right, p.score) for p in pairs]).encode())
+        return digest.hexdigest()
+
+
+def make_splits(
+    files: Sequence[Pairs], dev_file: Pairs | None, pretrain_files: Sequence[Pairs], seed: int
+) -> Splits:
+    if not files:
+        raise ValueError("there are no pairs to train on")
+    train = normalised(files)
+    if dev_file is None:
+        train, dev = _hold_out(train, seed)
+    else:
+        dev = normalised([_scaled_like(dev_file, files[0])])
+        if shared := len(dev) - len(overlap.without(dev, train)):
+            warnings.warn(
+                f"{shared:,} of the {len(dev):,} dev pairs are also training pairs, "
+                "so the dev figures flatter the model",
+                stacklevel=3,
+            )
+    if len({pair.score for pair in train}) == 1:
+        warnings.warn(
+            "every training pair has the same label: there is no order to learn", stacklevel=3
+        )
+
+    pretrain = normalised(pretrain_files)
+    kept = overlap.without(pretrain, dev)
+    if len(kept) < len(pretrain):
+        logger.info("dropped %d pre-training pairs that are dev pairs", len(pretrain) - len(kept))
+    return Splits(train, dev, kept, files[0].score_range)
+
+
+def synonym_copies(pairs: Sequence[Pair], copies: int, seed: int) -> list[Pair]:
+    """Each pair again, `copies` times, with a word on each side replaced by a WordNet synonym."""
+    if not copies:
+        return []
+    try:
+        wordnet()
+    except FileNotFoundError as error:
+        warnings.warn(f"training without the recipe's synonyms. {error}", stacklevel=3)
+        return []
+    rng = random.Random(seed)
+    return [
+        replace(pair, left=with_synonym(pair.left, rng), right=with_synonym(pair.right, rng))
+        for pair in pairs
+        for _ in range(copies)
+    ]
+
+
+def sentences(*groups: Sequence[Pair]) -> list[str]:
+    """The distinct texts, in order of first use."""
+    return list(dict.fromkeys(t for pairs in groups for p in pairs for t in (p.left, p.right)))
+
+
+def normalised(files: Sequence[Pairs]) -> list[Pair]:
+    pairs = []
+    for file in files:
+        low, high = file.score_range
+        for pair in labelled(file):
+            assert pair.score is not None
+            pairs.append(replace(pair, score=(pair.score - low) / (high - low)))
+    return pairs
+
+
+def _scaled_like(dev: Pairs, train: Pairs) -> Pairs:
+    """A dev file whose scale was only guessed has the training file's, if its labels fit."""
+    low, high = train.score_range
+    fits = all(pair.score is None or low <= pair.score <= high for pair in dev)
+    # Labels that all lie within 0 to 1 are on that scale, unless they are too few to tell.
+    is_unit = dev.score_range == (0, 1) and len(dev) >= 20
+    return Pairs(dev, (low, high), dev.name) if fits and not (dev.range_stated or is_unit) else dev
+
+
+def _hold_out(pairs: list[Pair], seed: int) -> tuple[list[Pair], list[Pair]]:
+    """Repeats of a pair stay together, so that none is on both sides."""
+    hashes = [overlap.pair_hash(pair) for pair in pairs]
+    distinct = list(dict.fromkeys(hashes))
+    if len(distinct) <= MIN_DEV:
+        raise ValueError(
+            f"{len(distinct)} distinct labelled pairs are too few to hold some out for validation; "
+            "give more, or give dev pairs (--dev)"
+        )
+    count = min(max(MIN_DEV, round(DEV_SHARE * len(distinct))), MAX_DEV)
+    held = set(random.Random(seed).sample(distinct, count))
+    train = [pair for pair, key in zip(pairs, hashes, strict=True) if key not in held]
+    dev = [pair for pair, key in zip(pairs, hashes, strict=True) if key in held]
+    logger.info("no dev pairs were given: holding out %d of %d pairs", len(dev), len(pairs))
+    return train, dev

@@ -1,0 +1,121 @@
+"""The network under training, with its sentences tokenised once and their word vectors at hand."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hmlgsn_fast import HMLGSN
+from hmlgsn_fast.data import Pair
+from hmlgsn_fast.text.lexicon import Lexicon, Tokens
+
+PAIRS_PER_PASS = 256
+
+
+class Examples(NamedTuple):
+    sentences: Tensor  # [pairs, 2], as numbered by the student
+    labels: Tensor  # [pairs], from 0 to 1
+
+
+class Student(nn.Module):
+    """Encodes any of a fixed set of sentences, by number.
+
+    Only the rows that those sentences use are held, so a table of millions of words costs nothing.
+    """
+
+    def __init__(
+        self,
+        network: HMLGSN,
+        lexicon: Lexicon,
+        texts: Iterable[str],
+        *,
+        tune_vectors: bool = False,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.lexicon = lexicon
+        self.device = torch.device(device)
+        self._numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+
+        tokens = lexicon.tokenize(list(self._numbers))
+        self._ids, words = np.unique(tokens.ids, return_inverse=True)
+        self._words = torch.from_numpy(words)
+        self._lengths = torch.from_numpy(tokens.lengths)
+        self._starts = self._lengths.cumsum(0) - self._lengths
+        table = lexicon.lookup(Tokens(self._ids, np.array([len(self._ids)]), tokens.unseen))
+        self._table = torch.from_numpy(table).to(device)
+        self._is_known = torch.from_numpy(self._ids < lexicon.size)
+
+        # A tuned row is exp(gain) * row + shift, so that weight decay pulls it to where it began.
+        self.gains = nn.Parameter(torch.zeros(len(table), 1)) if tune_vectors else None
+        self.shifts = nn.Parameter(torch.zeros(table.shape)) if tune_vectors else None
+        self.line: nn.Parameter | None = None
+        self.to(device)
+
+    def numbers(self, texts: Iterable[str]) -> Tensor:
+        return torch.tensor([self._numbers[text] for text in texts], dtype=torch.int64)
+
+    def examples(self, pairs: Sequence[Pair]) -> Examples:
+        sentences = self.numbers(text for pair in pairs for text in (pair.left, pair.right))
+        labels = torch.tensor([pair.score for pair in pairs], dtype=torch.float32)
+        return Examples(sentences.view(-1, 2), labels.to(self.device))
+
+    def forward(self, sentences: Tensor) -> Tensor:
+        """Sentence numbers of any shape to their vectors."""
+        lengths = self._lengths[sentences.flatten()]
+        offsets = self._starts[sentences.flatten()] - (lengths.cumsum(0) - lengths)
+        words = self._words[torch.arange(int(lengths.sum())) + offsets.repeat_interleave(lengths)]
+        if self.shifts is None:
+            x = F.embedding(words.to(self.device), self._table)
+        else:
+            used, words = words.unique(return_inverse=True)
+            x = F.embedding(words.to(self.device), self._tuned_rows(used))
+        return self.network.encode_packed(x, lengths).unflatten(0, sentences.shape)
+
+    def predict(self, distances: Tensor) -> Tensor:
+        """What the loss compares with labels."""
+        scores = self.network.similarity(distances)
+        return scores if self.line is None else self.line[0] * scores + self.line[1]
+
+    @torch.no_grad()
+    def distances(self, examples: Examples) -> Tensor:
+        """Without dropout."""
+        self.eval()
+        passes = examples.sentences.split(PAIRS_PER_PASS)
+        return torch.cat([self.network.distance(*self(pairs).unbind(1)) for pairs in passes])
+
+    def rescale(self, examples: Examples) -> None:
+        """Learn a straight line from scores to labels too, starting from the best one.
+
+        A model then need not unlearn anything just because new labels run higher or lower.
+        """
+        scores, labels = self.network.similarity(self.distances(examples)), examples.labels
+        slope = ((scores - scores.mean()) * labels).mean() / scores.var(correction=0)
+        slope = slope.nan_to_num(1.0, 1.0, 1.0).clamp(min=0.5)  # nearer must stay more similar
+        self.line = nn.Parameter(torch.stack([slope, labels.mean() - slope * scores.mean()]))
+
+    def coverage(self) -> float:
+        """The share of running words that have a row in the table."""
+        return float(self._is_known[self._words].float().mean()) if len(self._words) else 1.0
+
+    @torch.no_grad()
+    def tuned_lexicon(self) -> Lexicon:
+        if self.shifts is None:
+            return self.lexicon
+        changed = self.shifts.any(dim=1).nonzero()[:, 0].cpu()
+        if not len(changed):
+            return self.lexicon
+        rows = self._tuned_rows(changed).cpu().numpy()
+        return self.lexicon.with_rows(self._ids[changed.numpy()], rows)
+
+    def _tuned_rows(self, used: Tensor) -> Tensor:
+        assert self.gains is not None
+        assert self.shifts is not None
+        is_known, used = self._is_known[used, None].to(self.device), used.to(self.device)
+        rows = self._table[used]
+        tuned = F.embedding(used, self.gains).exp() * rows + F.embedding(used, self.shifts)
+        return torch.where(is_known, tuned, rows)  # an unseen word has no row to save a change in

@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from hmlgsn_fast.storage import load_model
+
+pytestmark = pytest.mark.usefixtures("model")
+
+
+def test_vectors_choose_the_tuned_recipe_and_settings_reach_it(hmlgsn):
+    settings = ("--set", "network.cell=lstm", "--set", "network.widths=[1, 3]", "--epochs", 2)
+    run = hmlgsn("train", "pairs.csv", "--vectors", "vectors.vec", "--out", "new", *settings)
+    assert json.loads(run.out)["dev"]["pairs"] == 3
+    assert "holding out 3 of 32 pairs" in run.err
+    assert "vocabulary coverage" in run.err
+    parts = load_model("new")
+    assert (parts.network.config.cell, parts.network.config.widths) == ("lstm", (1, 3))
+    assert parts.history["recipe"]["name"] == "tuned"
+    assert parts.history["recipe"]["training"]["epochs"] == 2
+
+
+def test_by_default_the_bundled_model_is_fine_tuned(hmlgsn):
+    run = hmlgsn("train", "pairs.csv", "--dev", "pairs.csv", "--out", "new", "--epochs", 3)
+    before, after = (
+        json.loads(hmlgsn("evaluate", "pairs.csv", "--json", *model).out)["pearson"]
+        for model in ((), ("--model", "new"))
+    )
+    assert load_model("new").network.config == load_model().network.config
+    assert before < after == pytest.approx(json.loads(run.out)["dev"]["pearson"], abs=1e-6)
+
+
+def test_a_model_can_be_trained_further_in_place(hmlgsn):
+    before = load_model("model").fingerprint()
+    run = hmlgsn("train", "pairs.csv", "--dev", "pairs.csv", "--start", "model", "--out", "model")
+    assert run.status == 0
+    assert load_model("model").fingerprint() != before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--recipe", "nonesuch"), "one of cnn-lstm"),
+        (("--set", "epochs"), "not of the form"),
+        (("--set", "network.groups=8"), "goes on from a saved model"),
+        (("--vectors", "missing.vec"), "missing.vec"),
+        (("--out", "corpus.txt"), "is a file"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(hmlgsn, arguments, message):
+    run = hmlgsn("train", "pairs.csv", "--out", "new", "--score-range", 0, 5, *arguments)
+    assert (run.status, run.out, run.err.count("\n")) == (2, "", 1)
+    assert message in run.err

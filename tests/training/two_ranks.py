@@ -1,0 +1,48 @@
+"""Run by torchrun for test_distributed.py: saves this rank's gradients, then trains by command."""
+
+import os
+import sys
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from hmlgsn_fast import load_pairs
+from hmlgsn_fast.cli import main
+from hmlgsn_fast.training import ranks
+from hmlgsn_fast.training.loop import Loop
+from hmlgsn_fast.training.objectives import Supervised
+from hmlgsn_fast.training.recipe import Recipe, Training
+from hmlgsn_fast.training.splits import normalised, sentences
+from hmlgsn_fast.training.student import Student
+from tests.models import EXAMPLES, tiny_parts
+
+# An even batch, an uneven one, and one that leaves a rank with nothing.
+BATCH_SIZES = (8, 5, 1)
+# 29 training pairs in batches of 7: the ranks get 4 and 3, and at the end 1 and 0.
+COMMAND = [
+    *("train", str(EXAMPLES / "pairs.csv"), "--vectors", str(EXAMPLES / "vectors.vec")),
+    *("--epochs", "1", "--set", "training.batch_size=7", "--set", "network.dropout=0"),
+    *("--device", "cpu", "--out"),
+]
+
+
+def gradients(group):
+    parts, pairs = tiny_parts(dropout=0.0, scale=0.3), normalised([load_pairs(COMMAND[1])])
+    student = Student(parts.network, parts.lexicon, sentences(pairs), tune_vectors=True)
+    examples = student.examples(pairs)
+    still = Recipe("still", training=Training(learning_rate=0.0))
+    loop = Loop(Supervised(student, examples), examples, still, seed=0, ranks=group)
+    found = {}
+    for size in BATCH_SIZES:
+        loop._step(torch.arange(size), total=1)
+        found |= {f"{size}/{n}": w.grad.contiguous().clone() for n, w in loop.weights.items()}
+    return found
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    with ranks.joined(torch.device("cpu")) as group:
+        safetensors.torch.save_file(gradients(group), folder / f"rank-{os.environ['RANK']}")
+        status = main([*COMMAND, str(folder / "model")])
+    sys.exit(status)
