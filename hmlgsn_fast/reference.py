@@ -81,53 +81,72 @@ def paper_gru_step(x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tenso
     return (1 - update) * state + update * torch.tanh(new_x + (reset * state) @ new_w.T)
 
 
-def stepwise_gru(
-    x: Tensor,
-    lengths: Tensor | None,
-    weights: Sequence[Tensor],
-    step: Callable[[Tensor, Tensor, Sequence[Tensor]], Tensor] = gru_step,
+def lstm_step(x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    """`nn.LSTM`'s cell. Its state is the output, then the memory."""
+    weight_ih, weight_hh, bias_ih, bias_hh = weights
+    output, memory = state.chunk(2, dim=1)
+    gates = functional.linear(x, weight_ih, bias_ih) + functional.linear(output, weight_hh, bias_hh)
+    take, keep, new, give = gates.chunk(4, dim=1)
+    memory = keep.sigmoid() * memory + take.sigmoid() * new.tanh()
+    return torch.cat([give.sigmoid() * memory.tanh(), memory], dim=1)
+
+
+STEPS = {"gru": gru_step, "paper-gru": paper_gru_step, "lstm": lstm_step}
+
+
+def stepwise_rnn(
+    x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], cell: str = "gru"
 ) -> tuple[Tensor, Tensor]:
     """Equations 12 to 14, a word at a time: states [B, T, directions * H] and final ones.
 
-    `weights` holds `nn.GRU`'s four tensors for each direction. Every torch transform applies.
+    `weights` holds torch's four tensors for each direction. Every torch transform applies.
     """
-    words = without_padding(x, lengths).unbind(1)
+    if x.numel() == 0:
+        return _no_words(x, weights)
+    words, hidden = without_padding(x, lengths).unbind(1), weights[1].shape[1]
     ends = None if lengths is None else lengths.to(x.device)[:, None]
     states, final = [], []
     for backward in range(len(weights) // 4):
-        state = x.new_zeros(x.shape[0], weights[1].shape[1])
+        state = x.new_zeros(x.shape[0], 2 * hidden if cell == "lstm" else hidden)
         after = [state] * len(words)
         for t in reversed(range(len(words))) if backward else range(len(words)):
-            stepped = step(words[t], state, weights[4 * backward : 4 * backward + 4])
+            stepped = STEPS[cell](words[t], state, weights[4 * backward : 4 * backward + 4])
             after[t] = state = stepped if ends is None else torch.where(t < ends, stepped, state)
-        states.append(torch.stack(after, dim=1) if words else x @ weights[0][: state.shape[1]].T)
-        final.append(state if words else states[-1].sum(1))
+        states.append(torch.stack(after, dim=1)[:, :, :hidden])
+        final.append(state[:, :hidden])
     return without_padding(torch.cat(states, dim=2), lengths), torch.stack(final)
+
+
+stepwise_gru = stepwise_rnn
 
 
 def packed_rnn(
     x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], cell: str = "gru"
 ) -> tuple[Tensor, Tensor]:
-    """What `nn.GRU` or `nn.LSTM` computes on packed input; an empty sentence has zero states."""
+    """The same from `nn.GRU`'s or `nn.LSTM`'s own operator, on packed input."""
+    if x.numel() == 0:
+        return _no_words(x, weights)
     sentences, positions, _ = x.shape
-    if sentences == 0 or positions == 0:
-        return stepwise_gru(x, lengths, weights) if positions == 0 else _no_sentences(x, weights)
     ends = torch.full((sentences,), positions) if lengths is None else lengths.clamp(0, positions)
     words = without_padding(x, lengths)
+    # An empty sentence cannot be packed, so it gets one word, and zero states afterwards.
     packed = pack_padded_sequence(words, ends.cpu().clamp(min=1), True, enforce_sorted=False)
     directions = len(weights) // 4
     zeros = x.new_zeros(directions, sentences, weights[1].shape[1])
-    run, start = (torch.lstm, (zeros, zeros)) if cell == "lstm" else (torch.gru, zeros)
+    start = (zeros, zeros) if cell == "lstm" else zeros
     options = (True, 1, 0.0, torch.is_grad_enabled(), directions == 2)
-    states, final, *_ = run(packed.data, packed.batch_sizes, start, list(weights), *options)  # type: ignore[operator]
+    states, final, *_ = getattr(torch, cell)(
+        packed.data, packed.batch_sizes, start, weights, *options
+    )
     states, _ = pad_packed_sequence(packed._replace(data=states), True, total_length=positions)
     final = torch.where(ends.to(x.device)[:, None] > 0, final[:, packed.unsorted_indices], 0)
     return without_padding(states, lengths), final
 
 
-def _no_sentences(x: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    states = torch.cat([x @ weight[: weights[1].shape[1]].T for weight in weights[::4]], dim=2)
-    return states, torch.stack(states.sum(1).chunk(len(weights) // 4, dim=1))
+def _no_words(x: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Empty states and zero final ones, still joined to `x` for the sake of backward."""
+    states = [x @ weight[: weights[1].shape[1]].T for weight in weights[::4]]
+    return torch.cat(states, dim=2), torch.stack(states).sum(2)
 
 
 def mean_of_words(x: Tensor, lengths: Tensor | None) -> Tensor:
@@ -151,10 +170,8 @@ def encode(net: Any, x: Tensor, lengths: Tensor | None = None) -> Tensor:
     if net.rnn is None:
         sentence = mean_of_words(words, lengths)
     else:
-        if config.cell == "paper-gru":
-            states, final = stepwise_gru(words, lengths, net.rnn.weights, paper_gru_step)
-        else:
-            states, final = packed_rnn(words, lengths, net.rnn.weights, config.cell)
+        run = stepwise_rnn if config.cell == "paper-gru" else packed_rnn
+        states, final = run(words, lengths, net.rnn.weights, config.cell)
         last = config.pooling == "last"
         sentence = last_states(final) if last else mean_of_words(states, lengths)
     if config.residual:
@@ -166,7 +183,8 @@ def distance(left: Tensor, right: Tensor, metric: str = "manhattan") -> Tensor:
     if metric == "cosine":
         # 1 - cos, in the form that is exactly 0 for equal vectors.
         apart = functional.normalize(left, dim=-1) - functional.normalize(right, dim=-1)
-        return apart.square().sum(-1) / 2
+        one_is_zero = left.any(-1) != right.any(-1)  # an empty text is like no other
+        return torch.where(one_is_zero, 1, apart.square().sum(-1) / 2)
     return torch.linalg.vector_norm(left - right, ord=1 if metric == "manhattan" else 2, dim=-1)
 
 

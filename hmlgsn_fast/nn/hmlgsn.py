@@ -89,8 +89,13 @@ class HMLGSN(nn.Module):
 
         With torch's defaults they start so far apart that exp(-distance) has no gradient.
         """
+        if any(parameter.is_meta for parameter in self.parameters()):
+            return  # there is nothing to set, and trying imports torch's compiler
         for name, parameter in self.named_parameters():
-            parameter.zero_() if "bias" in name else parameter.normal_(0, 0.02)
+            if "bias" in name:
+                parameter.zero_()
+            else:
+                parameter.normal_(0, 0.02)
         if self.rnn is not None:
             hidden, weights = self.config.hidden_size, self.rnn.weights
             for weight_ih, bias_ih in zip(weights[0::4], weights[2::4], strict=True):
@@ -153,8 +158,6 @@ class HMLGSN(nn.Module):
         if rnn is None:
             sentences = _mean(torch.cat(inputs, dim=-1), lengths)
         else:
-            if config.cell != "gru" and x.dim() == 2 and lengths is not None:
-                inputs = [pad(torch.cat(inputs, dim=1), lengths)]
             mean, final = rnn._run(inputs, lengths, config.pooling)
             sentences = mean if config.pooling == "mean" else reference.last_states(final)
         if self.output is None:

@@ -7,10 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .. import reference
 from ..ops.backends import BACKENDS
 from ..ops.checks import check_choice, check_words, checked_size
-from ..ops.gru import gru, kept
+from ..ops.gru import recur
 from ..ops.lengths import Lengths, checked_lengths
 
 
@@ -66,17 +65,7 @@ class Recurrent(nn.Module):
     def _run(
         self, inputs: list[Tensor], lengths: Tensor | None, keep: str
     ) -> tuple[Tensor, Tensor]:
-        weights = self.weights
-        if self.cell == "gru":
-            return gru(inputs, lengths, weights, keep, self.backend)
-        words = torch.cat(inputs, dim=2)
-        if self.cell == "lstm":
-            states, final = reference.packed_rnn(words, lengths, weights, "lstm")
-        else:
-            states, final = reference.stepwise_gru(
-                words, lengths, weights, reference.paper_gru_step
-            )
-        return kept(states, lengths, keep), final
+        return recur(inputs, lengths, self.weights, self.cell, keep, self.backend)
 
     def flatten_parameters(self) -> None:
         """On a GPU, moves the parameters into the one buffer that cuDNN reads."""

@@ -1,4 +1,4 @@
-"""The GRU: choice of implementation, and the fused CPU kernel's autograd wrapper and operators.
+"""Recurrent layers: choice of implementation, and the CPU GRU's autograd wrapper and operators.
 
 A call names what it keeps of the states: all of them ("states"), their "mean" over each sentence,
 or only the "last". It always returns that, then the final states, [directions, sentences, hidden].
@@ -29,30 +29,40 @@ def is_fused(x: Tensor, backend: str) -> bool:
     return backends.kernels(backend, x.device) is cpu
 
 
-def gru(
-    inputs: list[Tensor], lengths: Tensor | None, weights: list[Tensor], keep: str, backend: str
+def recur(
+    inputs: list[Tensor],
+    lengths: Tensor | None,
+    weights: list[Tensor],
+    cell: str,
+    keep: str,
+    backend: str,
 ) -> tuple[Tensor, Tensor]:
-    """A GRU over `inputs` joined feature-wise, with `nn.GRU`'s four weights for each direction."""
+    """One layer over `inputs` joined feature-wise, with torch's four weights for each direction."""
     x = inputs[0]
     if modes.autocast_dtype(x) is not None:
         inputs = [part.to(weights[0].dtype) for part in inputs]
     check_alike(inputs[0], weights)
-    if is_fused(x, backend):
+    if cell == "gru" and is_fused(x, backend):
         return _fused(inputs, None if lengths is None else lengths.cpu(), weights, keep)
 
-    words = torch.cat(inputs, dim=2) if len(inputs) > 1 else inputs[0]
-    if x.is_cuda and backend != "reference" and len(weights) == 8:
+    words = _joined_and_padded(inputs, lengths)
+    if cell == "gru" and x.is_cuda and backend != "reference" and len(weights) == 8:
         from .cudnn_gru import bigru
 
         states, final = bigru(words, lengths, weights)
-    elif modes.is_eager(words) and not (modes.needs_plain_forward() or x.is_meta):
-        states, final = reference.packed_rnn(words, lengths, weights)
+    elif cell == "paper-gru" or x.is_meta or not modes.is_eager() or modes.needs_plain_forward():
+        states, final = reference.stepwise_rnn(words, lengths, weights, cell)
     else:
-        states, final = reference.stepwise_gru(words, lengths, weights)
-    return kept(states, lengths, keep), final
+        states, final = reference.packed_rnn(words, lengths, weights, cell)
+    return _kept(states, lengths, keep), final
 
 
-def kept(states: Tensor, lengths: Tensor | None, keep: str) -> Tensor:
+def _joined_and_padded(inputs: Sequence[Tensor], lengths: Tensor | None) -> Tensor:
+    words = torch.cat(list(inputs), dim=-1) if len(inputs) > 1 else inputs[0]
+    return pad(words, lengths) if words.dim() == 2 and lengths is not None else words
+
+
+def _kept(states: Tensor, lengths: Tensor | None, keep: str) -> Tensor:
     if keep == "mean":
         return reference.mean_of_words(states, lengths)
     return states if keep == "states" else states.new_empty(0)
@@ -123,11 +133,9 @@ def _plain_backward(
     keep: str,
 ) -> list[Tensor]:
     def forward(*tensors: Tensor) -> tuple[Tensor, Tensor]:
-        words = torch.cat(tensors[: len(inputs)], dim=-1)
-        if words.dim() == 2 and lengths is not None:
-            words = pad(words, lengths)
-        states, final = reference.stepwise_gru(words, lengths, tensors[len(inputs) :])
-        return kept(states, lengths, keep), final
+        words = _joined_and_padded(tensors[: len(inputs)], lengths)
+        states, final = reference.stepwise_rnn(words, lengths, tensors[len(inputs) :])
+        return _kept(states, lengths, keep), final
 
     outputs, pull_back, *_ = torch.func.vjp(forward, *inputs, *weights)
     grads = zip((grad_kept, grad_final), outputs, strict=True)

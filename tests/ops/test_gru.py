@@ -1,0 +1,160 @@
+"""The fused Bi-GRU equals `nn.GRU` on packed input."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.autograd import gradcheck, gradgradcheck
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import hmlgsn_fast as hf
+
+from .harness import LAYOUTS, assert_accurate, assert_same_bits, fill_padding
+
+
+@pytest.fixture(autouse=True)
+def _only_where_fused(target):
+    if target.backend != "cpu":
+        pytest.skip("only the CPU has a GRU kernel of its own")
+
+
+def make(lengths, features=6, hidden=5, dtype=torch.float32, spare=1):
+    torch.manual_seed(0)
+    gru = nn.GRU(features, hidden, batch_first=True, bidirectional=True).to(dtype)
+    lengths = torch.tensor(lengths)
+    shape = (len(lengths), int(lengths.max()) + spare)
+    x = fill_padding(torch.randn(*shape, features), lengths)
+    grad_states = fill_padding(torch.randn(*shape, 2 * hidden), lengths)
+    return gru, lengths, [t.to(dtype) for t in (x, grad_states, torch.randn(2, len(x), hidden))]
+
+
+def torch_gru(gru, x, lengths):
+    """`nn.GRU` itself on the sentences that have words, and zeros for the others."""
+    some = lengths > 0
+    packed, last = gru(pack_padded_sequence(x[some], lengths[some], True, enforce_sorted=False))
+    states = x.new_zeros(*x.shape[:2], 2 * gru.hidden_size)
+    final = x.new_zeros(2, len(x), gru.hidden_size)
+    states[some], final[:, some] = (
+        pad_packed_sequence(packed, True, total_length=x.shape[1])[0],
+        last,
+    )
+    return states, final
+
+
+def fused_gru(gru, x, lengths):
+    return hf.BiGRU.from_gru(gru, backend="cpu")(x, lengths)
+
+
+def results(run, gru, lengths, tensors):
+    x = tensors[0].detach().requires_grad_()
+    outputs = run(gru, x, lengths)
+    return [*outputs, *torch.autograd.grad(outputs, [x, *gru.parameters()], tensors[1:])]
+
+
+def assert_matches_torch(gru, lengths, tensors, layout=lambda tensor: tensor):
+    exact = results(torch_gru, copy.deepcopy(gru).double(), lengths, [t.double() for t in tensors])
+    rounded = results(torch_gru, gru, lengths, tensors)
+    for parameter in list(gru.parameters())[:5]:  # the directions need not share a layout
+        parameter.data = layout(parameter.data)
+    actual = results(fused_gru, gru, lengths, [layout(tensor) for tensor in tensors])
+    for values in zip(actual, exact, rounded, strict=True):
+        assert_accurate(*values)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_the_papers_shape(dtype):
+    assert_matches_torch(*make([(5 * i) % 19 for i in range(30)], 316, 50, dtype))
+
+
+def test_long_sentences():
+    assert_matches_torch(*make([400, 3, 250]))
+
+
+def test_random_shapes():
+    @settings(max_examples=30)
+    @given(
+        lengths=st.lists(st.integers(0, 20), min_size=1, max_size=40).filter(any),
+        features=st.integers(1, 40),
+        hidden=st.integers(1, 70),
+        dtype=st.sampled_from([torch.float32, torch.float64]),
+        spare=st.integers(0, 2),
+    )
+    def check(**shape):
+        assert_matches_torch(*make(**shape))
+
+    check()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_strides_and_offsets(layout):
+    assert_matches_torch(*make([5, 0, 1, 7], 20, 9), layout)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize(("shape", "lengths"), [((0, 4), []), ((2, 0), None), ((2, 3), [0, 0])])
+def test_no_words_give_zeros(backend, shape, lengths):
+    layer, x = hf.BiGRU(6, 5, backend), torch.full((*shape, 6), torch.nan, requires_grad=True)
+    states, final = layer(x, lengths)
+    assert (states.shape, final.shape) == ((*shape, 10), (2, shape[0], 5))
+    (states.sum() + final.sum()).backward()
+    assert not any(t.any() for t in (states, final, x.grad, layer.weight_ih_l0.grad))
+
+
+def as_function():
+    gru, lengths, (x, *_) = make([3, 0, 2], 2, 2, torch.float64, spare=0)
+    layer = hf.BiGRU.from_gru(gru, backend="cpu")
+    names = [name for name, _ in layer.named_parameters()]
+
+    def function(x, *weights):
+        return torch.func.functional_call(
+            layer, dict(zip(names, weights, strict=True)), (x, lengths)
+        )
+
+    return function, (x.nan_to_num().requires_grad_(), *layer.parameters())
+
+
+def test_gradcheck():
+    assert gradcheck(*as_function())
+
+
+def test_gradgradcheck():
+    assert gradgradcheck(*as_function(), fast_mode=True)
+
+
+def test_a_sentence_does_not_depend_on_its_batch():
+    gru, lengths, (x, *_) = make([(3 * i) % 11 + 1 for i in range(20)], 20, 18)
+    states, final = fused_gru(gru, x, lengths)
+    for i, length in enumerate(lengths):
+        alone = fused_gru(gru, x[i : i + 1, :length], None)
+        assert_same_bits(alone, [states[i : i + 1, :length], final[:, i : i + 1]])
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf")])
+@pytest.mark.parametrize("where", ["x", "weight_hh_l0", "weight_ih_l0_reverse"])
+def test_non_finite_values_reach_what_they_reach_in_torch(where, value):
+    gru, lengths, (x, *_) = make([6, 1, 4])
+    (x[0] if where == "x" else getattr(gru, where).data)[2, 1] = value
+    torch.testing.assert_close(
+        fused_gru(gru, x, lengths), torch_gru(gru, x, lengths), equal_nan=True
+    )
+
+
+def test_a_weight_changed_in_place_is_seen():
+    gru, lengths, (x, *_) = make([6, 1, 4])
+    layer = hf.BiGRU.from_gru(gru, backend="cpu")
+    layer(x, lengths)
+    gru.weight_hh_l0.data.neg_()
+    torch.testing.assert_close(layer(x, lengths), torch_gru(gru, x, lengths))
+
+
+@pytest.mark.parametrize("keep", ["states", "mean", "last"])
+def test_opcheck(keep):
+    gru, lengths, (x, *_) = make([3, 0, 2])
+    inputs = [part.nan_to_num().requires_grad_() for part in x.split([4, 2], dim=2)]
+    arguments = (inputs, list(gru.parameters()), lengths, keep, 12)
+    assert set(torch.library.opcheck(torch.ops.hmlgsn.gru.default, arguments).values()) == {
+        "SUCCESS"
+    }

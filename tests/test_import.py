@@ -1,0 +1,46 @@
+"""What importing the package does, and does not do."""
+
+import subprocess
+import sys
+
+import hmlgsn_fast as hf
+
+LAYER_USER = """
+import logging, random, sys, warnings
+import numpy, torch
+
+def global_state():
+    return (
+        torch.get_num_threads(), torch.get_rng_state().tolist(), random.getstate(),
+        numpy.random.get_state()[1].tolist(), torch.get_default_dtype(), list(warnings.filters),
+        list(logging.root.handlers), float(torch.tensor(1e-39) * 0.5),
+    )
+
+state, modules = global_state(), set(sys.modules)
+import hmlgsn_fast as hf
+hf.HMLGSN, hf.multi_width_conv_max(torch.ones(1, 2, 3), [torch.ones(1, 3, 3)])
+assert global_state() == state
+hf.HMLGSN(3).encode(torch.ones(1, 2, 3), [2]).sum().backward()
+loaded = {name for name in set(sys.modules) - modules if not name.startswith("hmlgsn_fast")}
+heavy = {name for name in loaded if name.partition(".")[0] not in sys.stdlib_module_names}
+assert not heavy, heavy
+"""
+
+
+def test_the_public_names():
+    assert sorted(hf.__all__) == [
+        "BiGRU",
+        "GroupCNN",
+        "HMLGSN",
+        "SentenceSimilarity",
+        "available_backends",
+        "load_pairs",
+        "load_vectors",
+        "multi_width_conv_max",
+    ]
+    assert all(callable(getattr(hf, name)) for name in hf.__all__)
+
+
+def test_using_a_layer_changes_no_global_state_and_loads_nothing_more():
+    result = subprocess.run([sys.executable, "-c", LAYER_USER], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
