@@ -14,6 +14,7 @@ from hmlgsn_fast.encoding import Encoder
 
 # A matrix past this is unreadable, and its picture takes long to draw.
 MAX_WORDS = 100
+_WORD_START = "\u2581"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def explain(encoder: Encoder, left: str, right: str) -> Explanation:
 def _read(encoder: Encoder, text: str, which: str) -> tuple[Sentence, Tensor, Tensor]:
     """A sentence, its word vectors and its local features."""
     lexicon, cnn = encoder.parts.lexicon, encoder.parts.network.cnn
-    words = lexicon.pieces(text)
+    words = _readable(lexicon.pieces(text))
     if not 1 <= len(words) <= MAX_WORDS:
         raise ValueError(
             f"the {which} sentence has {len(words)} tokens, but explain takes 1 to {MAX_WORDS}"
@@ -68,6 +69,16 @@ def _read(encoder: Encoder, text: str, which: str) -> tuple[Sentence, Tensor, Te
     local, winner = cnn.winners(vectors[None])
     wins = (winner[0].cpu().numpy()[:, :, None] == np.arange(len(cnn.widths))).sum(axis=1)
     return Sentence(words, wins), vectors, local[0]
+
+
+def _readable(pieces: list[str]) -> list[str]:
+    """The default tokeniser marks every start of a word; mark the rarer continuations instead."""
+    if not pieces or not pieces[0].startswith(_WORD_START):
+        return pieces
+    return [
+        "-" + piece if piece[0].isalnum() else piece.removeprefix(_WORD_START) or piece
+        for piece in pieces
+    ]
 
 
 def _cosine_distances(left: Tensor, right: Tensor) -> NDArray[np.float32]:

@@ -77,9 +77,9 @@ def _distances(queries: Tensor, block: Tensor, metric: str) -> Tensor:
     """`HMLGSN.distance` for all pairs, without its [queries, block, width] temporary."""
     if metric == "cosine":
         # In float64, which neither TF32 nor autocast rounds.
-        left, right = F.normalize(queries.double()), F.normalize(block.double())
-        squares = left.square().sum(1)[:, None] + right.square().sum(1)
-        return torch.addmm(squares, left, right.T, beta=0.5, alpha=-1).clamp(0, 2).float()
+        cosines = F.normalize(queries.double()) @ F.normalize(block.double()).T
+        both_empty = ~queries.any(dim=1, keepdim=True) & ~block.any(dim=1)
+        return (1 - cosines).float().clamp_(0, 2).masked_fill_(both_empty, 0)
     # The matrix-product form of the Euclidean distance loses the digits of near neighbours.
     power = 1 if metric == "manhattan" else 2
     return torch.cdist(queries, block, power, compute_mode="donot_use_mm_for_euclid_dist")

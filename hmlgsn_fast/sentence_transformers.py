@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
@@ -14,13 +14,12 @@ from hmlgsn_fast.optional import import_optional
 from hmlgsn_fast.similarity import SentenceSimilarity
 from hmlgsn_fast.storage import save_model
 
-_library = import_optional(
-    "sentence_transformers", extra="sentence-transformers", purpose="this module"
-)
-try:
+if TYPE_CHECKING:
     from sentence_transformers.base.modules import InputModule
-except ImportError:  # Its home in early 5.x releases.
-    from sentence_transformers.models import InputModule  # type: ignore[no-redef]
+else:
+    InputModule = import_optional(
+        "sentence_transformers.base.modules", extra="sentence-transformers", purpose="this module"
+    ).InputModule
 
 __all__ = ["HMLGSNModule", "to_sentence_transformer"]
 
@@ -30,9 +29,11 @@ def to_sentence_transformer(model: SentenceSimilarity, **options: Any) -> Any:
 
     `options`, such as `device`, go to its constructor.
     """
+    from sentence_transformers import SentenceTransformer
+
     module = HMLGSNModule(model)
     metric = module.network.config.metric
-    return _library.SentenceTransformer(modules=[module], similarity_fn_name=metric, **options)
+    return SentenceTransformer(modules=[module], similarity_fn_name=metric, **options)
 
 
 class HMLGSNModule(InputModule):
@@ -53,10 +54,6 @@ class HMLGSNModule(InputModule):
         # The trainer finds a column's features by a few fixed names, and this is one of them.
         return {"input_features": torch.from_numpy(words), "lengths": torch.from_numpy(lengths)}
 
-    def tokenize(self, texts: list[str], **kwargs: Any) -> dict[str, Any]:
-        """The name of `preprocess` in early 5.x releases."""
-        return self.preprocess(texts, **kwargs)
-
     def forward(self, features: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         words = features["input_features"]
         words = words.to(next(self.parameters(), words).dtype)
@@ -65,8 +62,6 @@ class HMLGSNModule(InputModule):
 
     def get_embedding_dimension(self) -> int:
         return self.network.output_size
-
-    get_sentence_embedding_dimension = get_embedding_dimension
 
     def save(self, output_path: str, *args: Any, **kwargs: Any) -> None:
         """Write a model folder. Training makes the calibration stale, so it is then left out."""

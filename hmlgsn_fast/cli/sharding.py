@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -27,7 +28,9 @@ def map_and_write(
         return
     import torch.distributed as dist
 
-    dist.init_process_group("gloo")
+    with _communicating():
+        dist.init_process_group("gloo")
+        dist.barrier()  # A rank that left at once would break the others' start.
     try:
         results = _rounds(work, iter(chunks), dist.get_rank(), dist.get_world_size())
         if dist.get_rank() == 0:
@@ -60,9 +63,16 @@ def _rounds(
         # In an uneven last round, a rank without a chunk still takes part.
         result = work(batch[rank]) if rank < len(batch) else None
         results: list[Any] = [None] * ranks
-        try:
+        with _communicating():
             dist.gather_object(result, results if rank == 0 else None)
-        except RuntimeError as error:
-            raise ConnectionError("another rank has stopped; its message says why") from error
         if rank == 0:
             yield from zip(batch, results, strict=False)
+
+
+@contextmanager
+def _communicating() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise ConnectionError(f"another rank has stopped, or cannot be reached: {cause}") from error

@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from hmlgsn_fast.optional import import_optional
 from hmlgsn_fast.storage.manifest import MANIFEST, read_manifest
 
 _HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>\S+))?")
@@ -19,14 +20,15 @@ def is_hub_name(source: object) -> bool:
 
 def download_model(name: str) -> Path:
     """Fetch the manifest and the files that it lists into the Hub's cache; return their folder."""
-    from huggingface_hub import hf_hub_download
-
+    client = import_optional("huggingface_hub", extra="hub", purpose=f"fetching {name}")
     repository, _, revision = name.partition("@")
     try:
-        folder = Path(hf_hub_download(repository, MANIFEST, revision=revision or None)).parent
+        folder = Path(
+            client.hf_hub_download(repository, MANIFEST, revision=revision or None)
+        ).parent
         for file in read_manifest(folder)["files"]:
             # A snapshot is named for its commit, so a push in between cannot mix two models.
-            hf_hub_download(repository, file, revision=folder.name)
+            client.hf_hub_download(repository, file, revision=folder.name)
     except ValueError:
         raise
     except Exception as error:  # The client's HTTP errors have no common base across releases.

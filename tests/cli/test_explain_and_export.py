@@ -41,6 +41,11 @@ def test_the_table_marks_the_nearest_word_and_names_the_winner(hmlgsn, model):
     assert lines[-1] == ["winner", *(str((3, 5, 7)[np.argmax(word)]) for word in wins)]
 
 
+def test_parts_of_words_are_marked(hmlgsn):
+    found = json.loads(hmlgsn("explain", "Life spanned years.", "it", "--json").out)
+    assert found["left"]["words"] == ["life", "sp", "-anned", "years", "."]
+
+
 def test_words_are_plain_text_in_the_heat_map(model):
     side = Sentence([r"$\broken{$", "$x^2$", "<b>\x1b"], np.ones((3, 1), np.int64))
     explanation = Explanation(0.5, side, side, (3,), np.eye(3), np.eye(3))

@@ -29,7 +29,7 @@ def model(monkeypatch):
 def test_hits_are_those_of_scoring_every_pair(metric, k):
     model = SentenceSimilarity(tiny_parts(metric=metric))
     corpus = [*sentences(100, seed=0), ""]
-    queries = [*sentences(6, seed=1), corpus[70]]
+    queries = [*sentences(6, seed=1), corpus[70], ""]
     for query, hits in zip(queries, model.search(queries, iter(corpus), k), strict=True):
         scores = model.score(query, corpus)
         found = [hit.position for hit in hits]
