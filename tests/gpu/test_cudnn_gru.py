@@ -1,0 +1,213 @@
+"""Both forms of the cuDNN Bi-GRU against `nn.GRU`, on CPU tensors and on a GPU."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+
+from hmlgsn_fast import reference
+from hmlgsn_fast.ops import cudnn_gru
+from hmlgsn_fast.ops.cudnn_gru import bigru, flatten
+
+LENGTHS = [5, 0, 1, 3, 5]
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    return torch.device("cpu") if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture(params=["unpacked", "packed"])
+def form(request):
+    return request.param
+
+
+def problem(device, lengths=LENGTHS, positions=6, features=4, hidden=3, dtype=torch.float64):
+    torch.manual_seed(0)
+    gru = nn.GRU(features, hidden, batch_first=True, bidirectional=True)
+    weights = [w.detach().to(device, dtype, copy=True).requires_grad_() for w in gru.parameters()]
+    x = torch.randn(2 if lengths is None else len(lengths), positions, features)
+    if lengths is not None:
+        lengths = torch.tensor(lengths, dtype=torch.int64)
+        x[torch.arange(positions) >= lengths[:, None]] = torch.nan
+        lengths = lengths.to(device)
+    return x.to(device, dtype).requires_grad_(), lengths, weights
+
+
+def one_by_one(x, lengths, weights):
+    """`nn.GRU` on each sentence alone, on the CPU, in float64."""
+    hidden = weights[1].shape[1]
+    gru = nn.GRU(x.shape[2], hidden, bidirectional=True, dtype=torch.float64)
+    names = [name for name, _ in gru.named_parameters()]
+    parameters = {name: w.cpu().double() for name, w in zip(names, weights, strict=True)}
+    states = torch.zeros(*x.shape[:2], 2 * hidden, dtype=torch.float64)
+    final = torch.zeros(2, len(x), hidden, dtype=torch.float64)
+    for i, end in enumerate([x.shape[1]] * len(x) if lengths is None else lengths.tolist()):
+        if end:
+            words = x[i, :end].cpu().double()
+            states[i, :end], final[:, i] = torch.func.functional_call(gru, parameters, words)
+    return states, final
+
+
+def loss(outputs):
+    return sum((output + 0.5).sin().sum() for output in outputs)
+
+
+def with_gradients(run, x, lengths, weights, *options):
+    outputs = run(x, lengths, weights, *options)
+    results = [*outputs, *torch.autograd.grad(loss(outputs), [x, *weights], materialize_grads=True)]
+    return [result.detach().cpu().double() for result in results]
+
+
+@pytest.mark.parametrize("lengths", [LENGTHS, [6, 6], [1], None], ids=str)
+def test_equals_nn_gru(device, form, lengths):
+    arguments = problem(device, lengths)
+    expected = with_gradients(one_by_one, *arguments)
+    torch.testing.assert_close(with_gradients(bigru, *arguments, form), expected)
+    with torch.inference_mode():
+        states, final = bigru(*arguments, form)
+    torch.testing.assert_close([states, final], expected[:2], check_device=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_the_papers_size_is_as_accurate_as_plain_torch(device, form, dtype):
+    """These are the types for which cuDNN has a persistent kernel."""
+    arguments = problem(device, [20, 7, 0, 13], 20, 316, 50, dtype)
+    actual = with_gradients(bigru, *arguments, form)
+    plain = with_gradients(reference.stepwise_gru, *arguments)
+    for got, rival, want in zip(actual, plain, with_gradients(one_by_one, *arguments), strict=True):
+        # cuDNN's float32 gates are approximate, by up to about 1e-5.
+        floor = 2e-5 * want.norm() if device.type == "cuda" else 0
+        assert (got - want).norm() <= 4 * (rival - want).norm() + floor
+
+
+@pytest.mark.parametrize(("lengths", "positions"), [([], 4), ([0, 0], 0), ([0, 0], 3)], ids=str)
+def test_no_words_give_zeros(device, form, lengths, positions):
+    results = with_gradients(bigru, *problem(device, lengths, positions), form)
+    assert results[0].shape == (len(lengths), positions, 6)
+    assert results[1].shape == (2, len(lengths), 3)
+    assert not any(result.any() for result in results)
+
+
+def test_lengths_are_clamped_and_may_be_on_the_host(device, form):
+    x, lengths, weights = problem(device, [0, 6])
+    wild = torch.tensor([-3, 9])
+    torch.testing.assert_close(bigru(x, wild, weights, form), bigru(x, lengths, weights, form))
+
+
+def test_the_unpacked_form_never_reads_lengths():
+    """Meta tensors have no values to read."""
+    x, lengths, weights = problem("cpu")
+    x, lengths, *weights = (tensor.to("meta") for tensor in (x, lengths, *weights))
+    assert cudnn_gru._unpacked(x, lengths, weights)[1].shape == (2, 5, 3)
+
+
+def test_a_nan_stays_in_its_sentence(device, form):
+    x, lengths, weights = problem(device)
+    x.data[3, 1, 0] = torch.nan
+    actual, expected = bigru(x, lengths, weights, form), one_by_one(x, lengths, weights)
+    torch.testing.assert_close(actual, expected, equal_nan=True, check_device=False)
+
+
+def test_a_large_batch_goes_in_pieces(device, form, monkeypatch):
+    arguments = problem(device)
+    monkeypatch.setattr(cudnn_gru, "_MAX_ELEMENTS", 2 * 6 * 18)
+    expected = with_gradients(one_by_one, *arguments)
+    torch.testing.assert_close(with_gradients(bigru, *arguments, form), expected)
+
+
+def test_batch_over_65535(gpu, form):
+    arguments = problem(gpu, [2, 0, 3] * 23_000, positions=3, dtype=torch.float32)
+    expected = with_gradients(reference.stepwise_gru, *arguments)
+    for got, want in zip(with_gradients(bigru, *arguments, form), expected, strict=True):
+        assert (got - want).norm() <= 1e-4 * want.norm()
+
+
+def test_backward_runs_twice_and_outputs_may_be_changed_in_place(device, form):
+    x, lengths, weights = problem(device)
+    total = sum(output.mul_(2).sum() for output in bigru(x, lengths, weights, form))
+    first, second = (torch.autograd.grad(total, x, retain_graph=True)[0] for _ in range(2))
+    expected = torch.autograd.grad(sum(2 * t.sum() for t in one_by_one(x, lengths, weights)), x)[0]
+    torch.testing.assert_close([first, second], [expected, expected])
+
+
+def test_cudnn_is_told_to_train_just_when_a_gradient_is_wanted(monkeypatch):
+    told, gru = [], torch.gru
+    monkeypatch.setattr(torch, "gru", lambda *args: told.append(args[6]) or gru(*args))
+    bigru(*problem("cpu"))
+    with torch.no_grad():
+        bigru(*problem("cpu"))
+    assert told == [True, True, False, False]
+
+
+def test_second_derivatives(device, form, monkeypatch):
+    def penalty_gradients(run, *options):
+        outputs = run(x, lengths, weights, *options)
+        (slope,) = torch.autograd.grad(loss(outputs), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *weights])
+
+    class OnceOnly(torch.autograd.Function):
+        """Like cuDNN's, this backward pass must be handed no gradient that has a graph."""
+
+        @staticmethod
+        def forward(ctx, states):
+            ctx.set_materialize_grads(False)
+            return states.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            assert grad is None or not grad.requires_grad
+            return grad
+
+    x, lengths, weights = problem(device)
+    expected, gru = penalty_gradients(one_by_one), torch.gru
+    monkeypatch.setattr(torch, "gru", lambda *args: tuple(map(OnceOnly.apply, gru(*args))))
+    torch.testing.assert_close(penalty_gradients(bigru, form), expected)
+
+
+def test_func_grad_and_vmap(device, form):
+    x, lengths, weights = problem(device)
+
+    def one(words, length):
+        return loss(bigru(words[None], length[None], weights, form))
+
+    per_sentence = torch.func.vmap(torch.func.grad(one))(x.detach(), lengths)
+    expected = with_gradients(one_by_one, x, lengths, weights)[2]
+    torch.testing.assert_close(per_sentence.cpu(), expected)
+
+
+def test_compiles_once_for_all_lengths(device, form):
+    torch.compiler.reset()
+    compiled = torch.compile(bigru, fullgraph=True, dynamic=True, backend="aot_eager")
+    for lengths, stance in ((LENGTHS, "default"), ([7, 2, 0, 9, 1, 1, 4], "fail_on_recompile")):
+        arguments = problem(device, lengths, max(lengths) + 2)
+        with torch.compiler.set_stance(stance):
+            actual = with_gradients(compiled, *arguments, form)
+        torch.testing.assert_close(actual, with_gradients(one_by_one, *arguments))
+
+
+def test_opcheck(device):
+    x, lengths, weights = problem(device)
+    x = x.detach().nan_to_num().requires_grad_()
+    torch.library.opcheck(torch.ops.hmlgsn.cudnn_gru, (x, lengths, weights, "unpacked"))
+
+
+def test_flatten_keeps_the_parameters_and_ends_the_copying(device, form):
+    x, lengths, weights = problem(device)
+    module = SimpleNamespace(weights=[nn.Parameter(weight.detach().clone()) for weight in weights])
+    flatten(module, form)
+    torch.testing.assert_close(module.weights, weights, rtol=0, atol=0)
+    used = cudnn_gru._flat(module.weights, form)
+    assert all(a is b for a, b in zip(used, module.weights, strict=True))
+
+    for weight in (*module.weights, *weights):
+        weight.data.mul_(2)
+    expected = with_gradients(one_by_one, x, lengths, weights)
+    torch.testing.assert_close(with_gradients(bigru, x, lengths, module.weights, form), expected)
+
+
+@pytest.mark.filterwarnings("error:RNN module weights are not part")
+def test_cudnn_takes_the_layout(gpu, form):
+    states, _ = bigru(*problem(gpu, features=316, hidden=50, dtype=torch.bfloat16), form)
+    assert states.isfinite().all()
