@@ -17,7 +17,8 @@ if cuda.wanted():
 
 class BuildWithNinja(build_ext):
     def build_extensions(self) -> None:
-        folder = Path(self.build_temp).resolve()
+        # pip's own folder is new each time, which would make every editable install a full build.
+        folder = Path("build/native" if self.editable_mode else self.build_temp).resolve()
         steps = []
         for extension in self.extensions:
             target = Path(self.get_ext_fullpath(extension.name)).resolve()

@@ -1,0 +1,61 @@
+# Every target sets up .venv first, but for gpu-check, which uses the Python that it finds.
+PYTHON ?= python3
+VENV ?= .venv
+# SICK, STS Benchmark and SemEval, for the text benchmarks and the experiments.
+DATA ?= ../shared/data
+export DATA
+
+BIN := $(VENV)/bin
+TORCH := torch==2.13.0
+NATIVE := $(shell find csrc -type f) setup.py $(wildcard build_tools/*.py)
+CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: demo test gradcheck lint bench bench-docs gpu-check gpu-rehearse reproduce bundled-model
+
+demo: $(VENV)/.installed
+	@$(BIN)/hmlgsn info
+	@$(BIN)/hmlgsn score --input examples/demo.csv
+
+test: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+gradcheck: $(VENV)/.dev
+	$(BIN)/python -m pytest tests/ops tests/nn -v -k gradcheck
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+
+bench-docs: REPORT = --page docs/performance.md
+bench bench-docs: $(VENV)/.dev
+	mkdir -p results
+	TOKENIZERS_PARALLELISM=false OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest bench/test_speed.py -q \
+		--benchmark-quiet --benchmark-json results/bench.json $(ARGS)
+	$(BIN)/python -m bench.report results/bench.json $(REPORT)
+
+gpu-check:
+	$(PYTHON) tools/gpu_check.py
+
+gpu-rehearse: $(VENV)/.dev
+	$(BIN)/python tools/gpu_check.py --rehearse
+
+reproduce: $(VENV)/.dev
+	$(BIN)/python -m experiments.reproduce --data $(DATA) $(ARGS)
+
+bundled-model: $(VENV)/.dev
+	$(BIN)/python -m experiments.bundled --data $(DATA) $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The build tools go into the environment, so that ninja's work is kept between builds.
+$(VENV)/.installed: pyproject.toml $(NATIVE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(TORCH) 'setuptools>=70.1' 'pybind11>=2.13' ninja
+	$(BIN)/python -m pip install --quiet --no-build-isolation $(TORCH) --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --no-build-isolation $(TORCH) --editable '.[dev]'
+	touch $@

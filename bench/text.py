@@ -1,0 +1,124 @@
+"""Text to vectors with the bundled model, tokenising included.
+
+Each contender warms up on the train files of STS Benchmark and SICK. It is then timed on the
+sentences of their dev and test files that it has not seen, each once.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import hmlgsn_fast as hf
+from hmlgsn_fast.text.default_source import default_source
+
+from .contest import OURS, Contender, Contest
+
+DATA = Path(os.environ.get("DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
+TRAIN_FILES = ["stsb/sts-train.csv", "sick/SICK_train.txt"]
+TIMED_FILES = [
+    "stsb/sts-dev.csv",
+    "stsb/sts-test.csv",
+    "sick/SICK_trial.txt",
+    "sick/SICK_test_annotated.txt",
+]
+WORDLLAMA, MINILM = "WordLlama", "all-MiniLM-L6-v2"
+
+Encode = Callable[[Sequence[str]], Any]
+
+
+@cache
+def sentences() -> tuple[list[str], list[str]]:
+    """Those to warm up on, and those to time."""
+    if not DATA.is_dir():
+        pytest.skip(f"needs SICK and STS Benchmark in {DATA}; set DATA to name another folder")
+    train, timed = (
+        dict.fromkeys(
+            text
+            for name in files
+            for pair in hf.load_pairs(DATA / name)
+            for text in (pair.left, pair.right)
+        )
+        for files in (TRAIN_FILES, TIMED_FILES)
+    )
+    return list(train), [text for text in timed if text not in train]
+
+
+def load_ours() -> Encode:
+    default_source.cache_clear()  # the shared tokeniser remembers words too
+    return hf.SentenceSimilarity.load().encode
+
+
+def load_wordllama() -> Encode:
+    import wordllama
+
+    # Its own files lie in the package, but it looks for the tokeniser only in a cache folder.
+    return wordllama.WordLlama.load(
+        cache_dir=Path(wordllama.__file__).parent, disable_download=True
+    ).embed
+
+
+def load_minilm() -> Encode:
+    from sentence_transformers import SentenceTransformer
+
+    try:
+        model = SentenceTransformer(f"sentence-transformers/{MINILM}", device="cpu")
+    except OSError as error:
+        pytest.skip(f"cannot download {MINILM}: {error}")
+    return partial(model.encode, show_progress_bar=False)
+
+
+def contender(
+    load: Callable[[], Encode], run: Callable[[Encode], Any], warm_up: int | None
+) -> Contender:
+    """A fresh model for every timing, so that none has met the timed sentences."""
+    loaded: list[Encode] = []
+
+    def setup() -> None:
+        loaded[:] = [load()]
+        if warm_up != 0:
+            loaded[0](sentences()[0][:warm_up])
+
+    return Contender(lambda: run(loaded[0]), setup, comparable=None)
+
+
+def all_at_once(encode: Encode) -> None:
+    encode(sentences()[1])
+
+
+def shortest_first(encode: Encode) -> None:
+    encode(sorted(sentences()[1], key=len))
+
+
+def one_by_one(encode: Encode) -> None:
+    for text in sentences()[1]:
+        encode([text])
+
+
+def against(peer: str, run: Callable[[Encode], Any], warm: bool = True) -> dict[str, Contender]:
+    sentences()
+    warm_up = None if warm else 0
+    ours = contender(load_ours, run, warm_up)
+    if peer == MINILM:  # it keeps nothing between calls, so a short warm-up is as good
+        return {OURS: ours, peer: contender(load_minilm, run, 256)}
+    return {OURS: ours, peer: contender(load_wordllama, run, warm_up)}
+
+
+_RATES = {
+    "ours, a second": lambda _, ours: f"{len(sentences()[1]) / ours:,.0f}",
+    "peer, a second": lambda peer, _: f"{len(sentences()[1]) / peer:,.0f}",
+}
+_ROWS: list[tuple[str, str, Callable[[Encode], Any], bool, int]] = [
+    ("unseen sentences", WORDLLAMA, all_at_once, True, 5),
+    ("the same, against a transformer", MINILM, all_at_once, True, 1),
+    ("sorted by length", WORDLLAMA, shortest_first, True, 3),
+    ("with no warm-up", WORDLLAMA, all_at_once, False, 3),
+    ("one sentence a call", WORDLLAMA, one_by_one, True, 3),
+]
+CONTESTS = [
+    Contest("Text to vectors", row, [OURS, peer], partial(against, peer, run, warm), turns, _RATES)
+    for row, peer, run, warm, turns in _ROWS
+]
