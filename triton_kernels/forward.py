@@ -19,7 +19,7 @@ from torch import Tensor
 from .activations import activate
 from .launch import Job, Tuned, accumulator, ceil_div, tile
 from .taps import GROUPS, arrange_taps, locate_taps, pack
-from .words import Words, locate_words
+from .words import Words, aligned_rows, locate_words
 
 
 @triton.jit
@@ -33,7 +33,10 @@ def _add_taps(products: tl.tensor) -> tl.tensor:
     return products
 
 
-@triton.jit(do_not_specialize=("batch", "words", "dim", "stride_batch", "stride_word"))
+@triton.jit(
+    do_not_specialize=("batch", "words", "dim", "stride_batch", "stride_word"),
+    do_not_specialize_on_alignment=("x", "lengths"),
+)
 def _forward(
     out: tl.tensor,
     winner: tl.tensor,
@@ -78,15 +81,15 @@ def _forward(
             index, shift = locate_taps(start + column // GROUPS, WIDTHS, STARTS)
             origin = -REACH if SLOTS == PER_PASS else tl.min(tl.where(index < 0, REACH, shift))
 
-            source = locate_words(first + origin + row, lengths, batch, words, REACH)
-            offset = tl.multiple_of(source[0] * stride_batch + source[1] * stride_word, ALIGN)
+            b, t, _, readable = locate_words(first + origin + row, lengths, batch, words, REACH)
+            sources = aligned_rows(x, b * stride_batch + t * stride_word, ALIGN)
             filters = packed + ((block * SLOTS + start) * GROUPS + column) * padded_dim
             products = tl.full((BLOCK_WORDS, PER_PASS * GROUPS), 0, ACCUMULATOR)
             for step in range(0, dim, BLOCK_FEATURES):
                 feature = step + tl.arange(0, BLOCK_FEATURES)
-                inside = source[3][:, None] & (feature < dim // ALIGN * ALIGN)[None, :]
+                inside = readable[:, None] & (feature < dim // ALIGN * ALIGN)[None, :]
                 products = tl.dot(
-                    tl.load(x + offset[:, None] + feature[None, :], mask=inside, other=0.0),
+                    tl.load(sources[:, None] + feature[None, :], mask=inside, other=0.0),
                     tl.load(filters[None, :] + feature[:, None]),
                     products,
                     input_precision=PRECISION,

@@ -19,14 +19,17 @@ from torch import Tensor
 from .launch import ELEMENTWISE, Job, Tuned, accumulator, ceil_div, launch, tile
 from .route import POSITION_PADDING, Routed, locate_routed
 from .taps import GROUPS, Taps, finite
-from .words import Words
+from .words import Words, aligned_rows
 
 # Two programs for each of an H100's 132 multiprocessors, at 128 features each. This is not read
 # from the device, because it sets the order of the sum.
 PROGRAMS = 264
 
 
-@triton.jit(do_not_specialize=("rows", "positions", "part_size", "dim", "blocks"))
+@triton.jit(
+    do_not_specialize=("rows", "positions", "part_size", "dim", "blocks"),
+    do_not_specialize_on_alignment=("x",),
+)
 def _partial_sums(
     partial: tl.tensor,
     routed: tl.tensor,
@@ -63,9 +66,10 @@ def _partial_sums(
 
     total = tl.full((BLOCK_FEATURES, PER_PASS * GROUPS), 0, ACCUMULATOR)
     for step in range(0, tl.minimum(part_size, positions - first), BLOCK_WORDS):
-        start = tl.multiple_of(tl.load(offsets + REACH + first + step + row), ALIGN)
+        start = tl.load(offsets + REACH + first + step + row)
+        sources = aligned_rows(x, start, ALIGN)
         inside = (feature < dim // ALIGN * ALIGN)[:, None] & (start >= 0)[None, :]
-        values = tl.load(x + start[None, :] + feature[:, None], mask=inside, other=0.0)
+        values = tl.load(sources[None, :] + feature[:, None], mask=inside, other=0.0)
         # The product multiplies the zeros beyond a sentence's ends, which the reference does not.
         values = tl.where((feature == dim)[:, None], 1.0, finite(values)).to(values.dtype)
         total = tl.dot(

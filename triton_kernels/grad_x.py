@@ -16,7 +16,10 @@ from .taps import GROUPS, Taps, pack
 from .words import Words, locate_words
 
 
-@triton.jit(do_not_specialize=("rows", "batch", "words", "dim", "blocks"))
+@triton.jit(
+    do_not_specialize=("rows", "batch", "words", "dim", "blocks"),
+    do_not_specialize_on_alignment=("lengths",),
+)
 def _grad_x(
     grad_x: tl.tensor,
     routed: tl.tensor,
@@ -81,7 +84,7 @@ grad_x = Tuned(
             tile(BLOCK_WORDS=128, BLOCK_FEATURES=128, BLOCK_TAPS=4, warps=8, stages=3),
         ],
         "tf32": [tile(BLOCK_WORDS=128, BLOCK_FEATURES=64, BLOCK_TAPS=2, warps=4, stages=3)],
-        "float32": [tile(BLOCK_WORDS=64, BLOCK_FEATURES=64, BLOCK_TAPS=1, warps=4, stages=2)],
+        "float32": [tile(BLOCK_WORDS=64, BLOCK_FEATURES=64, BLOCK_TAPS=1, warps=8, stages=2)],
         "float64": [tile(BLOCK_WORDS=64, BLOCK_FEATURES=64, BLOCK_TAPS=1, warps=8, stages=2)],
     },
 )

@@ -51,7 +51,8 @@ def locate_routed(
         "grad_batch",
         "grad_word",
         "grad_group",
-    )
+    ),
+    do_not_specialize_on_alignment=("grad_out", "lengths"),
 )
 def _route(
     routed: tl.tensor,

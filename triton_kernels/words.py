@@ -28,7 +28,8 @@ class Words(NamedTuple):
         if dim > 1 and x.stride(2) != 1:
             x = x.contiguous()
         # Triton itself tells only multiples of 16 from the rest, and would load 300 halves singly.
-        align = math.gcd(16 // x.element_size(), dim, x.stride(0), x.stride(1))
+        size = x.element_size()
+        align = math.gcd(16 // size, x.data_ptr() // size, dim, x.stride(0), x.stride(1))
         return cls(x, batch * (words + reach), align)
 
 
@@ -44,3 +45,8 @@ def locate_words(
     if lengths is not None:
         real = exists & (word < tl.load(lengths + sentence, mask=exists, other=0))
     return sentence, word, exists, real
+
+
+@triton.jit
+def aligned_rows(x: tl.tensor, offsets: tl.tensor, ALIGN: tl.constexpr) -> tl.tensor:
+    return tl.multiple_of(x + offsets, ALIGN * (x.dtype.element_ty.primitive_bitwidth // 8))

@@ -26,7 +26,7 @@ def bigru(
 ) -> tuple[Tensor, Tensor]:
     """States [B, T, 2H] and final states [2, B, H], for the eight `weights` of an `nn.GRU`."""
     if modes.is_transformed() or modes.needs_plain_forward() or x.numel() == 0:
-        return reference.stepwise_gru(x, lengths, weights)
+        return reference.stepwise_rnn(x, lengths, weights)
     if not modes.is_eager(x, *weights):
         return _forward_op(x, lengths, list(weights), form)
     outputs = _run(x, lengths, weights, form)
@@ -129,7 +129,7 @@ def _stepwise_gradients(
     grads: Sequence[Tensor], lengths: Tensor | None, inputs: Sequence[Tensor]
 ) -> tuple[Tensor, ...]:
     def forward(x: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
-        return reference.stepwise_gru(x, lengths, weights)
+        return reference.stepwise_rnn(x, lengths, weights)
 
     with torch.autocast(inputs[0].device.type, enabled=False):
         return torch.func.vjp(forward, *inputs)[1](tuple(grads))

@@ -75,7 +75,7 @@ def test_the_papers_size_is_as_accurate_as_plain_torch(device, form, dtype):
     """These are the types for which cuDNN has a persistent kernel."""
     arguments = problem(device, [20, 7, 0, 13], 20, 316, 50, dtype)
     actual = with_gradients(bigru, *arguments, form)
-    plain = with_gradients(reference.stepwise_gru, *arguments)
+    plain = with_gradients(reference.stepwise_rnn, *arguments)
     for got, rival, want in zip(actual, plain, with_gradients(one_by_one, *arguments), strict=True):
         # cuDNN's float32 gates are approximate, by up to about 1e-5.
         floor = 2e-5 * want.norm() if device.type == "cuda" else 0
@@ -119,7 +119,7 @@ def test_a_large_batch_goes_in_pieces(device, form, monkeypatch):
 
 def test_batch_over_65535(gpu, form):
     arguments = problem(gpu, [2, 0, 3] * 23_000, positions=3, dtype=torch.float32)
-    expected = with_gradients(reference.stepwise_gru, *arguments)
+    expected = with_gradients(reference.stepwise_rnn, *arguments)
     for got, want in zip(with_gradients(bigru, *arguments, form), expected, strict=True):
         assert (got - want).norm() <= 1e-4 * want.norm()
 
