@@ -38,10 +38,10 @@ def gpu(monkeypatch):
         torch.cuda.empty_cache()
 
 
-@pytest.fixture(params=["cuda", "triton"])
+@pytest.fixture(params=["triton"] if REHEARSING else ["cuda", "triton"])
 def backend(request, gpu):
     if REHEARSING:
-        return "cpu"
+        return "cpu"  # Under the name that tools/gpu_check.py selects.
     if reason := hmlgsn_fast.available_backends()[request.param]:
         pytest.skip(reason)
     return request.param

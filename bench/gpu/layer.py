@@ -1,0 +1,94 @@
+"""The G-CNN against the best ways we know to write it in PyTorch."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import hmlgsn_fast as hf
+from hmlgsn_fast import reference
+
+from .contest import Contest, Work
+
+FEATURES, GROUPS, WIDTHS, WORDS = 300, 16, (3, 5, 7), 32
+
+Layer = Callable[[Tensor, Sequence[Tensor], Sequence[Tensor], Tensor | None], Tensor]
+
+
+def conv_per_width(
+    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor], lengths: Tensor | None
+) -> Tensor:
+    """The usual code, though with one transposition and one tanh."""
+    words = reference.without_padding(x, lengths).transpose(1, 2).contiguous()
+    sums = [
+        functional.conv1d(words, weight, bias, padding=weight.shape[2] // 2)
+        for weight, bias in zip(weights, biases, strict=True)
+    ]
+    return reference.without_padding(reduce(torch.maximum, sums).tanh().transpose(1, 2), lengths)
+
+
+def one_conv(
+    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor], lengths: Tensor | None
+) -> Tensor:
+    """Filters padded to one width, channels last: one cuDNN call, and no transposition."""
+    reach = max(WIDTHS) // 2
+    padded = [functional.pad(w, (reach - w.shape[2] // 2,) * 2) for w in weights]
+    filters = torch.cat(padded)[:, :, None].contiguous(memory_format=torch.channels_last)
+    words = reference.without_padding(x, lengths)[:, None].permute(0, 3, 1, 2)
+    sums = functional.conv2d(words, filters, torch.cat(list(biases)), padding=(0, reach))
+    by_width = sums[:, :, 0].transpose(1, 2).unflatten(2, (len(weights), -1))
+    return reference.without_padding(by_width.max(2).values.tanh(), lengths)
+
+
+def layer_contest(
+    sentences: int,
+    device: torch.device,
+    backends: Sequence[str],
+    compiler: Callable[[Layer], Layer],
+    *,
+    ragged: bool,
+    backward: bool,
+) -> Contest:
+    torch.manual_seed(0)
+    module = hf.GroupCNN(FEATURES, GROUPS, WIDTHS).to(device, torch.bfloat16)
+    x = torch.randn(sentences, WORDS, FEATURES, device=device, dtype=torch.bfloat16)
+    lengths = torch.randint(4, WORDS + 1, (sentences,), device=device) if ragged else None
+    leaves = [t.detach().requires_grad_(backward) for t in (x, *module.weights, *module.biases)]
+    exact = [leaf.detach().float().requires_grad_(backward) for leaf in leaves]
+    grad_out = _gradient_of_clear_winners(exact, lengths)
+
+    def work(layer: Layer, inputs: list[Tensor] = leaves) -> Work:
+        arguments = (inputs[0], inputs[1 : 1 + len(WIDTHS)], inputs[1 + len(WIDTHS) :], lengths)
+        grad = grad_out.to(inputs[0].dtype)
+
+        def run() -> list[Tensor]:
+            out = layer(*arguments)
+            return [out, *torch.autograd.grad(out, inputs, grad)] if backward else [out]
+
+        return run
+
+    plain = {"a conv1d per width": conv_per_width, "one padded conv2d": one_conv}
+    size = f"{sentences:,} ragged sentences" if ragged else f"{sentences * WORDS:,} words"
+    return Contest(
+        f"layer, {size}, {'forward and backward' if backward else 'forward'}",
+        expected=work(reference.multi_width_conv_max, exact),
+        ours={name: work(partial(hf.multi_width_conv_max, backend=name)) for name in backends},
+        rivals={f"eager, {name}": work(layer) for name, layer in plain.items()}
+        | {f"compiled, {name}": work(compiler(layer)) for name, layer in plain.items()},
+        speedup_wanted=3,
+        least_bytes=None if ragged or backward else x.nbytes + grad_out.nbytes,
+    )
+
+
+@torch.no_grad()
+def _gradient_of_clear_winners(inputs: list[Tensor], lengths: Tensor | None) -> Tensor:
+    """Random, but zero where rounding to bfloat16 could pick another width."""
+    x, weights, biases = inputs[0], inputs[1 : 1 + len(WIDTHS)], inputs[1 + len(WIDTHS) :]
+    sums = [
+        reference.multi_width_conv_max(x, [weight], [bias], lengths, "identity")
+        for weight, bias in zip(weights, biases, strict=True)
+    ]
+    first, second = torch.stack(sums, dim=3).topk(2).values.unbind(3)
+    return torch.where(first - second > 0.03, torch.randn_like(first), 0).bfloat16().contiguous()
