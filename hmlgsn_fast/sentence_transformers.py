@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sentence_transformers.base.modules import InputModule
 else:
     InputModule = import_optional(
-        "sentence_transformers.base.modules", extra="sentence-transformers", purpose="this module"
+        "sentence_transformers.base.modules", extra="teacher", purpose="this module"
     ).InputModule
 
 __all__ = ["HMLGSNModule", "to_sentence_transformer"]
@@ -32,7 +32,7 @@ def to_sentence_transformer(model: SentenceSimilarity, **options: Any) -> Any:
     from sentence_transformers import SentenceTransformer
 
     module = HMLGSNModule(model)
-    metric = module.network.config.metric
+    metric: Any = module.network.config.metric
     return SentenceTransformer(modules=[module], similarity_fn_name=metric, **options)
 
 

@@ -1,5 +1,5 @@
 import random
-import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -64,15 +64,19 @@ def test_nothing_to_search_or_to_search_for(model):
 
 
 def test_the_corpus_is_not_held(model):
-    def peak(count):
-        tracemalloc.start()
-        model.search("a man", sentences(count, seed=0), 3)
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return size
+    class Text(str):
+        """Unlike a plain str, it can be watched."""
 
-    peak(300)  # Fills the caches by word.
-    assert peak(5000) < 2 * peak(500)
+    alive, counts = weakref.WeakValueDictionary(), []
+
+    def corpus():
+        for position, sentence in enumerate(sentences(1000, seed=0)):
+            alive[position] = text = Text(sentence)
+            counts.append(len(alive))
+            yield text
+
+    model.search("a man", corpus(), k=3)
+    assert max(counts) <= 2 * chunks.MAX_ITEMS + 3
 
 
 @pytest.mark.parametrize(
