@@ -4,8 +4,10 @@ import reprlib
 import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
+from itertools import groupby, islice
 
 MAX_TEXT_CHARACTERS = 50_000
+MAX_MARKS = 30  # in a row, as in Unicode's stream-safe text
 
 _INVISIBLE = [
     *range(0x00, 0x09),  # controls, but for those that str.split takes as spaces
@@ -63,6 +65,14 @@ def cut_to_limit(texts: list[str]) -> list[str]:
 def normal_words(text: str) -> list[str]:
     """Split at spaces into lower-case words in NFKC, with straight quotes and nothing invisible."""
     if not (text.isascii() and text.isprintable()):
-        # Twice, as NFKC both takes some quotes apart and makes new ones.
-        text = unicodedata.normalize("NFKC", text.translate(_PLAIN_FORMS)).translate(_PLAIN_FORMS)
+        text = text.translate(_PLAIN_FORMS)
+        if len(text) > MAX_MARKS:
+            text = _without_piled_marks(text)
+        text = unicodedata.normalize("NFKC", text).translate(_PLAIN_FORMS)  # NFKC makes new quotes
     return text.lower().split()
+
+
+def _without_piled_marks(text: str) -> str:
+    """Shorten runs of combining marks, which NFKC takes quadratic time to sort."""
+    runs = groupby(text, lambda c: unicodedata.combining(unicodedata.normalize("NFKD", c)[0]) > 0)
+    return "".join("".join(islice(run, MAX_MARKS if is_mark else None)) for is_mark, run in runs)

@@ -16,7 +16,7 @@ from hmlgsn_fast.text.vectors import VectorTable
 
 VECTORS_FILE = "lexicon-vectors.safetensors"
 
-# The only runs of ASCII letters and digits that NLTK splits.
+# The only runs of letters and digits that NLTK splits. Its patterns take a dotless i for an i.
 _FUSED_WORDS = frozenset(["cannot", "gimme", "gonna", "gotta", "lemme", "wanna"])
 _TREEBANK_QUOTES = ("``", "''")
 _LEAST_COSINE_TO_BASE = 0.5
@@ -49,8 +49,9 @@ class WordSource:
         if row is not None:
             return row
         digest = hashlib.shake_128(word.encode()).digest(self.table.shape[1])
-        direction = np.frombuffer(digest, np.uint8).astype(np.float32) - np.float32(127.5)
-        return direction * np.float32(self.mean_norm / np.linalg.norm(direction))
+        direction = np.frombuffer(digest, np.uint8) - 127.5
+        length = min(self.mean_norm, float(np.finfo(np.float32).max))
+        return (direction * (length / np.linalg.norm(direction))).astype(np.float32)
 
     def save(self, folder: Path) -> dict[str, object]:
         write_arrays(folder / VECTORS_FILE, self._vectors.arrays())
@@ -90,7 +91,7 @@ def treebank_tokens(word: str) -> list[str]:
     NLTK splits off only a text's last full stop, and leaves the others to a sentence splitter that
     needs downloaded data. Word by word, every closing full stop is split off.
     """
-    if word.isascii() and word.isalnum() and word not in _FUSED_WORDS:
+    if word.isalnum() and word.replace("\u0131", "i") not in _FUSED_WORDS:
         return [word]
     return _tokenizer()(f" {word} ")
 

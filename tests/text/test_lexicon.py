@@ -105,6 +105,11 @@ def test_fasttext_gives_unseen_words_their_ngrams(read, words):
     assert len(vectors_of(words, ["", "a zyx", ""])) == 2
 
 
+def test_unknown_words_stay_finite_beside_the_largest_floats(read):
+    lexicon = Lexicon.from_vectors(read(b"a 3e38 3e38 3e38 3e38\n"))
+    assert np.isfinite(vectors_of(lexicon, ["a zyx"])).all()
+
+
 def test_tuned_rows_are_within_half_a_step_and_build_on_each_other(words):
     first, second = ROWS[[3, 1]] + random_rows(2, 64, seed=1), ROWS[[1, 0]] * [[2], [1]]
     tuned = words.with_rows([3, 1], first).with_rows([1, 0], second)

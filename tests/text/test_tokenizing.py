@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nltk.tokenize import NLTKWordTokenizer
 from tokenizers import Tokenizer
 
-from hmlgsn_fast.text.cleaning import MAX_TEXT_CHARACTERS, normal_words
+from hmlgsn_fast.text.cleaning import MAX_MARKS, MAX_TEXT_CHARACTERS, normal_words
 from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.text.token_cache import UNSEEN, TokenCache
@@ -53,7 +53,7 @@ def test_cached_tokens_are_those_of_the_tokeniser_on_whole_texts(lexicon, tokeni
 
 @settings(max_examples=300)
 @given(PROSE, st.sampled_from(["", ".", '."', ".)", "..."]))
-@example("cannot gimme gonna gotta lemme wanna d'ye more'n", "")
+@example("cannot g\u0131mme gimme gonna gotta lemme wanna d'ye more'n", "")
 def test_word_by_word_gives_the_tokens_of_nltk_on_a_whole_sentence(text, stop):
     words = normal_words(text + stop)
     whole = NLTKWordTokenizer().tokenize(f" {' '.join(words)} ")
@@ -125,6 +125,11 @@ def test_typography_does_not_change_the_tokens(lexicon, text):
 def test_composed_and_decomposed_text_are_alike(text):
     forms = [normal_words(unicodedata.normalize(form, text)) for form in ("NFC", "NFD")]
     assert forms == [normal_words(text)] * 2
+
+
+def test_piled_marks_are_dropped_before_they_are_sorted():
+    (word,) = normal_words("q" + "\u0301" * 20_000 + "\u0316" * 20_000 + "z")
+    assert word == "q" + "\u0301" * MAX_MARKS + "z"
 
 
 def test_empty_input(lexicon):
