@@ -48,7 +48,7 @@ def wanted() -> bool:
 
 
 def architectures() -> list[str]:
-    """nvcc's names for the code that TORCH_CUDA_ARCH_LIST asks for, such as sm_90 and compute_80."""
+    """What TORCH_CUDA_ARCH_LIST asks for, in nvcc's names, such as sm_90 and compute_80."""
     listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or DEFAULT_ARCHITECTURES
     for name, numbers in NAMED_ARCHITECTURES.items():
         listed = listed.replace(name, numbers)
@@ -68,17 +68,14 @@ def architectures() -> list[str]:
     return sorted(codes)
 
 
-def kernel_command() -> list[str]:
-    """nvcc with what every kernel file needs. No fast-math: tanh is exact, and NaN is kept."""
-    return [str(nvcc()), "-std=c++17", "-O3", f"-I{SOURCES / 'cuda'}", *_user_flags("NVCCFLAGS")]
-
-
 def steps(folder: Path, target: Path) -> list[Step]:
     """The commands that build `target`."""
     sources = SOURCES / "cuda"
     headers = sorted([*sources.glob("*.h"), *sources.glob("*.cuh")])
     codes = f"-gencode=arch=compute_{OLDEST},code=[{','.join(architectures())}]"
-    kernel = [*kernel_command(), codes, "-Xcompiler=-fPIC,-fvisibility=hidden"]
+    # No fast-math: tanh is accurate, and NaN is kept.
+    kernel = [str(nvcc()), "-std=c++17", "-O3", codes, "-Xcompiler=-fPIC,-fvisibility=hidden"]
+    kernel += [f"-I{sources}", *_user_flags("NVCCFLAGS")]
     binding = [*compiler(), "-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", *binding_flags()]
     binding += _user_flags("CXXFLAGS")
 

@@ -164,12 +164,13 @@ void launch_backward(A a, const Layer& layer, const Backward& call) {
   };
   const Routed routed{call.workspace, workspace.padded_groups};
 
-  device.launch(
-      route_kernel<T, Sum>, workspace.route_spans.count * (routed.padded_groups / kGroupsPerTile),
-      kThreads, layer.width_count * kThreads * sizeof(Sum),
-      {workspace.route_spans, layer.groups, routed.padded_groups, layer.width_count,
-       layer.activation, rows_of<T>(call.grad_out), static_cast<const T*>(call.out), call.winner,
-       static_cast<T*>(routed.data), need_weights ? sums_at(workspace.bias_partials) : nullptr});
+  device.launch(route_kernel<T, Sum>,
+                workspace.route_spans.count * (routed.padded_groups / kGroupsPerTile), kThreads,
+                layer.width_count * kThreads * sizeof(Sum),
+                {workspace.route_spans, layer.groups, routed.padded_groups, layer.width_count,
+                 layer.activation, rows_of<T>(call.grad_out, layer.groups),
+                 static_cast<const T*>(call.out), call.winner, static_cast<T*>(routed.data),
+                 need_weights ? sums_at(workspace.bias_partials) : nullptr});
   if (call.grad_x != nullptr) launch_input_gradient(layer, device, routed, call.grad_x);
   if (!need_weights) return;
   launch_weight_gradient(layer, device, routed,

@@ -81,14 +81,6 @@ __device__ __forceinline__ int word_or_zeros(bool inside, int offset) {
   return inside ? offset : offset & (kBankBytes - 1);
 }
 
-template <typename A>
-__device__ __forceinline__ void round_operand(uint32_t (&fragment)[4]) {
-  if constexpr (A::kTf32) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) fragment[i] = ptx::round_to_tf32(fragment[i]);
-  }
-}
-
 // Stores four adjacent columns of a contiguous [rows, columns] array, as far as they exist.
 // `column` is a multiple of four.
 template <typename T>

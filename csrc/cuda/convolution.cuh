@@ -45,6 +45,7 @@ template <typename Tile, int kMaxPasses>
 struct Convolution {
   using T = typename Tile::T;
   static constexpr int kWarps = kConvolutionThreads / kLanes;
+  static constexpr int kShortestTile = Tile::A::kTensorCores ? 16 : Tile::kWords;
   static constexpr int kRows = Tile::kWords + 2 * kHalo;
   static constexpr int kStageBytes = kRows * Tile::kChunkBytes;
   static constexpr int kSources = kBankBytes;
@@ -66,7 +67,7 @@ struct Convolution {
 
   void plan(const Batch& batch, const Device& device) {
     slices = ceil_div(columns, Tile::kColumns);
-    spans = cut_into_spans(batch, device.processors() / slices, Tile::kWords);
+    spans = cut_into_spans(batch, device.processors() / slices, kShortestTile);
     int64_t taps = 0;
     for (int p = 0; p < pass_count; ++p) {
       for (const Filter<T>& filter : passes[p].filters) taps += larger(2 * filter.radius + 1, 0);
@@ -95,7 +96,10 @@ struct Convolution {
     clear_zero_row(kBankBytes);
     const int warp = warp_index();
     for (int round = 0; round < span.words(); round += kWarps * Tile::kWords) {
-      const TileWords<Tile::kWords> words(span, round + warp * Tile::kWords, spans.batch, input);
+      // The last round, which is all that a small batch has, is spread over the warps.
+      const int each = smaller(
+          ceil_div(span.words() - round, kWarps * kShortestTile) * kShortestTile, Tile::kWords);
+      const TileWords<Tile::kWords> words(span, round + warp * each, each, spans.batch, input);
       const bool fills_panel = round == 0 || !panel_holds_all;
       if (words.count() > 0 || fills_panel) run_tile(words, warp, fills_panel, ends);
     }
@@ -105,7 +109,7 @@ struct Convolution {
   template <typename Ends>
   __device__ __forceinline__ void run_tile(const TileWords<Tile::kWords>& words, int warp,
                                            bool fills_panel, Ends& ends) const {
-    Reach reach[Tile::kReadWords];
+    Shifts reach[Tile::kReadWords];
 #pragma unroll
     for (int i = 0; i < Tile::kReadWords; ++i) {
       reach[i] = words.reach(i * Tile::kReadStep, Tile::first_read_word());
@@ -118,6 +122,7 @@ struct Convolution {
     const bool has_words = words.count() > 0;
 
     Tile tile;
+    tile.word_count = words.count();
     Step step = first_step(0);
     if (has_words) {
       find_sources(words, step.centre, sources);
@@ -165,14 +170,6 @@ struct Convolution {
   }
 
   // The shifts that a filter has in a step's window.
-  struct Shifts {
-    int first;
-    int last;
-
-    __device__ bool has(int shift) const { return first <= shift && shift <= last; }
-    __device__ int count() const { return larger(last - first + 1, 0); }
-  };
-
   __device__ Shifts shifts_of(const Step& step, int filter) const {
     const int radius = passes[step.pass].filters[filter].radius;
     return {larger(step.centre - kHalo, -radius), smaller(step.centre + kHalo, radius)};
@@ -184,10 +181,6 @@ struct Convolution {
 #pragma unroll
     for (int f = 0; f < filters; ++f) taps += shifts_of(step, f).count();
     return taps * Tile::kTapBytes;
-  }
-
-  __device__ int tap_offset(const Step& step, int filter, int shift) const {
-    return bytes_of(step, filter) + (shift - shifts_of(step, filter).first) * Tile::kTapBytes;
   }
 
   __device__ __forceinline__ void find_sources(const TileWords<Tile::kWords>& words, int centre,
@@ -202,39 +195,29 @@ struct Convolution {
   }
 
   __device__ __forceinline__ void start_copy(const Step& step, int sources, int stage) const {
-    RowCopy<kRows, Tile::kChunkBytes, kLanes>::start(
+    RowCopy<kRows, Tile::kChunkBytes, Tile::kChunkBytes, kLanes>::start(
         input, passes[step.pass].input_column + step.depth, depth - step.depth, lane_index(),
         [&](int row) { return shared<int64_t>(sources + 8 * row); },
         [&](int row, int byte) { return Tile::swizzle(stage + row * Tile::kChunkBytes + byte); });
   }
 
-  // A filter is multiplied only at shifts that it has: a zero tap would turn infinity into NaN.
   __device__ __forceinline__ void multiply(Tile& tile, const Step& step, int stage,
-                                           const Reach (&reach)[Tile::kReadWords],
+                                           const Shifts (&reach)[Tile::kReadWords],
                                            int weights) const {
-    const Shifts widest = shifts_of(step, 0);
+    Shifts shifts[Tile::kFilters];
     int taps[Tile::kFilters];
 #pragma unroll
-    for (int f = 0; f < Tile::kFilters; ++f) taps[f] = weights + tap_offset(step, f, widest.first);
+    for (int f = 0; f < Tile::kFilters; ++f) {
+      shifts[f] = shifts_of(step, f);
+      taps[f] = weights + bytes_of(step, f) + (shifts[0].first - shifts[f].first) * Tile::kTapBytes;
+    }
 #pragma unroll 1
-    for (int shift = widest.first; shift <= widest.last; ++shift) {
+    for (int shift = shifts[0].first; shift <= shifts[0].last; ++shift) {
       const int words = stage + (shift - step.centre + kHalo) * Tile::kChunkBytes;
-      multiply_prefix<Tile::kFilters>(tile, step, words, reach, shift, taps);
+      tile.multiply(words, reach, shift, shifts, taps);
 #pragma unroll
       for (int f = 0; f < Tile::kFilters; ++f) taps[f] += Tile::kTapBytes;
     }
-  }
-
-  template <int kActive>
-  __device__ __forceinline__ void multiply_prefix(Tile& tile, const Step& step, int words,
-                                                  const Reach (&reach)[Tile::kReadWords], int shift,
-                                                  const int (&taps)[Tile::kFilters]) const {
-    if constexpr (kActive > 1) {
-      if (!shifts_of(step, kActive - 1).has(shift)) {
-        return multiply_prefix<kActive - 1>(tile, step, words, reach, shift, taps);
-      }
-    }
-    tile.template multiply<kActive>(words, reach, shift, taps);
   }
 
   // The whole block loads the weights of as many steps as fit, from `step` on.
@@ -250,35 +233,42 @@ struct Convolution {
 
   // Weights are gathered from their own strides on every call, so no packed copy can go stale.
   __device__ __forceinline__ void load_weights(const Step& step, int panel) const {
-    const Filter<T>& widest = passes[step.pass].filters[0];
-    const bool columns_are_adjacent = widest.column_stride < widest.depth_stride;
-#pragma unroll 1
-    for (int i = threadIdx.x; i < Tile::kColumns * Tile::kChunk; i += kConvolutionThreads) {
+    const Filter<T>(&filters)[Tile::kFilters] = passes[step.pass].filters;
+    const bool columns_are_adjacent = filters[0].column_stride < filters[0].depth_stride;
+    const int first = first_column();
+    constexpr int kCells = Tile::kColumns * Tile::kChunk;
+    if (kCells < kConvolutionThreads && threadIdx.x >= kCells) return;
+#pragma unroll 2
+    for (int turn = 0; turn < kCells; turn += kConvolutionThreads) {
+      const int i = turn + threadIdx.x;
       const int column = columns_are_adjacent ? i % Tile::kColumns : i / Tile::kChunk;
       const int d = columns_are_adjacent ? i / Tile::kColumns : i % Tile::kChunk;
-      const bool exists = first_column() + column < columns && step.depth + d < depth;
+      const bool exists = first + column < columns && step.depth + d < depth;
+      // All loads come before all stores, so that they wait for memory together.
       T values[Tile::kFilters][kWindow];
 #pragma unroll
       for (int f = 0; f < Tile::kFilters; ++f) {
-        const Filter<T>& filter = passes[step.pass].filters[f];
-        const int64_t first = (first_column() + column) * filter.column_stride +
-                              (step.depth + d) * filter.depth_stride +
-                              shifts_of(step, f).first * filter.shift_stride;
+        const Filter<T> filter = filters[f];
+        const Shifts shifts = shifts_of(step, f);
+        const int taps = exists ? shifts.count() : 0;
+        const T* weight = filter.middle_tap + (first + column) * filter.column_stride +
+                          (step.depth + d) * filter.depth_stride +
+                          shifts.first * filter.shift_stride;
 #pragma unroll
-        for (int tap = 0; tap < kWindow; ++tap) {
-          const bool wanted = exists && tap < shifts_of(step, f).count();
-          values[f][tap] = wanted ? filter.middle_tap[first + tap * filter.shift_stride] : T{};
+        for (int tap = 0; tap < kWindow; ++tap, weight += filter.shift_stride) {
+          values[f][tap] = ptx::load_or_zero(weight, tap < taps);
         }
       }
-      const int cell =
-          Tile::swizzle(Tile::row_of_column(column) * Tile::kChunkBytes + d * int{sizeof(T)});
+      int cell = panel + Tile::swizzle(Tile::row_of_column(column) * Tile::kChunkBytes +
+                                       d * int{sizeof(T)});
 #pragma unroll
       for (int f = 0; f < Tile::kFilters; ++f) {
+        const int taps = shifts_of(step, f).count();
 #pragma unroll
         for (int tap = 0; tap < kWindow; ++tap) {
-          const int to = panel + bytes_of(step, f) + tap * Tile::kTapBytes + cell;
-          if (tap < shifts_of(step, f).count()) shared<T>(to) = values[f][tap];
+          if (tap < taps) shared<T>(cell + tap * Tile::kTapBytes) = values[f][tap];
         }
+        cell += taps * Tile::kTapBytes;
       }
     }
   }

@@ -63,8 +63,8 @@ class MaxOverWidths {
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
         const bool biased = width.bias != nullptr && group() + c < p_.convolution.columns;
-        Sum start = biased ? Sum(width.bias[(group() + c) * width.bias_stride]) : 0;
-        if (width.index == kNoWidth) start = -INFINITY;
+        const T bias = ptx::load_or_zero(width.bias + (group() + c) * width.bias_stride, biased);
+        const Sum start = width.index == kNoWidth ? Sum(-INFINITY) : Sum(bias);
 #pragma unroll
         for (int i = 0; i < Sums::kHeldWords; ++i) tile.at(f, i, 0, c) = start;
       }
@@ -139,7 +139,7 @@ void launch_forward(A, const Layer& layer, const Forward& call) {
   p.winner = call.winner;
 
   auto& convolution = p.convolution;
-  convolution.input = rows_of<T>(layer.x);
+  convolution.input = rows_of<T>(layer.x, layer.features);
   convolution.depth = layer.features;
   convolution.columns = layer.groups;
   const auto order = widest_first(layer);

@@ -12,11 +12,10 @@
 namespace hmlgsn::cuda {
 namespace {
 
-constexpr int kFeatures = 64;
-
+// FMA needs more registers for its operands than tensor cores do, so it takes fewer features.
 // A chunk of 32 bytes is 16 groups in half precision: one tensor-core step.
 template <typename A>
-using GradientTile = Tile<A, 1, kFeatures, 32>;
+using GradientTile = Tile<A, 1, A::kTensorCores ? 64 : 32, 32>;
 
 template <typename A>
 struct InputGradientParameters {
@@ -36,7 +35,7 @@ class SumOverWidths {
       : convolution_(p.convolution), grad_x_(p.grad_x) {}
 
   __device__ __forceinline__ void open(int pass, Sums& tile) const {
-    if (pass == 0) tile = {};
+    if (pass == 0) tile = {tile.word_count, {}};
   }
 
   __device__ __forceinline__ void close(int pass, Sums& tile, const Words& words) const {
@@ -48,7 +47,7 @@ class SumOverWidths {
       const int64_t position = words.position(8 * i, lane_index() / 4);
       if (8 * i + lane_index() / 4 >= words.count()) continue;
 #pragma unroll
-      for (int block = 0; block < kFeatures / 16; ++block) {
+      for (int block = 0; block < Sums::kColumns / 16; ++block) {
         Vector<T, 4> four;
 #pragma unroll
         for (int c = 0; c < 4; ++c) {
@@ -64,33 +63,34 @@ class SumOverWidths {
 
  private:
   // Tiles read zeros beyond a sentence, where the definition has no term at all. The two differ
-  // only for a weight that is NaN or infinite, and then the definition is followed word by word.
+  // only for a weight that is NaN or infinite, so what came out so at an edge is summed again.
   __device__ __forceinline__ void redo_edges(const Words& words) const {
-    __syncwarp();  // these stores come after other lanes' stores to the same words
+    __syncwarp();  // other lanes stored these words
     int radius = 0;
     for (int w = 0; w < convolution_.pass_count; ++w) radius = larger(radius, filter(w).radius);
     const int first = convolution_.first_column();
-    const int end = smaller(first + kFeatures, convolution_.columns);
+    const int end = smaller(first + Sums::kColumns, convolution_.columns);
 #pragma unroll
     for (int base = 0; base < Sums::kWords; base += kLanes) {
       const int64_t position = words.position(base, lane_index());
-      const Reach reach = words.reach(base, lane_index());
+      const Shifts reach = words.reach(base, lane_index());
       if (!reach.has(0) || (reach.has(-radius) && reach.has(radius))) continue;
 #pragma unroll 1
       for (int feature = first; feature < end; ++feature) {
-        grad_x_[position * convolution_.columns + feature] = T(defined(position, reach, feature));
+        T& stored = grad_x_[position * convolution_.columns + feature];
+        if (!isfinite(Sum(stored))) stored = T(defined(position, reach, feature));
       }
     }
   }
 
-  __device__ Sum defined(int64_t position, const Reach& reach, int feature) const {
+  __device__ Sum defined(int64_t position, const Shifts& reach, int feature) const {
     Sum sum = 0;
 #pragma unroll 1
     for (int w = 0; w < convolution_.pass_count; ++w) {
       const Filter<T>& f = filter(w);
-      const int last = smaller(f.radius, reach.after);
+      const int last = smaller(f.radius, reach.last);
 #pragma unroll 1
-      for (int shift = -smaller(f.radius, reach.before); shift <= last && sum == sum; ++shift) {
+      for (int shift = larger(-f.radius, reach.first); shift <= last && sum == sum; ++shift) {
         const T* routed = convolution_.input.data + convolution_.passes[w].input_column +
                           (position + shift) * convolution_.input.word_stride;
         const T* weights = f.middle_tap + feature * f.column_stride + shift * f.shift_stride;
@@ -125,7 +125,7 @@ void launch(A, const Layer& layer, const Device& device, const Routed& routed, v
   p.grad_x = static_cast<T*>(grad_x);
 
   auto& convolution = p.convolution;
-  convolution.input = rows_of<T>(routed.as_words(layer));
+  convolution.input = rows_of<T>(routed.as_words(layer), routed.padded_groups);
   convolution.depth = layer.groups;
   convolution.columns = layer.features;
   convolution.pass_count = layer.width_count;

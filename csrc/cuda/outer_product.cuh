@@ -1,7 +1,7 @@
 // One warp's sum over words of `gradient[word, 16 groups]` times `x[word, kFeatures]`.
 //
 // Both lie in shared memory as a row per word, so both are read transposed. Each lane names the
-// rows of its own words, which lets it swap any of them for zeros.
+// rows of x that it reads, which lets it swap any of them for zeros.
 #pragma once
 
 #include "common.cuh"
@@ -23,8 +23,12 @@ struct OuterProductOnTensorCores {
   // Added to a row, so that the words read together start in different banks.
   static constexpr int kRowPadding = A::kTf32 ? 32 : 16;
 
-  // The first and second half of the words for columns 0-7, then for columns 8-15.
-  struct Operand {
+  // Two halves of the groups for the first half of the words, then for the second.
+  struct Gradient {
+    uint32_t matrices[4];
+  };
+  // Two halves of the words for the first half of the features, then for the second.
+  struct Features {
     uint32_t matrices[4];
   };
 
@@ -32,29 +36,40 @@ struct OuterProductOnTensorCores {
     return A::kTf32 ? lane_index() % 4 + 4 * i : lane_index() % 16;
   }
 
-  __device__ static Operand load_x(const int (&rows)[kLaneWords], int byte) {
-    Operand operand;
+  __device__ static Gradient load_gradient(int first_row, int pitch) {
+    const int lane = lane_index();
+    Gradient gradient;
     if constexpr (A::kTf32) {
 #pragma unroll
       for (int m = 0; m < 4; ++m) {
-        const int column = lane_index() / 4 + m / 2 * 8;
-        operand.matrices[m] = shared<uint32_t>(rows[m % 2] + byte + 4 * column);
+        gradient.matrices[m] = load_tf32(first_row + lane_word(m / 2) * pitch, m % 2);
       }
-      round_operand<A>(operand.matrices);
     } else {
-      ptx::load_matrices_transposed(operand.matrices, rows[0] + byte + lane_index() / 16 * 16);
+      const int own = (lane % 8 + lane / 16 * 8) * pitch + lane / 8 % 2 * 16;
+      ptx::load_matrices_transposed(gradient.matrices, first_row + own);
     }
-    return operand;
+    return gradient;
   }
 
-  __device__ static Operand load_gradient(const int (&rows)[kLaneWords], int byte) {
-    const Operand loaded = load_x(rows, byte);
-    return {{loaded.matrices[0], loaded.matrices[2], loaded.matrices[1], loaded.matrices[3]}};
+  __device__ static Features load_x(const int (&rows)[kLaneWords]) {
+    Features x;
+    if constexpr (A::kTf32) {
+#pragma unroll
+      for (int m = 0; m < 4; ++m) x.matrices[m] = load_tf32(rows[m % 2], m / 2);
+    } else {
+      ptx::load_matrices_transposed(x.matrices, rows[0] + lane_index() / 16 * 16);
+    }
+    return x;
   }
 
-  __device__ static void add(float (&sums)[2][4], const Operand& gradient, const Operand& x) {
+  __device__ static void add(float (&sums)[2][4], const Gradient& gradient, const Features& x) {
     ptx::mma<typename A::T>(sums[0], gradient.matrices, x.matrices[0], x.matrices[1]);
     ptx::mma<typename A::T>(sums[1], gradient.matrices, x.matrices[2], x.matrices[3]);
+  }
+
+ private:
+  __device__ static uint32_t load_tf32(int row, int half) {
+    return ptx::round_to_tf32(shared<uint32_t>(row + 4 * (lane_index() / 4 + 8 * half)));
   }
 };
 
@@ -67,27 +82,29 @@ struct OuterProductWithFma {
   static constexpr int kRowPadding = 0;
 
   using Pair = Vector<T, 2>;
+  using Gradient = Pair;
   struct Features {
     Pair pairs[kFeatures / 8];
   };
 
   __device__ static int lane_word(int) { return 0; }
 
-  __device__ static Features load_x(const int (&rows)[1], int byte) {
+  __device__ static Features load_x(const int (&rows)[1]) {
     Features x;
 #pragma unroll
     for (int n = 0; n < kFeatures / 8; ++n) {
-      x.pairs[n] = shared<Pair>(rows[0] + byte + held_feature(n, 0) * A::kBytes);
+      x.pairs[n] = shared<Pair>(rows[0] + held_feature(n, 0) * A::kBytes);
     }
     return x;
   }
 
-  __device__ static Pair load_gradient(const int (&rows)[1], int byte) {
-    return {{shared<T>(rows[0] + byte + held_group(0) * A::kBytes),
-             shared<T>(rows[0] + byte + held_group(2) * A::kBytes)}};
+  __device__ static Gradient load_gradient(int first_row, int) {
+    return {{shared<T>(first_row + held_group(0) * A::kBytes),
+             shared<T>(first_row + held_group(2) * A::kBytes)}};
   }
 
-  __device__ static void add(T (&sums)[kFeatures / 8][4], const Pair& gradient, const Features& x) {
+  __device__ static void add(T (&sums)[kFeatures / 8][4], const Gradient& gradient,
+                             const Features& x) {
 #pragma unroll
     for (int n = 0; n < kFeatures / 8; ++n) {
 #pragma unroll

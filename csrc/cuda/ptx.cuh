@@ -9,6 +9,7 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 namespace hmlgsn::cuda::ptx {
@@ -22,23 +23,49 @@ __device__ __forceinline__ uint32_t shared_address(int offset) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())) + offset;
 }
 
-// Starts to copy `valid` bytes, and zeros up to kBytes. Both ends are aligned to kBytes. The rest
-// of the source's cache line is wanted next, so L2 is asked to fetch all of it.
-template <int kBytes>
-__device__ __forceinline__ void copy_async(int offset, const void* source, int valid) {
-  const uint32_t to = shared_address(offset);
-  const size_t from = __cvta_generic_to_global(source);
-  if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
-                 :
-                 : "r"(to), "l"(from), "r"(valid)
-                 : "memory");
+// `wanted ? *source : 0`. Written in C++, each of a run of these becomes a branch with its own
+// 64-bit address arithmetic.
+template <typename T>
+__device__ __forceinline__ T load_or_zero(const T* source, bool wanted) {
+#define HMLGSN_LOAD(type, constraint)                                                             \
+  asm("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0; @wanted ld.global.nc." type " %0, [%1]; }" \
+      : constraint(bits)                                                                          \
+      : "l"(__cvta_generic_to_global(source)), "r"(int{wanted}))
+  std::conditional_t<sizeof(T) == 2, uint16_t,
+                     std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>
+      bits = 0;
+  if constexpr (sizeof(T) == 2) {
+    HMLGSN_LOAD("b16", "+h");
+  } else if constexpr (sizeof(T) == 4) {
+    HMLGSN_LOAD("b32", "+r");
   } else {
-    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;"
-                 :
-                 : "r"(to), "l"(from), "n"(kBytes), "r"(valid)
-                 : "memory");
+    HMLGSN_LOAD("b64", "+l");
   }
+#undef HMLGSN_LOAD
+  T value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// Starts to copy kBytes, or to write zeros without touching `source`. Both ends are aligned to
+// kBytes. The rest of the source's cache line is wanted next, so L2 is asked to fetch all of it.
+template <int kBytes>
+__device__ __forceinline__ void copy_async(int offset, const void* source, bool zeros) {
+#define HMLGSN_COPY(cache)                                                               \
+  asm volatile(                                                                          \
+      "{ .reg .pred zeros; setp.ne.b32 zeros, %3, 0;"                                    \
+      "  cp.async." cache ".shared.global.L2::128B [%0], [%1], %2, zeros; }"             \
+      :                                                                                  \
+      : "r"(shared_address(offset)), "l"(__cvta_generic_to_global(source)), "n"(kBytes), \
+        "r"(int{zeros})                                                                  \
+      : "memory")
+  // Only the widest copies may go round L1.
+  if constexpr (kBytes == 16) {
+    HMLGSN_COPY("cg");
+  } else {
+    HMLGSN_COPY("ca");
+  }
+#undef HMLGSN_COPY
 }
 
 // Waits for this thread's copies. Other threads see them after a barrier.

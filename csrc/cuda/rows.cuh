@@ -6,8 +6,8 @@
 
 namespace hmlgsn::cuda {
 
-// In place of an offset: there is no such word, so its row is neither copied nor read.
-constexpr int64_t kNoWord = -1;
+// In place of an offset: there is no such word. It keeps an address aligned, though none is read.
+constexpr int64_t kNoWord = -16;
 
 // A [sentences, padded_length, columns] array.
 template <typename T>
@@ -24,21 +24,22 @@ struct Rows {
 };
 
 template <typename T>
-Rows<T> rows_of(const Strided& array) {
+Rows<T> rows_of(const Strided& array, int columns) {
   const auto [sentence_stride, word_stride, column_stride] = array.stride;
-  const uint64_t starts =
-      reinterpret_cast<uintptr_t>(array.data) | (sentence_stride | word_stride) * sizeof(T);
+  const uint64_t borders = reinterpret_cast<uintptr_t>(array.data) |
+                           (sentence_stride | word_stride | columns) * sizeof(T);
   int piece_bytes = column_stride == 1 ? 16 : sizeof(T);
-  while (piece_bytes > int{sizeof(T)} && starts % piece_bytes != 0) piece_bytes /= 2;
+  while (piece_bytes > int{sizeof(T)} && borders % piece_bytes != 0) piece_bytes /= 2;
   return {static_cast<const T*>(array.data), sentence_stride, word_stride, column_stride,
           piece_bytes};
 }
 
-// kThreads threads, of which this is `thread`, fill kRows rows of kRowBytes.
-template <int kRows, int kRowBytes, int kThreads>
+// kThreads threads, of which this is `thread`, fill kRows rows of kRowBytes that lie kPitch apart.
+template <int kRows, int kRowBytes, int kPitch, int kThreads>
 struct RowCopy {
   // Starts to copy the columns from `column` on; those past the first `columns` become zeros.
-  // `source(row)` gives a word's offset or kNoWord, and `target(row, byte)` its shared offset.
+  // `source(row)` gives a word's offset or kNoWord, and `target(row, byte)` its shared offset,
+  // whose pattern repeats every eight rows.
   template <typename T, typename Source, typename Target>
   __device__ __forceinline__ static void start(const Rows<T>& rows, int column, int columns,
                                                int thread, Source source, Target target) {
@@ -59,28 +60,36 @@ struct RowCopy {
     constexpr int kPiecesPerRow = kRowBytes / kPiece;
     constexpr int kRowsPerTurn = kThreads / kPiecesPerRow;
     static_assert(kThreads % kPiecesPerRow == 0);
+    constexpr int kTurns = ceil_div(kRows, kRowsPerTurn);
+    constexpr int kPeriod = ceil_div(8, kRowsPerTurn);
     // Sources come from shared memory, and no load moves past a copy: fetch a batch, then copy it.
-    constexpr int kBatch = smaller(ceil_div(kRows, kRowsPerTurn), 6);
+    constexpr int kBatch = kPiece >= 8 ? 10 : 4;
 
     const int byte = thread % kPiecesPerRow * kPiece;
-    const int valid = clamp(columns - byte / kBytes, 0, kPiece / kBytes) * kBytes;
-    const T* first = rows.data + (valid > 0 ? column + byte / kBytes : 0) * rows.column_stride;
-#pragma unroll 1
-    for (int top = thread / kPiecesPerRow; top < kRows; top += kBatch * kRowsPerTurn) {
+    const int own_row = thread / kPiecesPerRow;
+    const bool past_the_columns = byte / kBytes >= columns;
+    const int64_t column_bytes = kPiece > kBytes ? kBytes : rows.column_stride * kBytes;
+    const T* first = reinterpret_cast<const T*>(reinterpret_cast<const char*>(rows.data) +
+                                                (column + byte / kBytes) * column_bytes);
+// Narrow pieces are rare and many, so their loop stays rolled.
+#pragma unroll(kPiece >= 8 ? kTurns : 1)
+    for (int turn = 0; turn < kTurns; turn += kBatch) {
+      const auto row = [&](int i) { return own_row + (turn + i) * kRowsPerTurn; };
+      const auto exists = [&](int i) {
+        return turn + i < kRows / kRowsPerTurn || (turn + i < kTurns && row(i) < kRows);
+      };
       int64_t offsets[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int row = top + i * kRowsPerTurn;
-        offsets[i] = row < kRows ? source(row) : kNoWord;
-      }
+      for (int i = 0; i < kBatch; ++i) offsets[i] = exists(i) ? source(row(i)) : kNoWord;
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (offsets[i] < 0) continue;
-        const int to = target(top + i * kRowsPerTurn, byte);
+        if (!exists(i)) continue;
+        const int to = target(row(i % kPeriod), byte) + (i - i % kPeriod) * kRowsPerTurn * kPitch;
+        const bool zeros = past_the_columns || offsets[i] < 0;
         if constexpr (kPiece >= 4) {
-          ptx::copy_async<kPiece>(to, first + offsets[i], valid);
+          ptx::copy_async<kPiece>(to, first + offsets[i], zeros);
         } else {
-          shared<T>(to) = valid > 0 ? first[offsets[i]] : T{};
+          shared<T>(to) = ptx::load_or_zero(first + offsets[i], !zeros);
         }
       }
     }

@@ -27,6 +27,7 @@ struct Tile {
   static constexpr int kReadWords = A::kTensorCores ? kWords / 16 : kHeldWords;
   static constexpr int kReadStep = kWords / kReadWords;
 
+  int word_count;  // tensor cores skip each run of 16 words past it
   Sum sums[kFilters][kWords / 16][kColumns / 8][4];
 
   // The sum for held word `i` and column `16 * block + 4 * (lane % 4) + c`.
@@ -48,10 +49,11 @@ struct Tile {
     return A::kTensorCores ? lane_index() % 16 : lane_index() / 4;
   }
 
-  // Adds the products of the words at `words`, where `reach` has `shift`, with the tap at `taps[f]`
-  // of each of the first kActive filters.
-  template <int kActive>
-  __device__ __forceinline__ void multiply(int words, const Reach (&reach)[kReadWords], int shift,
+  // Adds the products of the words at `words`, or zeros where `reach` lacks `shift`, with the tap
+  // at `taps[f]` of each filter that has `shift`. Padding the rest with zero taps would turn an
+  // infinite word into NaN.
+  __device__ __forceinline__ void multiply(int words, const Shifts (&reach)[kReadWords], int shift,
+                                           const Shifts (&filters)[kFilters],
                                            const int (&taps)[kFilters]) {
     const int piece = A::kTensorCores ? lane_index() / 16 : 0;
     const int first = swizzle(words + first_read_word() * kChunkBytes + 16 * piece);
@@ -60,6 +62,28 @@ struct Tile {
     for (int i = 0; i < kReadWords; ++i) {
       rows[i] = word_or_zeros(reach[i].has(shift), first + i * kReadStep * kChunkBytes);
     }
+    multiply_prefix<kFilters>(rows, shift, filters, taps);
+  }
+
+ private:
+  __device__ __forceinline__ static void load(uint32_t (&matrices)[4], int offset) {
+    ptx::load_matrices(matrices, offset);
+    if constexpr (A::kTf32) {
+#pragma unroll
+      for (uint32_t& value : matrices) value = ptx::round_to_tf32(value);
+    }
+  }
+
+  // Filters come widest first, so those that have a shift are the first few.
+  template <int kActive>
+  __device__ __forceinline__ void multiply_prefix(const int (&rows)[kReadWords], int shift,
+                                                  const Shifts (&filters)[kFilters],
+                                                  const int (&taps)[kFilters]) {
+    if constexpr (kActive > 1) {
+      if (!filters[kActive - 1].has(shift)) {
+        return multiply_prefix<kActive - 1>(rows, shift, filters, taps);
+      }
+    }
     if constexpr (A::kTensorCores) {
       multiply_on_tensor_cores<kActive>(rows, taps);
     } else {
@@ -67,7 +91,6 @@ struct Tile {
     }
   }
 
- private:
   template <int kActive>
   __device__ __forceinline__ void multiply_on_tensor_cores(const int (&rows)[kReadWords],
                                                            const int (&taps)[kFilters]) {
@@ -78,18 +101,17 @@ struct Tile {
       uint32_t words[kReadWords][4];
 #pragma unroll
       for (int i = 0; i < kReadWords; ++i) {
-        ptx::load_matrices(words[i], rows[i] ^ byte);
-        round_operand<A>(words[i]);
+        load(words[i], rows[i] ^ byte);
       }
 #pragma unroll
       for (int f = 0; f < kActive; ++f) {
 #pragma unroll
         for (int block = 0; block < kColumns / 16; ++block) {
           uint32_t weights[4];
-          ptx::load_matrices(weights, taps[f] + block * 16 * kChunkBytes + (own ^ byte));
-          round_operand<A>(weights);
+          load(weights, taps[f] + block * 16 * kChunkBytes + (own ^ byte));
 #pragma unroll
           for (int i = 0; i < kReadWords; ++i) {
+            if (i > 0 && 16 * i >= word_count) continue;
             ptx::mma<T>(sums[f][i][2 * block], words[i], weights[0], weights[1]);
             ptx::mma<T>(sums[f][i][2 * block + 1], words[i], weights[2], weights[3]);
           }
@@ -134,11 +156,11 @@ class TileWords {
   static constexpr int kPerLane = kWords / kLanes;
 
   template <typename T>
-  __device__ TileWords(Span& span, int first, const Batch& batch, const Rows<T>& input)
-      : count_(smaller(span.words() - first, kWords)) {
+  __device__ TileWords(Span& span, int first, int most, const Batch& batch, const Rows<T>& input)
+      : count_(smaller(span.words() - first, most)) {
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
-      const Word word = span.locate(first + i * kLanes);
+      const Word word = span.locate(first + i * kLanes, first + count_);
       position_[i] = word.sentence * batch.padded_length + word.time;
       offset_[i] = input.offset_of(word);
       reach_[i] = word.reach;
@@ -154,10 +176,10 @@ class TileWords {
     return from_lane(position_[base / kLanes], base % kLanes + index);
   }
 
-  __device__ Reach reach(int base, int index) const {
-    const Reach& held = reach_[base / kLanes];
+  __device__ Shifts reach(int base, int index) const {
+    const Shifts& held = reach_[base / kLanes];
     const int lane = base % kLanes + index;
-    return {from_lane(held.before, lane), from_lane(held.after, lane)};
+    return {from_lane(held.first, lane), from_lane(held.last, lane)};
   }
 
   // The input offset of word `index`, or kNoWord. Past the tile's ends, the count goes on into
@@ -178,7 +200,7 @@ class TileWords {
   int count_;
   int64_t position_[kPerLane];
   int64_t offset_[kPerLane];
-  Reach reach_[kPerLane];
+  Shifts reach_[kPerLane];
 };
 
 }  // namespace hmlgsn::cuda

@@ -6,7 +6,7 @@
 // one slice of features; each warp keeps its own features' sums for every tap in registers from the
 // span's first word to its last. Tiles of words pass through two stages of shared memory.
 //
-//   shared memory: | zeros | 3 tables of words | 2 stages of (x with its halo, routed gradient) |
+//   shared memory: | zeros | 3 tables of words | offsets of x | 2 stages of (x, routed gradient) |
 #include "backward.cuh"
 #include "outer_product.cuh"
 
@@ -25,7 +25,7 @@ constexpr int kShortestSpan = 256;
 struct WordEntry {
   int64_t x_offset;
   int64_t routed_offset;
-  Reach reach;
+  Shifts reach;
 };
 
 template <typename A>
@@ -39,15 +39,17 @@ struct Layout {
   static constexpr int kRoutedPitch = kFilters * kGroupBytes + Product::kRowPadding;
   static constexpr int kStageBytes = kRows * kXPitch + kWords * kRoutedPitch;
   static constexpr int kTableBytes = kWords * sizeof(WordEntry);
-  static constexpr int kTables = kBankBytes + larger(kFeatures * A::kBytes, kFilters* kGroupBytes);
-  static constexpr int kStages = kTables + 3 * kTableBytes;
+  static constexpr int kTables = 2 * kBankBytes;
+  static constexpr int kSources = kTables + 3 * kTableBytes;
+  static constexpr int kStages = kSources + kRows * sizeof(int64_t);
   static constexpr int kBytes = kStages + 2 * kStageBytes;
-  static_assert(kBytes <= kLeastSharedBytes);
+  static_assert(kStages % 16 == 0 && kBytes <= kLeastSharedBytes);
 
   // A tile is described while the one before it is copied and the one before that is multiplied.
   __device__ static WordEntry& entry(int tile, int word) {
     return shared<WordEntry>(kTables + tile % 3 * kTableBytes + word * sizeof(WordEntry));
   }
+  __device__ static int64_t& x_source(int row) { return shared<int64_t>(kSources + 8 * row); }
   __device__ static int x_row(int tile, int row) {
     return kStages + tile % 2 * kStageBytes + row * kXPitch;
   }
@@ -93,6 +95,8 @@ class WeightGradient {
     group_ = take(ceil_div(p.groups, kGroupsPerTile)) * kGroupsPerTile;
     centre_ = (take(2 * side + 1) - side) * kWindow;
     span_index_ = block;
+    const int f = lane_index() / 8, tap = lane_index() % 8;
+    taps_ = __ballot_sync(kAllLanes, f < kFilters && abs(shift_of(tap)) <= p.filters[f].radius);
   }
 
   __device__ __forceinline__ void run() {
@@ -104,9 +108,11 @@ class WeightGradient {
     clear_zero_row(L::kTables);
     for (int next = 0; next <= tiles; ++next) {
       if (next < tiles) describe(span, next);
+      __syncthreads();  // the next tile is described, and its stage is free
+      if (next < tiles) find_sources(next, words_in(next));
       ptx::wait_for_copies();
-      __syncthreads();  // one tile has arrived, the next is described, and its stage is free
-      if (next < tiles) start_copy(next, words_in(next));
+      __syncthreads();  // one tile has arrived, and the next one's sources are known
+      if (next < tiles) start_copy(next);
       if (next > 0 && warp_feature() < p_.features) multiply(next - 1, words_in(next - 1));
     }
     store();
@@ -114,34 +120,40 @@ class WeightGradient {
 
  private:
   __device__ int warp_feature() const { return feature_ + warp_ * Product::kFeatures; }
+  __device__ int warp_byte() const { return warp_ * Product::kFeatures * A::kBytes; }
   __device__ int shift_of(int tap) const { return centre_ + tap - kHalo; }
-  __device__ bool has(int f, int tap) const { return abs(shift_of(tap)) <= p_.filters[f].radius; }
+  __device__ bool has(int f, int tap) const { return taps_ >> (8 * f + tap) & 1; }
 
   __device__ __forceinline__ void describe(Span& span, int tile) const {
     if (warp_ * kLanes >= L::kWords) return;
-    const Word word = span.locate(tile * L::kWords + warp_ * kLanes);
-    L::entry(tile, threadIdx.x) = {p_.x.offset_of(word), p_.routed.offset_of(word), word.reach};
+    const Word word = span.locate(tile * L::kWords + warp_ * kLanes, span.words());
+    const int64_t routed_offset = word.reach.has(0) ? p_.routed.offset_of(word) : kNoWord;
+    L::entry(tile, threadIdx.x) = {p_.x.offset_of(word), routed_offset, word.reach};
   }
 
-  __device__ __forceinline__ void start_copy(int tile, int words) const {
-    // Past the tile's ends, rows go on into the sentences that the tile cuts.
-    const auto x_source = [&](int row) {
+  // Past the tile's ends, rows go on into the sentences that the tile cuts.
+  __device__ __forceinline__ void find_sources(int tile, int words) const {
+#pragma unroll 1
+    for (int row = threadIdx.x; row < L::kRows; row += kThreads) {
       const int index = shift_of(row);
       const int nearest = clamp(index, 0, words - 1);
       const WordEntry& entry = L::entry(tile, nearest);
       const int64_t offset = entry.x_offset + (index - nearest) * p_.x.word_stride;
-      return entry.reach.has(index - nearest) ? offset : kNoWord;
-    };
-    RowCopy<L::kRows, L::kFeatures * A::kBytes, kThreads>::start(
-        p_.x, feature_, p_.features - feature_, threadIdx.x, x_source,
-        [&](int row, int byte) { return L::x_row(tile, row) + byte; });
+      L::x_source(row) = entry.reach.has(index - nearest) ? offset : kNoWord;
+    }
+  }
 
+  __device__ __forceinline__ void start_copy(int tile) const {
+    RowCopy<L::kRows, L::kFeatures * A::kBytes, L::kXPitch, kThreads>::start(
+        p_.x, feature_, p_.features - feature_, threadIdx.x,
+        [&](int row) { return L::x_source(row); },
+        [&](int row, int byte) { return L::x_row(tile, row) + byte; });
 #pragma unroll
     for (int f = 0; f < kFilters; ++f) {
       if (p_.filters[f].radius < 0) continue;
-      RowCopy<L::kWords, L::kGroupBytes, kThreads>::template in_pieces<16>(
+      RowCopy<L::kWords, L::kGroupBytes, L::kRoutedPitch, kThreads>::template in_pieces<16>(
           p_.routed, p_.filters[f].routed_column + group_, kGroupsPerTile, threadIdx.x,
-          [&](int word) { return word < words ? L::entry(tile, word).routed_offset : kNoWord; },
+          [&](int word) { return L::entry(tile, word).routed_offset; },
           [&](int word, int byte) {
             return L::routed_row(tile, word) + f * L::kGroupBytes + byte;
           });
@@ -152,27 +164,26 @@ class WeightGradient {
     constexpr int kLaneWords = Product::kLaneWords;
 #pragma unroll 1
     for (int first = 0; first < words; first += Product::kWordsPerStep) {
-      Reach reach[kLaneWords];
-      int rows[kLaneWords];
+      typename Product::Gradient gradients[kFilters];
+#pragma unroll
+      for (int f = 0; f < kFilters; ++f) {
+        gradients[f] = Product::load_gradient(L::routed_row(tile, first) + f * L::kGroupBytes,
+                                              L::kRoutedPitch);
+      }
+      int rows[kWindow][kLaneWords];
 #pragma unroll
       for (int i = 0; i < kLaneWords; ++i) {
         const int word = first + Product::lane_word(i);
-        reach[i] = L::entry(tile, word).reach;
-        rows[i] = word_or_zeros(reach[i].has(0), L::routed_row(tile, word));
-      }
-      decltype(Product::load_gradient(rows, 0)) gradients[kFilters];
+        const Shifts reach = L::entry(tile, word).reach;
+        const Shifts taps{reach.first - shift_of(0), reach.last - shift_of(0)};
 #pragma unroll
-      for (int f = 0; f < kFilters; ++f) {
-        gradients[f] = Product::load_gradient(rows, f * L::kGroupBytes);
+        for (int tap = 0; tap < kWindow; ++tap) {
+          rows[tap][i] = word_or_zeros(taps.has(tap), L::x_row(tile, word + tap) + warp_byte());
+        }
       }
 #pragma unroll
       for (int tap = 0; tap < kWindow; ++tap) {
-#pragma unroll
-        for (int i = 0; i < kLaneWords; ++i) {
-          const int row = L::x_row(tile, first + Product::lane_word(i) + tap);
-          rows[i] = word_or_zeros(reach[i].has(shift_of(tap)), row);
-        }
-        const auto x = Product::load_x(rows, warp_ * Product::kFeatures * A::kBytes);
+        const typename Product::Features x = Product::load_x(rows[tap]);
 #pragma unroll
         for (int f = 0; f < kFilters; ++f) {
           if (has(f, tap)) Product::add(sums_[f][tap], gradients[f], x);
@@ -209,6 +220,7 @@ class WeightGradient {
   int group_;
   int centre_;
   int span_index_;
+  unsigned taps_;  // a byte for each filter, with a bit for each shift that it has in this window
   typename A::Sum sums_[kFilters][kWindow][Product::kFeatures / 8][4] = {};
 };
 
@@ -229,8 +241,8 @@ void launch(A a, const Layer& layer, const Device& device, const Routed& routed,
             const Partials& partials) {
   using T = typename A::T;
   WeightGradientParameters<A> p{};
-  p.x = rows_of<T>(layer.x);
-  p.routed = rows_of<T>(routed.as_words(layer));
+  p.x = rows_of<T>(layer.x, layer.features);
+  p.routed = rows_of<T>(routed.as_words(layer), routed.padded_groups);
   p.spans = partials.spans;
   p.features = layer.features;
   p.groups = layer.groups;

@@ -22,18 +22,19 @@ __device__ __forceinline__ int64_t length_of(const Batch& batch, int64_t sentenc
   return clamp(batch.lengths[sentence], 0, batch.padded_length);
 }
 
-// How many words of its sentence lie on each side of a word. The default is no word at all.
-struct Reach {
-  int before = 0;
-  int after = -1;
+// A run of shifts from a word to its neighbours. The default is empty.
+struct Shifts {
+  int first = 0;
+  int last = -1;
 
-  __device__ bool has(int shift) const { return -before <= shift && shift <= after; }
+  __device__ bool has(int shift) const { return first <= shift && shift <= last; }
+  __device__ int count() const { return larger(last - first + 1, 0); }
 };
 
 struct Word {
   int64_t sentence = 0;
   int64_t time = 0;
-  Reach reach;
+  Shifts reach;  // those that stay in the sentence; none if there is no such word
 };
 
 struct Spans {
@@ -64,12 +65,13 @@ class Span {
 
   __device__ int words() const { return words_; }
 
-  // Gives each lane word `first + lane`, or none past the end. Calls go forward through the span.
-  __device__ Word locate(int first) {
+  // Gives each lane word `first + lane`, or none from `limit` on. Calls go forward through the
+  // span.
+  __device__ Word locate(int first, int limit) {
     Word word;
-    if (first >= words_) return word;
+    if (first >= limit) return word;
     const int number = first + lane_index();
-    const int last = smaller(first + kLanes, words_) - 1;
+    const int last = smaller(first + kLanes, limit) - 1;
     while (true) {
       // Each lane holds one of the next 32 sentences, and the number that follows its last word.
       const int own = reaches(sentence_ + lane_index()) ? words_in(sentence_ + lane_index()) : 0;
@@ -81,8 +83,9 @@ class Span {
       }
       const int start = from_lane(end - own, holder);
       const int covered = from_lane(end, kLanes - 1);
-      if (passed_ <= number && number < covered)
+      if (passed_ <= number && number < smaller(covered, limit)) {
         word = describe(sentence_ + holder, number - start);
+      }
       if (last < covered) return word;
       sentence_ += kLanes;
       passed_ = covered;
@@ -121,7 +124,7 @@ class Span {
   __device__ Word describe(int64_t sentence, int index) const {
     const int64_t time = larger(begin_ - sentence * batch_.padded_length, 0) + index;
     const int64_t after = length_of(batch_, sentence) - time - 1;
-    return {sentence, time, {int(smaller(time, kMaxExtent)), int(smaller(after, kMaxExtent))}};
+    return {sentence, time, {-int(smaller(time, kMaxExtent)), int(smaller(after, kMaxExtent))}};
   }
 
   __device__ static int inclusive_sum(int value) {

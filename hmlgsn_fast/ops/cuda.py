@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .precision import allows_tf32
+
 try:
     from .. import _cuda  # type: ignore[attr-defined]
 except ImportError as error:
@@ -103,7 +105,7 @@ def _layer(x: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, activat
     return _cuda.Layer(
         index,
         _current_stream(index),
-        "tf32" if x.dtype == torch.float32 and _tf32_allowed() else _PRECISIONS[x.dtype],
+        "tf32" if x.dtype == torch.float32 and allows_tf32() else _PRECISIONS[x.dtype],
         activation,
         x.shape,
         weights[0].shape[0],
@@ -114,21 +116,13 @@ def _layer(x: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, activat
     )
 
 
-def _tf32_allowed() -> bool:
-    """What torch says for convolutions. Once its newer switch is set, reading the older raises."""
-    convolutions = getattr(torch.backends.cudnn, "conv", None)
-    if convolutions is None:
-        return bool(torch.backends.cudnn.allow_tf32)
-    return bool(convolutions.fp32_precision == "tf32")
-
-
 def _on_device(index: int) -> AbstractContextManager[Any]:
     """The kernels select their device themselves; this puts the caller's back afterwards."""
     return _ALREADY_THERE if index == torch.cuda.current_device() else torch.cuda.device(index)
 
 
 def _current_stream(index: int) -> int:
-    # The call that Triton and Inductor make: `torch.cuda.current_stream` builds an object each time.
+    # As Triton and Inductor do: `torch.cuda.current_stream` builds an object on each call.
     return torch._C._cuda_getCurrentRawStream(index)
 
 
