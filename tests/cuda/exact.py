@@ -1,7 +1,6 @@
 """Inputs of small whole numbers. Every precision sums them exactly, so results must be equal."""
 
 from dataclasses import dataclass
-from unittest import mock
 
 import torch
 
@@ -56,7 +55,7 @@ class Example:
             assert torch.equal(got.cpu(), expected), f"result {index} differs from the reference"
 
     def _tf32(self):
-        return mock.patch.object(cuda, "_tf32_allowed", lambda: self.precision == "tf32")
+        return torch.backends.cudnn.flags(enabled=True, allow_tf32=self.precision == "tf32")
 
 
 def example(precision, lengths, features, groups=16, widths=(3, 5, 7), padded=None, device="cpu"):

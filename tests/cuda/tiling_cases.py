@@ -6,15 +6,25 @@ import torch
 from .exact import PRECISIONS, example, ragged
 
 SHAPES = {
-    "paper": dict(lengths=ragged(8, 30), features=300),
-    "sentence_cut_by_tiles_and_spans": dict(lengths=[700, 3], features=8),
-    "many_sentences_in_a_tile": dict(lengths=ragged(400, 2), features=4),
-    "long_runs_of_empty_sentences": dict(lengths=[2, *[0] * 300, 1, 3, *[0] * 70], features=5),
-    "all_padding": dict(lengths=[0, 0], padded=9, features=3, groups=3),
-    "lengths_to_clamp": dict(lengths=[-4, 2**40, 5], padded=9, features=3, groups=3),
-    "odd_sizes": dict(lengths=[9, 70], features=67, groups=19, widths=(5, 1)),
-    "eight_widths": dict(lengths=[20, 4], features=6, groups=4, widths=(3, 9, 1, 7, 3, 11, 5, 1)),
-    "halo_wider_than_a_tile": dict(lengths=[2, 150, 11], features=2, groups=2, widths=(3, 141)),
+    "paper": {"lengths": ragged(8, 30), "features": 300},
+    "sentence_cut_by_tiles_and_spans": {"lengths": [700, 3], "features": 8},
+    "many_sentences_in_a_tile": {"lengths": ragged(400, 2), "features": 4},
+    "long_runs_of_empty_sentences": {"lengths": [2, *[0] * 300, 1, 3, *[0] * 70], "features": 5},
+    "all_padding": {"lengths": [0, 0], "padded": 9, "features": 3, "groups": 3},
+    "lengths_to_clamp": {"lengths": [-4, 2**40, 5], "padded": 9, "features": 3, "groups": 3},
+    "odd_sizes": {"lengths": [9, 70], "features": 67, "groups": 19, "widths": (5, 1)},
+    "eight_widths": {
+        "lengths": [20, 4],
+        "features": 6,
+        "groups": 4,
+        "widths": (3, 9, 1, 7, 3, 11, 5, 1),
+    },
+    "halo_wider_than_a_tile": {
+        "lengths": [2, 150, 11],
+        "features": 2,
+        "groups": 2,
+        "widths": (3, 141),
+    },
 }
 
 
@@ -60,6 +70,14 @@ def test_nan_reaches_only_the_gradients_that_it_is_a_term_of(target, precision, 
         case.weights[0][1, 2, 6] = torch.nan
     for got, expected in zip(case.run(), case.expected(), strict=True):
         torch.testing.assert_close(got.cpu(), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_nan_in_one_sentences_gradient_changes_no_bit_of_another(target):
+    case = example("tf32", [9, 9], features=3, device=target.device)
+    case.weights = [weight / 3 for weight in case.weights]
+    clean = case.run()[2]
+    case.grad_out[0, 0, 0] = torch.nan
+    assert torch.equal(case.run()[2][1], clean[1])
 
 
 def test_tf32_rounds_to_nearest(target):

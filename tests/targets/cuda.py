@@ -1,5 +1,7 @@
 """The CUDA kernels on a real GPU."""
 
+from functools import partial
+
 import torch
 
 from hmlgsn_fast.ops import cuda
@@ -8,4 +10,5 @@ from . import Target
 
 
 def targets():
-    return [Target("cuda", "cuda", "cuda", skip=cuda.unavailable(torch.device("cuda")))]
+    exact = partial(torch.backends.cudnn.flags, enabled=True, allow_tf32=False)
+    return [Target("cuda", "cuda", "cuda", exact, skip=cuda.unavailable(torch.device("cuda")))]

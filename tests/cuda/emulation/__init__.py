@@ -62,15 +62,23 @@ def build():
     return objects
 
 
+def _library(name):
+    command = [*ninja.compiler(), f"-print-file-name={name}"]
+    return subprocess.check_output(command, text=True).strip()
+
+
+def is_possible():
+    """GCC has had _Float16 on x86 since version 12."""
+    version = subprocess.check_output([*ninja.compiler(), "-dumpversion"], text=True)
+    modern = int(version.split(".")[0]) >= 12
+    return sys.platform == "linux" and modern and os.path.isabs(_library("libasan.so"))
+
+
 def run_python(*arguments):
     """Runs Python under AddressSanitizer, which also fills every fresh buffer with NaN."""
-    libraries = [
-        subprocess.check_output([*ninja.compiler(), f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
     environment = {
         **{name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")},
-        "LD_PRELOAD": " ".join(libraries),
+        "LD_PRELOAD": f"{_library('libasan.so')} {_library('libstdc++.so')}",
         "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0:"
         "malloc_fill_byte=255:max_malloc_fill_size=16777216:quarantine_size_mb=16",
         "OMP_NUM_THREADS": "1",

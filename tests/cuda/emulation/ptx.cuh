@@ -11,17 +11,21 @@ namespace hmlgsn::cuda::ptx {
 
 inline char* shared_memory() { return emulation::shared_memory; }
 
+template <typename T>
+T load_or_zero(const T* source, bool wanted) {
+  return wanted ? *source : T{};
+}
+
 template <int kBytes>
-void copy_async(int offset, const void* source, int valid) {
+void copy_async(int offset, const void* source, bool zeros) {
   static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16);
   if (offset % kBytes != 0 || reinterpret_cast<uintptr_t>(source) % kBytes != 0) {
     emulation::fail("cp.async is misaligned");
   }
-  if (valid < 0 || valid > kBytes) emulation::fail("cp.async reads more than it writes");
   char bytes[kBytes] = {};
-  memcpy(bytes, source, valid);
+  if (!zeros) memcpy(bytes, source, kBytes);
   emulation::start_copy(shared_memory() + offset, bytes, kBytes);
-  emulation::emulation_counters.copied_bytes += valid;
+  emulation::emulation_counters.copied_bytes += zeros ? 0 : kBytes;
 }
 
 inline void wait_for_copies() { emulation::land_copies(); }

@@ -46,6 +46,10 @@ inline int __reduce_add_sync(unsigned, int value, int site = __builtin_LINE()) {
   return emulation::warp_instruction(site, emulation::add_up, {{uint32_t(value)}}).words[0];
 }
 
+inline unsigned __ballot_sync(unsigned mask, bool value, int site = __builtin_LINE()) {
+  return __reduce_add_sync(mask, unsigned{value} << threadIdx.x % emulation::kLanes, site);
+}
+
 inline bool __all_sync(unsigned mask, bool value, int site = __builtin_LINE()) {
   return __reduce_add_sync(mask, value, site) == emulation::kLanes;
 }

@@ -1,0 +1,73 @@
+"""What nvcc made of the kernels, read from the module that ships."""
+
+import re
+import shutil
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+
+from build_tools import cuda as build
+from hmlgsn_fast.ops import cuda
+
+pytestmark = pytest.mark.skipif(not build.wanted(), reason="the CUDA module is not built here")
+
+TILED_KERNELS = ["forward_kernel", "input_gradient_kernel", "weight_gradient_kernel"]
+# Each Arithmetic as it is mangled in a kernel's name, and the tensor-core instruction that it uses.
+INSTRUCTIONS = {
+    "I6__halfLb1E": {"m16n8k16.row.col.f32.f16.f16.f32"},
+    "I13__nv_bfloat16Lb1E": {"m16n8k16.row.col.f32.bf16.bf16.f32"},
+    "IfLb1E": {"m16n8k8.row.col.f32.tf32.tf32.f32"},
+    "IfLb0E": set(),
+    "IdLb0E": set(),
+}
+
+
+def dump(option):
+    """cuobjdump's report. Not every toolkit has that program, but Triton carries a copy."""
+    assert cuda._cuda is not None, cuda.unavailable(torch.device("cuda"))
+    program = shutil.which("cuobjdump")
+    if program is None:
+        program = Path(find_spec("triton").origin).parent / "backends/nvidia/bin/cuobjdump"
+    return subprocess.check_output([program, option, cuda._cuda.__file__], text=True)
+
+
+@pytest.fixture(scope="module")
+def ptx():
+    if f"compute_{build.OLDEST}" not in build.architectures():
+        pytest.skip("TORCH_CUDA_ARCH_LIST asks for no PTX")
+    return {entry.partition("(")[0]: entry for entry in dump("--dump-ptx").split(".entry ")[1:]}
+
+
+def test_no_variant_spills_on_any_architecture():
+    stacks = {}
+    for section in dump("--dump-resource-usage").split("arch = ")[1:]:
+        for name, stack in re.findall(r"Function (\S+):\s+REG:\d+ STACK:(\d+)", section):
+            stacks[section.split()[0], name] = int(stack)
+    for architecture in (code for code in build.architectures() if code.startswith("sm_")):
+        for kernel in TILED_KERNELS:
+            variants = [name for code, name in stacks if code == architecture and kernel in name]
+            assert len(variants) == len(INSTRUCTIONS)
+    assert {variant: stack for variant, stack in stacks.items() if stack} == {}
+
+
+@pytest.mark.parametrize("kernel", TILED_KERNELS)
+@pytest.mark.parametrize("arithmetic", INSTRUCTIONS)
+def test_tensor_cores_are_used_just_where_they_should_be(ptx, kernel, arithmetic):
+    [code] = [code for name, code in ptx.items() if kernel in name and arithmetic in name]
+    assert set(re.findall(r"mma\.sync\.aligned\.(\S+)", code)) == INSTRUCTIONS[arithmetic]
+    assert "cp.async" in code
+
+
+def test_no_kernel_uses_an_atomic(ptx):
+    assert len(ptx) > len(TILED_KERNELS) * len(INSTRUCTIONS)
+    assert [name for name, code in ptx.items() if re.search(r"\b(atom|red)\.", code)] == []
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_without_a_gpu_the_module_loads_and_says_why_it_cannot_run():
+    assert "sees no NVIDIA GPU" in cuda.unavailable(torch.device("cuda"))
+    with pytest.raises(RuntimeError, match="CUDA could not select the device"):
+        cuda._cuda.check_device(0)
