@@ -117,9 +117,6 @@ def stepwise_rnn(
     return without_padding(torch.cat(states, dim=2), lengths), torch.stack(final)
 
 
-stepwise_gru = stepwise_rnn
-
-
 def packed_rnn(
     x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], cell: str = "gru"
 ) -> tuple[Tensor, Tensor]:
