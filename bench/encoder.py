@@ -58,7 +58,7 @@ def training(work: Workload) -> dict[str, Contender]:
     def step(encode: Callable[..., Tensor]) -> tuple[Tensor, ...]:
         return torch.autograd.grad(encode(work.x, work.lengths).sum(), list(net.parameters()))
 
-    encoders = {OURS: net.encode, EAGER: Encoder(convs, gru)}
+    encoders: dict[str, Callable[..., Tensor]] = {OURS: net.encode, EAGER: Encoder(convs, gru)}
     return {name: Contender(partial(step, encode)) for name, encode in encoders.items()}
 
 

@@ -76,7 +76,7 @@ def _backward(out: torch.Tensor, leaves: list[torch.Tensor]) -> Run:
 
 def against_mm(make: Callable[[], Run]) -> dict[str, Contender]:
     a, b, out = torch.randn(3, 1024, 1024)
-    runs = {OURS: make(), MM: partial(torch.mm, a, b, out=out)}
+    runs: dict[str, Run] = {OURS: make(), MM: partial(torch.mm, a, b, out=out)}
     return {name: Contender(run, comparable=None) for name, run in runs.items()}
 
 

@@ -150,7 +150,7 @@ class GruBackward : GruShape {
   void undo_step(const T* __restrict saved, T* __restrict grad_state, T* __restrict input_terms,
                  T* __restrict state_terms) const {
     const int64_t h = hidden;
-#pragma GCC ivdep
+    HMLGSN_INDEPENDENT_ITERATIONS
     for (int64_t j = 0; j < h; ++j) {
       const T reset = saved[j], update = saved[h + j], candidate = saved[2 * h + j];
       const T recurrent_term = saved[3 * h + j], before = saved[4 * h + j], grad = grad_state[j];

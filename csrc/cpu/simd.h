@@ -6,6 +6,11 @@
 
 #define HMLGSN_INLINE inline __attribute__((always_inline))
 #define HMLGSN_UNROLL _Pragma("GCC unroll 32")
+#ifdef __clang__
+#define HMLGSN_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define HMLGSN_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
+_cpu: Any
 try:
-    from .. import _cpu  # type: ignore[attr-defined]
+    _cpu = import_module(".._cpu", __package__)
 except ImportError as error:
     _cpu, _import_error = None, str(error)
 

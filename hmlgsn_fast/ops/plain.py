@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .. import reference
 from .lengths import pack, pad
@@ -71,7 +70,8 @@ def conv_max_backward(
 
 def _mirrored_windows(values: Tensor, width: int) -> Tensor:
     """[B, T, S] to [B, T, S, width], with zeros past both ends."""
-    padded = functional.pad(values, (0, 0, width // 2, width // 2))
+    zeros = values.new_zeros(values.shape[0], width // 2, values.shape[2])
+    padded = torch.cat([zeros, values, zeros], dim=1)
     return torch.stack(
         [padded.narrow(1, tap, values.shape[1]) for tap in reversed(range(width))], dim=3
     )
