@@ -81,10 +81,8 @@ def known_header(rows: Sequence[Split], options: Options) -> int | None:
 
 def find_frame(rows: Sequence[Split], options: Options) -> Frame:
     """Work out the frame from a table's first rows, of which there is at least one."""
-    if is_sts_benchmark(rows[0].cells) and not options.header:
-        columns = options.columns
-        layout = find_layout(_STSB_NAMES, [], 0, columns) if columns else _STSB
-        return Frame(layout, rows[0].line)
+    if not options.header and (frame := _frame_of_sts_benchmark(rows, options.columns)):
+        return frame
 
     notes, doubts = [], []
     width = usual_width(rows)
@@ -103,9 +101,7 @@ def find_frame(rows: Sequence[Split], options: Options) -> Frame:
             )
     for title in rows[:top]:
         is_sure = has_header and _filled(title) < _filled(rows[top])
-        (notes if is_sure else doubts).append(
-            f"skipping line {title.line} as a title: {reprlib.repr(title.lines[0].strip())}"
-        )
+        (notes if is_sure else doubts).append(_skipping(title))
 
     body = [row.cells for row in rows[top + has_header :]]
     if not has_header:
@@ -118,6 +114,18 @@ def find_frame(rows: Sequence[Split], options: Options) -> Frame:
         header = ["", *header]  # R leaves the column of row numbers unnamed
     layout = find_layout(header, [row for row in body if row != header], width, options.columns)
     return Frame(layout, rows[top].line + len(rows[top].lines), header, notes, doubts)
+
+
+def _frame_of_sts_benchmark(rows: Sequence[Split], columns: Sequence[str] | None) -> Frame | None:
+    top = next((i for i, row in enumerate(rows[:MAX_TITLE_ROWS]) if _filled(row) > 4), 0)
+    if not is_sts_benchmark(rows[top].cells):
+        return None
+    layout = find_layout(_STSB_NAMES, [], 0, columns) if columns else _STSB
+    return Frame(layout, rows[top].line, doubts=list(map(_skipping, rows[:top])))
+
+
+def _skipping(title: Split) -> str:
+    return f"skipping line {title.line} as a title: {reprlib.repr(title.lines[0].strip())}"
 
 
 def _filled(row: Split) -> int:

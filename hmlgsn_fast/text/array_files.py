@@ -3,6 +3,7 @@
 import hashlib
 import json
 import mmap
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,12 @@ def write_arrays(path: Path, arrays: Arrays, metadata: dict[str, str] | None = N
         raise OSError(f"cannot write {path}: {error}") from error
     # The library makes the file private; a model should be as readable as its folder.
     path.chmod(path.parent.stat().st_mode & 0o666)
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        # Linux caches a fresh file in pieces of up to 2 MB, and maps a whole piece for each row
+        # that is touched. Read again from disk, it comes in small ones.
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def map_arrays(path: Path) -> tuple[Arrays, dict[str, str]]:

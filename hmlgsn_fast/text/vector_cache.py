@@ -46,7 +46,5 @@ class CacheEntry:
         with tempfile.TemporaryDirectory(dir=self.path.parent) as scratch:
             draft = Path(scratch, self.path.name)
             write_arrays(draft, table.arrays(), {"stamp": self._stamp, "oddities": oddities})
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
             draft.replace(self.path)
         logger.info("vectors cached in %s", self.path)
