@@ -1,5 +1,4 @@
-// What the backward kernels hand to one another. backward.cu lays these arrays out in the
-// workspace.
+// What the backward kernels hand to one another, in the workspace that backward.cu lays out.
 #pragma once
 
 #include "launch.cuh"
@@ -7,8 +6,8 @@
 
 namespace hmlgsn::cuda {
 
-// The gradient before the max and the activation: [sentences, padded_length, widths,
-// padded_groups], zero for every width but the winner. Padding is not written.
+// The gradient before the max and the activation, which is zero for every width but the winner:
+// [sentences, padded_length, widths, padded_groups]. Padding is not written.
 struct Routed {
   void* data;
   int padded_groups;

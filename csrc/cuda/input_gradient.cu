@@ -1,11 +1,9 @@
 // The gradient of x: a convolution of the routed gradient with the mirrored, transposed weights.
 //
-//   grad_x[t, d] = sum over widths w, shifts s, groups g of routed[t + s, w, g] * weights[w][g, d,
-//   -s]
+//   grad_x[t, d] = sum over widths w, shifts s, groups g of routed[t + s, w, g] * w[g, d, -s]
 //
 // Each width is one pass of convolution.cuh, and all passes add to the same sums. A block takes 64
-// features, so that the 30 KB of the paper's weights that it needs stay in shared memory on any
-// GPU.
+// features, whose weights (30 KB of the paper's, in half precision) stay in its shared memory.
 #include "backward.cuh"
 #include "convolution.cuh"
 
@@ -63,7 +61,7 @@ class SumOverWidths {
 
  private:
   // Tiles read zeros beyond a sentence, where the definition has no term at all. The two differ
-  // only for a weight that is NaN or infinite, so what came out so at an edge is summed again.
+  // only for a weight that is NaN or infinite, so edge entries that are either are summed again.
   __device__ __forceinline__ void redo_edges(const Words& words) const {
     __syncwarp();  // other lanes stored these words
     int radius = 0;

@@ -97,11 +97,10 @@ __device__ __forceinline__ uint32_t round_to_tf32(uint32_t bits) {
   return rounded;
 }
 
-#define HMLGSN_MMA(shape, type)                                                  \
-  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type           \
-               ".f32 "                                                           \
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])      \
+#define HMLGSN_MMA(shape, types)                                                  \
+  asm volatile("mma.sync.aligned." shape ".row.col." types                        \
+               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
 // sums[16 x 8] += a[16 x 32 bytes] . b[8 x 32 bytes], with T = float meaning TF32. Each operand
@@ -112,11 +111,11 @@ template <typename T>
 __device__ __forceinline__ void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
                                     uint32_t b1) {
   if constexpr (std::is_same_v<T, __half>) {
-    HMLGSN_MMA("m16n8k16", "f16");
+    HMLGSN_MMA("m16n8k16", "f32.f16.f16.f32");
   } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
-    HMLGSN_MMA("m16n8k16", "bf16");
+    HMLGSN_MMA("m16n8k16", "f32.bf16.bf16.f32");
   } else {
-    HMLGSN_MMA("m16n8k8", "tf32");
+    HMLGSN_MMA("m16n8k8", "f32.tf32.tf32.f32");
   }
 }
 

@@ -71,7 +71,7 @@ struct RowCopy {
     const int64_t column_bytes = kPiece > kBytes ? kBytes : rows.column_stride * kBytes;
     const T* first = reinterpret_cast<const T*>(reinterpret_cast<const char*>(rows.data) +
                                                 (column + byte / kBytes) * column_bytes);
-// Narrow pieces are rare and many, so their loop stays rolled.
+    // Narrow pieces are rare and many, so their loop stays rolled.
 #pragma unroll(kPiece >= 8 ? kTurns : 1)
     for (int turn = 0; turn < kTurns; turn += kBatch) {
       const auto row = [&](int i) { return own_row + (turn + i) * kRowsPerTurn; };

@@ -65,8 +65,7 @@ class Span {
 
   __device__ int words() const { return words_; }
 
-  // Gives each lane word `first + lane`, or none from `limit` on. Calls go forward through the
-  // span.
+  // Gives each lane word `first + lane`, or none from `limit` on. Calls only go forward.
   __device__ Word locate(int first, int limit) {
     Word word;
     if (first >= limit) return word;
