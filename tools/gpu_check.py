@@ -122,7 +122,7 @@ def copy_sources(scratch: Path) -> None:
     stale = shutil.ignore_patterns("*.so", "__pycache__")
     places = {
         scratch / "source": (*SOURCES, "pyproject.toml"),
-        scratch: ("tests", "bench", "pyproject.toml"),
+        scratch: ("tests", "bench", "tools", "pyproject.toml"),
     }
     for folder, names in places.items():
         folder.mkdir(exist_ok=True)

@@ -23,6 +23,33 @@ from .words import Words, aligned_rows, locate_words
 
 
 @triton.jit
+def _multiply(
+    sources: tl.tensor,
+    readable: tl.tensor,
+    filters: tl.tensor,
+    dim: tl.tensor,
+    ALIGN: tl.constexpr,
+    ACCUMULATOR: tl.constexpr,
+    PRECISION: tl.constexpr,
+    BLOCK_FEATURES: tl.constexpr,
+) -> tl.tensor:
+    """Each row of `x` at `sources`, or zeros, times each row of `packed` at `filters`."""
+    products = tl.full((sources.shape[0], filters.shape[0]), 0, ACCUMULATOR)
+    aligned_dim = dim // ALIGN * ALIGN  # The same number, now known to be a multiple.
+    for step in range(0, dim, BLOCK_FEATURES):
+        feature = step + tl.arange(0, BLOCK_FEATURES)
+        inside = readable[:, None] & (feature < aligned_dim)[None, :]
+        products = tl.dot(
+            tl.load(sources[:, None] + feature[None, :], mask=inside, other=0.0),
+            tl.load(filters[None, :] + feature[:, None]),
+            products,
+            input_precision=PRECISION,
+            out_dtype=ACCUMULATOR,
+        )
+    return products
+
+
+@triton.jit
 def _add_taps(products: tl.tensor) -> tl.tensor:
     """Folds the columns down to one a group. `tl.sum`'s order, and so its bits, vary by tile."""
     for _ in tl.static_range(4):
@@ -79,23 +106,16 @@ def _forward(
         column = tl.arange(0, PER_PASS * GROUPS)
         for start in range(0, SLOTS, PER_PASS):
             index, shift = locate_taps(start + column // GROUPS, WIDTHS, STARTS)
+            # The pass's least shift: rows are loaded from there, so that every move is upward.
             origin = -REACH if SLOTS == PER_PASS else tl.min(tl.where(index < 0, REACH, shift))
 
             b, t, _, readable = locate_words(first + origin + row, lengths, batch, words, REACH)
             sources = aligned_rows(x, b * stride_batch + t * stride_word, ALIGN)
             filters = packed + ((block * SLOTS + start) * GROUPS + column) * padded_dim
-            products = tl.full((BLOCK_WORDS, PER_PASS * GROUPS), 0, ACCUMULATOR)
-            for step in range(0, dim, BLOCK_FEATURES):
-                feature = step + tl.arange(0, BLOCK_FEATURES)
-                inside = readable[:, None] & (feature < dim // ALIGN * ALIGN)[None, :]
-                products = tl.dot(
-                    tl.load(sources[:, None] + feature[None, :], mask=inside, other=0.0),
-                    tl.load(filters[None, :] + feature[:, None]),
-                    products,
-                    input_precision=PRECISION,
-                    out_dtype=ACCUMULATOR,
-                )
-
+            products = _multiply(
+                sources, readable, filters, dim, ALIGN, ACCUMULATOR, PRECISION, BLOCK_FEATURES
+            )
+            # Rows that wrap round are in the halo, and are not stored.
             moved = (row[:, None] + (shift - origin)[None, :]) & (BLOCK_WORDS - 1)
             products = tl.gather(products, moved, 0)
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from hmlgsn_fast import multi_width_conv_max
+from hmlgsn_fast.ops import backends, self_check
 
 from ..gpu.cases import Case, assert_exact
 from .tiles import TILES, kernels, use_tile
@@ -33,6 +34,11 @@ def test_every_tile_gives_the_same_bits(target, monkeypatch, dtype):
         assert_exact(results[-1], results[0])
 
 
+def test_the_self_check_passes(target):
+    device = torch.device(target.device)
+    assert self_check.mismatch(backends.kernels("triton", device), device) is None
+
+
 @pytest.mark.parametrize("widths", [(15, 1, 3), (3, 17, 1), (33,), (1,)], ids=str)
 def test_passes(target, widths):
     check(target, Case.draw(batch=2, words=19, dim=3, groups=2, widths=widths))
@@ -46,6 +52,12 @@ def test_the_biases_feature_at_the_edge_of_a_tile(target, dim):
 def test_parts_of_several_steps_and_a_short_last_one(target, monkeypatch):
     monkeypatch.setattr(kernels.grad_weights, "PROGRAMS", 2)
     check(target, Case.draw(batch=5, words=70, dim=3, groups=2, widths=(3,)))
+
+
+def test_elementwise_kernels_in_programs_of_a_gpus_size(target, monkeypatch):
+    for module in (kernels.taps, kernels.route, kernels.grad_weights):
+        monkeypatch.setattr(module, "ELEMENTWISE", 512)
+    check(target, Case.draw(batch=3, words=45, dim=9, groups=17, widths=(3,)))
 
 
 def test_tiles_of_nothing_but_padding(target):
