@@ -7,11 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .data import load_pairs
-    from .nn import HMLGSN, BiGRU, GroupCNN
-    from .ops import available_backends, multi_width_conv_max
-    from .similarity import SentenceSimilarity
-    from .text import load_vectors
+    from hmlgsn_fast.data import load_pairs
+    from hmlgsn_fast.nn import HMLGSN, BiGRU, GroupCNN
+    from hmlgsn_fast.ops import available_backends, multi_width_conv_max
+    from hmlgsn_fast.similarity import SentenceSimilarity
+    from hmlgsn_fast.text import load_vectors
 
 __version__ = "0.1.0"
 __all__ = [

@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .nn import HMLGSN
-from .ops import cpu
-from .text.lexicon import Lexicon, Tokens
+from hmlgsn_fast.nn import HMLGSN
+from hmlgsn_fast.ops import cpu
+from hmlgsn_fast.text.lexicon import Lexicon, Tokens
 
 # Room for all of the default vocabulary. Only the pages of words seen so far take memory.
 TABLE_BYTES = 128 << 20

@@ -1,7 +1,7 @@
 """The modules."""
 
-from .group_cnn import GroupCNN
-from .hmlgsn import HMLGSN
-from .recurrent import BiGRU
+from hmlgsn_fast.nn.group_cnn import GroupCNN
+from hmlgsn_fast.nn.hmlgsn import HMLGSN
+from hmlgsn_fast.nn.recurrent import BiGRU
 
 __all__ = ["HMLGSN", "BiGRU", "GroupCNN"]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ..ops.checks import check_choice, checked_size, checked_widths
+from hmlgsn_fast.ops.checks import check_choice, checked_size, checked_widths
 
 CELLS = ("gru", "lstm", "paper-gru", "none")
 POOLINGS = ("last", "mean")

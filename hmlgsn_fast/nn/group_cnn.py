@@ -5,11 +5,17 @@ from typing import Self
 
 from torch import Tensor, nn
 
-from ..ops.backends import BACKENDS
-from ..ops.checks import check_choice, check_widths, check_words, checked_size, checked_widths
-from ..ops.conv_max import conv_max
-from ..ops.lengths import Lengths, checked_lengths
-from ..reference import ACTIVATIONS
+from hmlgsn_fast.ops.backends import BACKENDS
+from hmlgsn_fast.ops.checks import (
+    check_choice,
+    check_widths,
+    check_words,
+    checked_size,
+    checked_widths,
+)
+from hmlgsn_fast.ops.conv_max import conv_max
+from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
+from hmlgsn_fast.reference import ACTIVATIONS
 
 
 class GroupCNN(nn.Module):

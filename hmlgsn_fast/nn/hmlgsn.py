@@ -7,12 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .. import reference
-from ..ops import modes
-from ..ops.backends import BACKENDS
-from ..ops.checks import check_choice, check_words
-from ..ops.gru import is_fused
-from ..ops.lengths import (
+from hmlgsn_fast import reference
+from hmlgsn_fast.nn.config import NetworkConfig
+from hmlgsn_fast.nn.group_cnn import GroupCNN
+from hmlgsn_fast.nn.recurrent import BiGRU, Recurrent
+from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops.backends import BACKENDS
+from hmlgsn_fast.ops.checks import check_choice, check_words
+from hmlgsn_fast.ops.gru import is_fused
+from hmlgsn_fast.ops.lengths import (
     Lengths,
     checked_lengths,
     checked_packed_lengths,
@@ -20,9 +23,6 @@ from ..ops.lengths import (
     pack,
     pad,
 )
-from .config import NetworkConfig
-from .group_cnn import GroupCNN
-from .recurrent import BiGRU, Recurrent
 
 
 class HMLGSN(nn.Module):

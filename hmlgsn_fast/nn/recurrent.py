@@ -7,10 +7,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from ..ops.backends import BACKENDS
-from ..ops.checks import check_choice, check_words, checked_size
-from ..ops.gru import recur
-from ..ops.lengths import Lengths, checked_lengths
+from hmlgsn_fast.ops.backends import BACKENDS
+from hmlgsn_fast.ops.checks import check_choice, check_words, checked_size
+from hmlgsn_fast.ops.gru import recur
+from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
 
 
 class Recurrent(nn.Module):
@@ -70,7 +70,7 @@ class Recurrent(nn.Module):
     def flatten_parameters(self) -> None:
         """On a GPU, moves the parameters into the one buffer that cuDNN reads."""
         if self.cell == "gru" and self.bidirectional and self.bias and self.weights[0].is_cuda:
-            from ..ops.cudnn_gru import flatten
+            from hmlgsn_fast.ops.cudnn_gru import flatten
 
             flatten(self)
 

@@ -6,7 +6,7 @@ from types import ModuleType
 
 import torch
 
-from . import modes, plain
+from hmlgsn_fast.ops import modes, plain
 
 BACKENDS = ("auto", "cpu", "cuda", "triton", "reference")
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import reference
-from . import backends, modes, plain
-from .checks import check_alike, check_choice, check_filters, check_words
-from .lengths import Lengths, checked_lengths
-from .library import define, vmap_by_loop
+from hmlgsn_fast import reference
+from hmlgsn_fast.ops import backends, modes, plain
+from hmlgsn_fast.ops.checks import check_alike, check_choice, check_filters, check_words
+from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
+from hmlgsn_fast.ops.library import define, vmap_by_loop
 
 
 def multi_width_conv_max(

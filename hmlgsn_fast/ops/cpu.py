@@ -10,7 +10,7 @@ from torch import Tensor
 
 _cpu: Any
 try:
-    _cpu = import_module(".._cpu", __package__)
+    _cpu = import_module("hmlgsn_fast._cpu")
 except ImportError as error:
     _cpu, _import_error = None, str(error)
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .precision import allows_tf32
+from hmlgsn_fast.ops.precision import allows_tf32
 
 try:
-    from .. import _cuda  # type: ignore[attr-defined]
+    from hmlgsn_fast import _cuda  # type: ignore[attr-defined]
 except ImportError as error:
     _cuda, _import_error = None, str(error)
 

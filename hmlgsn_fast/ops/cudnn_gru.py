@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import reference
-from . import modes
-from .library import define
+from hmlgsn_fast import reference
+from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops.library import define
 
 # A larger batch goes in pieces: cuDNN counts a tensor's elements in 32 bits.
 _MAX_ELEMENTS = 2**31 - 1

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import reference
-from . import backends, cpu, modes
-from .checks import check_alike, check_choice
-from .lengths import pad
-from .library import define, vmap_by_loop
+from hmlgsn_fast import reference
+from hmlgsn_fast.ops import backends, cpu, modes
+from hmlgsn_fast.ops.checks import check_alike, check_choice
+from hmlgsn_fast.ops.lengths import pad
+from hmlgsn_fast.ops.library import define, vmap_by_loop
 
 
 def is_fused(x: Tensor, backend: str) -> bool:
@@ -47,7 +47,7 @@ def recur(
 
     words = _joined_and_padded(inputs, lengths)
     if cell == "gru" and x.is_cuda and backend != "reference" and len(weights) == 8:
-        from .cudnn_gru import bigru
+        from hmlgsn_fast.ops.cudnn_gru import bigru
 
         states, final = bigru(words, lengths, weights)
     elif cell == "paper-gru" or x.is_meta or not modes.is_eager() or modes.needs_plain_forward():

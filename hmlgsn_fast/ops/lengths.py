@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from . import modes
-from .library import define
+from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops.library import define
 
 Lengths = Tensor | Sequence[int] | None
 

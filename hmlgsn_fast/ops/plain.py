@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .. import reference
-from .lengths import pack, pad
+from hmlgsn_fast import reference
+from hmlgsn_fast.ops.lengths import pack, pad
 
 
 def conv_max_forward(

@@ -6,7 +6,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from .. import reference
+from hmlgsn_fast import reference
 
 # The two take different instructions. A tolerance is a fraction of the largest true value: four
 # roundings to 10 bits of mantissa (TF32, which torch's flags may allow) or to 7.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .precision import allows_tf32
+from hmlgsn_fast.ops.precision import allows_tf32
 
 _OLDEST_TRITON = (3, 6)
 
