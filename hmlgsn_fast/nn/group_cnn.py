@@ -5,6 +5,7 @@ from typing import Self
 
 from torch import Tensor, nn
 
+from hmlgsn_fast.nn.members import child, parameter
 from hmlgsn_fast.ops.backends import BACKENDS
 from hmlgsn_fast.ops.checks import (
     check_choice,
@@ -62,16 +63,16 @@ class GroupCNN(nn.Module):
 
     def to_convs(self) -> list[nn.Conv1d]:
         """The `nn.Conv1d` layers that hold this layer's parameters."""
-        return list(self.convs)  # type: ignore[arg-type]
+        return list(child(self, "convs"))
 
     @property
     def weights(self) -> list[Tensor]:
-        return [conv.weight for conv in self.to_convs()]
+        return [parameter(conv, "weight") for conv in child(self, "convs")]
 
     @property
     def biases(self) -> list[Tensor]:
         """One for each width, or none at all."""
-        biases = [conv.bias for conv in self.to_convs()]
+        biases = [parameter(conv, "bias") for conv in child(self, "convs")]
         present = [bias for bias in biases if bias is not None]
         if len(present) in (0, len(biases)):
             return present

@@ -10,6 +10,7 @@ from torch.nn import functional
 from hmlgsn_fast import reference
 from hmlgsn_fast.nn.config import NetworkConfig
 from hmlgsn_fast.nn.group_cnn import GroupCNN
+from hmlgsn_fast.nn.members import child
 from hmlgsn_fast.nn.recurrent import BiGRU, Recurrent
 from hmlgsn_fast.ops import modes
 from hmlgsn_fast.ops.backends import BACKENDS
@@ -153,7 +154,7 @@ class HMLGSN(nn.Module):
         return self._sentences(functional.dropout(x, config.dropout) if drops else x, lengths)
 
     def _sentences(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        cnn, rnn, config = self.cnn, self.rnn, self.config
+        cnn, rnn, config = child(self, "cnn"), child(self, "rnn"), self.config
         inputs = [x] if cnn is None else [x, cnn._run(x, lengths)[0]]
         if rnn is None:
             sentences = _mean(torch.cat(inputs, dim=-1), lengths)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from hmlgsn_fast.nn.members import parameter
 from hmlgsn_fast.ops.backends import BACKENDS
 from hmlgsn_fast.ops.checks import check_choice, check_words, checked_size
 from hmlgsn_fast.ops.gru import recur
@@ -14,7 +15,7 @@ from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
 
 
 class Recurrent(nn.Module):
-    """Any of the network's cells, with parameters named and laid out as in `nn.GRU` or `nn.LSTM`."""
+    """Any of the network's cells, with the parameters of `nn.GRU` or `nn.LSTM`."""
 
     def __init__(
         self,
@@ -52,7 +53,7 @@ class Recurrent(nn.Module):
     def weights(self) -> list[Tensor]:
         """Four tensors for each direction, in torch's order; zeros stand in for absent biases."""
         if self.bias:
-            return [getattr(self, name) for name in self._names]
+            return [parameter(self, name) for name in self._names]
         weight = getattr(self, self._names[0])
         zeros = weight.new_zeros(weight.shape[0])
         return [getattr(self, name) if name.startswith("weight") else zeros for name in self._names]

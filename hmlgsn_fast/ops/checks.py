@@ -50,9 +50,7 @@ def check_words(x: Tensor, features: int | None = None, *, packed: bool = False)
     if x.dtype not in FLOAT_TYPES:
         raise TypeError(f"x is {x.dtype}, but must be float16, bfloat16, float32 or float64")
     if features is not None and x.shape[-1] != features:
-        raise ValueError(
-            f"x has shape {tuple(x.shape)}, but its last dimension must hold the {features} features"
-        )
+        raise ValueError(f"x has shape {tuple(x.shape)}, but its last dimension must be {features}")
 
 
 def check_filters(x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor]) -> None:

@@ -25,7 +25,7 @@ def is_eager(*tensors: Tensor) -> bool:
         or torch._C._get_tracing_state()
     ):
         return False
-    for tensor in tensors:  # noqa: SIM110 (a generator costs a microsecond more)
+    for tensor in tensors:
         # Negated and all-zero tensors are lazy: only the dispatcher gives them their values.
         if type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or tensor._is_zerotensor():
             return False

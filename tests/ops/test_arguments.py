@@ -50,7 +50,7 @@ def test_the_function_refuses(backend, change, error, message):
     [
         (lambda: hf.GroupCNN(6, widths=(3, 4)), ValueError, "even"),
         (lambda: hf.GroupCNN(6, widths=3), TypeError, "sequence"),
-        (lambda: hf.GroupCNN(6)(X.mT), ValueError, "last dimension must hold the 6 features"),
+        (lambda: hf.GroupCNN(6)(X.mT), ValueError, "last dimension must be 6"),
         (lambda: hf.BiGRU(6, 0), ValueError, "hidden_size is 0"),
         (lambda: hf.BiGRU(6)(X, [5, 1]), ValueError, "only 4 positions"),
         (lambda: hf.HMLGSN(6.5), TypeError, "input_size must be an integer"),

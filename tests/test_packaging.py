@@ -1,0 +1,39 @@
+"""A wheel built from the sdist works outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+USE = """
+import hmlgsn_fast as hf, hmlgsn_fast.ops.cpu, hmlgsn_fast.training.recipe as recipe
+assert "unpacked" in hmlgsn_fast.ops.cpu._cpu.__file__
+assert hf.SentenceSimilarity.load().score("A dog runs.", "A dog runs.")[0] > 0.9
+recipe.load_recipe("tuned")
+"""
+
+
+def test_a_wheel_from_the_sdist(tmp_path):
+    leave_out = shutil.ignore_patterns(".*", "build", "dist", "results", "*.egg-info", "*.so")
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=leave_out)
+    # Unoptimised and without CUDA: this is about which files travel.
+    environment = {**os.environ, "HMLGSN_CUDA": "0", "CXXFLAGS": "-O0"}
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
+    done = subprocess.run(build, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
+        shipped = {name.partition("/")[2] for name in sdist.getnames()}
+    native = {str(path.relative_to(ROOT)) for path in (ROOT / "csrc").rglob("*")}
+    assert native <= shipped
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "unpacked")
+        names = wheel.namelist()
+    assert all(name.startswith("hmlgsn_fast") for name in names)
+    assert {"hmlgsn_fast/py.typed", "hmlgsn_fast/triton_kernels/__init__.py"} <= set(names)
+    environment["PYTHONPATH"] = str(tmp_path / "unpacked")
+    subprocess.run([sys.executable, "-c", USE], cwd=tmp_path, env=environment, check=True)
