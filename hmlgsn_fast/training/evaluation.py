@@ -18,6 +18,9 @@ from hmlgsn_fast.training.metrics import Floats
 
 PAIRS_PER_PASS = 512
 
+Rows = NDArray[np.bool_] | slice
+ALL = slice(None)
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -35,13 +38,13 @@ class Predictions:
         scores = low + (high - low) * encoder.scores(distances)
         return cls(np.array([p.score for p in pairs], float), scores, distances.astype(float))
 
-    def figures(self, rows: NDArray[np.bool_] | slice = slice(None)) -> dict[str, Any]:
+    def figures(self, rows: Rows = ALL) -> dict[str, Any]:
         return {
             "pairs": len(self.labels[rows]),
             **{name: metric(x[rows], self.labels[rows]) for name, metric, x in self._measures()},
         }
 
-    def intervals(self, rows: NDArray[np.bool_] | slice = slice(None)) -> dict[str, Any]:
+    def intervals(self, rows: Rows = ALL) -> dict[str, Any]:
         return {
             name: metrics.interval(metric, x[rows], self.labels[rows])
             for name, metric, x in self._measures()
@@ -66,7 +69,7 @@ def evaluate_in_full(parts: ModelParts, pairs: Pairs) -> tuple[dict[str, Any], P
     predictions = Predictions.of(parts, pairs)
     baseline = mean_vector_cosines(parts.lexicon, pairs)
 
-    def report(rows: NDArray[np.bool_] | slice) -> dict[str, Any]:
+    def report(rows: Rows) -> dict[str, Any]:
         labels = predictions.labels[rows]
         return {
             **predictions.figures(rows),
@@ -79,7 +82,7 @@ def evaluate_in_full(parts: ModelParts, pairs: Pairs) -> tuple[dict[str, Any], P
 
     genres = np.array([pair.genre or "" for pair in pairs], dtype=object)
     result = {
-        **report(slice(None)),
+        **report(ALL),
         "genres": {genre: report(genres == genre) for genre in sorted(set(genres) - {""})},
         "score_range": list(pairs.score_range),
         "unlabelled": given - len(pairs),
@@ -131,5 +134,6 @@ def mean_vector_cosines(lexicon: Lexicon, pairs: Pairs) -> Floats:
         with warnings.catch_warnings(action="ignore"):  # scoring the same texts has warned already
             tokens = lexicon.tokenize([p.left for p in chunk] + [p.right for p in chunk])
         words, lengths = torch.from_numpy(lexicon.lookup(tokens)), torch.from_numpy(tokens.lengths)
-        cosines.append(torch.cosine_similarity(*mean_of_packed(words, lengths).chunk(2)))
+        left, right = mean_of_packed(words, lengths).chunk(2)
+        cosines.append(torch.cosine_similarity(left, right))
     return torch.cat(cosines).double().numpy()

@@ -28,6 +28,8 @@ from hmlgsn_fast.training.student import Examples
 logger = logging.getLogger(__name__)
 
 WARMUP_SHARE = 0.02
+# The residual map starts as the identity, which steps of the full rate would drown in noise.
+RESIDUAL_RATE = 0.1
 Weights = dict[str, Tensor]
 
 
@@ -127,10 +129,10 @@ class Loop:
             nn.utils.clip_grad_norm_(self.weights.values(), settings.clip, foreach=True)
         self.optimizer.step()
 
-        # A short memory at first, or a small data set would end with its initial weights.
-        decay = min(settings.average, (1 + step) / (10 + step))
+        # Corrected as Adam's moments are, or a short run would end with its initial weights.
+        share = (1 - settings.average) / (1 - settings.average ** (step + 1))
         for name, average in self.average.items():
-            average.lerp_(self.weights[name].detach(), 1 - decay)
+            average.lerp_(self.weights[name].detach(), share)
         self.progress.step += 1
         self.progress.loss_sum += loss.item()
 
@@ -152,8 +154,11 @@ class Loop:
         _assign(self.weights, live)
         return "dev Pearson " + ("undefined" if r is None else f"{r:.4f}")
 
+    def _groups(self) -> dict[str, Mapping[str, Tensor]]:
+        return {"weights": self.weights, "average": self.average, "best": self.best}
+
     def _state(self) -> State:
-        groups = {"weights": self.weights, "average": self.average, "best": self.best}
+        groups = self._groups()
         tensors = {f"{kind}/{n}": t for kind, group in groups.items() for n, t in group.items()}
         for name, weight in self.weights.items():
             for key, tensor in self.optimizer.state[weight].items():
@@ -161,7 +166,7 @@ class Loop:
         return State(tensors, asdict(self.progress))
 
     def _restore(self, state: State) -> None:
-        groups = {"weights": self.weights, "average": self.average, "best": self.best}
+        groups = self._groups()
         for key, tensor in state.tensors.items():
             kind, name, *moment = key.split("/")
             if kind != "optimizer":
@@ -185,18 +190,19 @@ def seed_torch(device: torch.device, *keys: int) -> None:
 
 def _optimizer(weights: dict[str, nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
     settings = recipe.training
-    options: dict[str, dict[str, float]] = {
-        "network": {},
-        "gains": {"lr": recipe.vectors.learning_rate},
-        "shifts": {"lr": recipe.vectors.learning_rate},
-        "line": {"weight_decay": 0.0},
+    rate, decay = settings.learning_rate, settings.weight_decay
+    # By the start of a weight's name.
+    options: dict[tuple[str, ...], dict[str, float]] = {
+        ("network.cnn", "network.rnn"): {},
+        ("network.output",): {"lr": rate * RESIDUAL_RATE},
+        ("gains", "shifts"): {"lr": recipe.vectors.learning_rate},
+        ("line",): {"weight_decay": 0.0},
     }
     groups = [
         {"params": members, **options[kind]}
         for kind in options
-        if (members := [weight for name, weight in weights.items() if name.split(".")[0] == kind])
+        if (members := [weight for name, weight in weights.items() if name.startswith(kind)])
     ]
-    rate, decay = settings.learning_rate, settings.weight_decay
     if settings.optimizer == "adadelta":
         return torch.optim.Adadelta(groups, rate, weight_decay=decay)
     return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)

@@ -138,7 +138,7 @@ def _value(key: str, value: Any, default: object) -> object:
         raise ValueError(f"{key} is {value!r}, but must be of the same kind as {example!r}")
     if key in CHOICES and value not in CHOICES[key]:
         raise ValueError(f"{key} is {value!r}, but must be {' or '.join(CHOICES[key])}")
-    if kind in (int, float):
+    if isinstance(value, int | float):
         if not math.isfinite(value) or (value < 0 and key != "initial.gate_bias"):
             raise ValueError(f"{key} is {value}, but must be finite and not negative")
         if value == 0 and key in POSITIVE:

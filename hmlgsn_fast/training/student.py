@@ -44,8 +44,8 @@ class Student(nn.Module):
         tokens = lexicon.tokenize(list(self._numbers))
         self._ids, words = np.unique(tokens.ids, return_inverse=True)
         self._words = torch.from_numpy(words)
-        self._lengths = torch.from_numpy(tokens.lengths)
-        self._starts = self._lengths.cumsum(0) - self._lengths
+        self.lengths = torch.from_numpy(tokens.lengths)
+        self._starts = self.lengths.cumsum(0) - self.lengths
         table = lexicon.lookup(Tokens(self._ids, np.array([len(self._ids)]), tokens.unseen))
         self._table = torch.from_numpy(table).to(device)
         self._is_known = torch.from_numpy(self._ids < lexicon.size)
@@ -66,7 +66,11 @@ class Student(nn.Module):
 
     def forward(self, sentences: Tensor) -> Tensor:
         """Sentence numbers of any shape to their vectors."""
-        lengths = self._lengths[sentences.flatten()]
+        return self.network.encode_packed(*self.packed(sentences)).unflatten(0, sentences.shape)
+
+    def packed(self, sentences: Tensor) -> tuple[Tensor, Tensor]:
+        """The word vectors of these sentences end to end, and their lengths."""
+        lengths = self.lengths[sentences.flatten()]
         offsets = self._starts[sentences.flatten()] - (lengths.cumsum(0) - lengths)
         words = self._words[torch.arange(int(lengths.sum())) + offsets.repeat_interleave(lengths)]
         if self.shifts is None:
@@ -74,7 +78,7 @@ class Student(nn.Module):
         else:
             used, words = words.unique(return_inverse=True)
             x = F.embedding(words.to(self.device), self._tuned_rows(used))
-        return self.network.encode_packed(x, lengths).unflatten(0, sentences.shape)
+        return x, lengths
 
     def predict(self, distances: Tensor) -> Tensor:
         """What the loss compares with labels."""

@@ -49,7 +49,8 @@ def fine_tune(
         logger.info("fine-tuning the teacher: epoch %d of %d", epoch + 1, epochs)
         for batch in torch.randperm(len(labels)).split(BATCH_SIZE):
             texts = [side[i] for side in (left, right) for i in batch.tolist()]
-            cosines = F.cosine_similarity(*_embed_with_gradient(teacher, texts).chunk(2))
+            first, second = _embed_with_gradient(teacher, texts).chunk(2)
+            cosines = F.cosine_similarity(first, second)
             optimizer.zero_grad()
             F.mse_loss(cosines, labels[batch].to(cosines)).backward()
             torch.nn.utils.clip_grad_norm_(teacher.parameters(), 1.0)

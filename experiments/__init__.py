@@ -1,0 +1,1 @@
+"""Experiments behind the published accuracy: not installed with the package."""

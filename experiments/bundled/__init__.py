@@ -1,0 +1,1 @@
+"""Builds the bundled model: `python -m experiments.bundled`."""

@@ -1,0 +1,1 @@
+"""Reruns both papers' tables and figures: `python -m experiments.reproduce`."""

@@ -1,0 +1,162 @@
+"""The tables and the figure of docs/accuracy.md. A row appears once its run has a result."""
+
+import io
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from experiments.publishing import DOCS, Results, table, update_page, write
+from experiments.reproduce import runs
+
+FIGURE = "accuracy-sweeps.png"
+METRICS = ("pearson", "spearman", "mse")
+GENRES = ("news", "captions", "forums")
+PEERS = {
+    "mean of the word vectors": "word-mean",
+    "WordLlama": "wordllama",
+    "MiniLM, as published": "minilm",
+}
+# Pearson, Spearman and MSE in Table 2 of the 2020 paper, and in Table 1 of the 2018 paper.
+CLAIMED_2020 = "0.902, 0.854, 0.209"
+CLAIMED_2018 = {
+    0: "0.850, 0.786, 0.302",
+    3: "0.854, 0.791, 0.292",
+    5: "0.855, 0.793, 0.290",
+    7: "0.854, 0.792, 0.291",
+    9: "0.853, 0.789, 0.292",
+}
+
+
+def publish(results: Results) -> None:
+    update_page("accuracy.md", blocks(results))
+    if _has_sweeps(results):
+        write(DOCS / FIGURE, _figure(results))
+
+
+def blocks(results: Results) -> dict[str, str]:
+    sick = [
+        ("`paper-2020`", runs.paper_2020("sick").name, CLAIMED_2020),
+        ("`tuned`", runs.TUNED.name, CLAIMED_2020),
+        ("`distilled`", runs.DISTILLED.name, CLAIMED_2020),
+        ("`paper-2018`", runs.PAPER_2018.name, CLAIMED_2018[5]),
+        ("`cnn-lstm`", runs.CNN_LSTM.name, CLAIMED_2018[5]),
+        ("`tuned`, no G-CNN", runs.NO_CONVOLUTION.name, ""),
+        ("`tuned`, default table", runs.DEFAULT_VECTORS.name, ""),
+        ("control with no GRU", runs.NO_GRU.name, ""),
+        *((label, f"sick-{peer}", "") for label, peer in PEERS.items()),
+        ("MiniLM, fine-tuned (the teacher)", "sick-teacher", ""),
+    ]
+    widths = [
+        ("plain Siamese LSTM", runs.PLAIN_LSTM.name, CLAIMED_2018[0]),
+        *((f"width {w}", runs.width_run(w).name, CLAIMED_2018[w]) for w in runs.WIDTHS),
+    ]
+    header = ("model", "seeds", "Pearson", "Spearman", "MSE", "the paper's claim")
+    return {
+        "sick": table(header, _metric_rows(results, sick)),
+        "widths": table(header, _metric_rows(results, widths)),
+        "convolution": _convolution_gain(results),
+        "general": table(("model", "STS Benchmark", *GENRES, "MSRvid"), _general_rows(results)),
+        "sweeps": _sweeps(results),
+    }
+
+
+def _values(results: Results, name: str, *keys: str) -> list[float]:
+    """One figure from each seed that has it."""
+    values = []
+    for job, result in sorted(results.items()):
+        value: Any = result if job.rpartition(".")[0] == name else None
+        for key in keys:
+            value = value and value.get(key)
+        if value is not None:
+            values.append(value)
+    return values
+
+
+def _cell(values: Sequence[float]) -> str:
+    spread = f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.3f}{spread}" if values else ""
+
+
+def _metric_rows(results: Results, rows: Sequence[tuple[str, str, str]]) -> Iterator[list[str]]:
+    for label, name, claim in rows:
+        if seeds := len(_values(results, name, "pearson")):
+            cells = (_cell(_values(results, name, metric)) for metric in METRICS)
+            yield [label, str(seeds), *cells, claim]
+
+
+def _general_rows(results: Results) -> Iterator[list[str]]:
+    yield ["the 2020 paper's claim", "", "0.876", "0.833", "0.833", "0.941"]
+    for label, model in {"`paper-2020`": "paper-2020", "`tuned`": "tuned", **PEERS}.items():
+        columns = [
+            _values(results, f"stsb-{model}", "pearson"),
+            *(_values(results, f"stsb-{model}", "genres", genre, "pearson") for genre in GENRES),
+            _values(results, f"msrvid-{model}", "pearson"),
+        ]
+        if any(columns):
+            yield [label, *map(_cell, columns)]
+
+
+def _convolution_gain(results: Results) -> str:
+    rows = []
+    for label, *names in (
+        ("`tuned`", runs.TUNED.name, runs.NO_CONVOLUTION.name),
+        ("`cnn-lstm`", runs.CNN_LSTM.name, runs.PLAIN_LSTM.name),
+    ):
+        full, plain = (_values(results, name, "pearson") for name in names)
+        if full and plain:
+            gain = statistics.mean(full) - statistics.mean(plain)
+            rows.append([label, _cell(full), _cell(plain), f"{gain:+.3f}"])
+    return table(("recipe", "Pearson", "without the convolution", "gain"), rows)
+
+
+def _curves(results: Results) -> dict[str, dict[str, dict[int, float]]]:
+    """Pearson at seed 0, by swept setting, encoder and value."""
+    sweeps = {"groups": runs.GROUP_COUNTS, "hidden_size": runs.HIDDEN_SIZES}
+    return {
+        setting: {
+            encoder: {
+                value: results[job]["pearson"]
+                for value in values
+                if (job := f"{runs.grid_run(encoder, **{setting: value}).name}.0") in results
+            }
+            for encoder in runs.ENCODERS
+        }
+        for setting, values in sweeps.items()
+    }
+
+
+def _has_sweeps(results: Results) -> bool:
+    return any(len(points) > 1 for points in _curves(results)["groups"].values())
+
+
+def _sweeps(results: Results) -> str:
+    if not _has_sweeps(results):
+        return ""
+    tables = []
+    for setting, curves in _curves(results).items():
+        values = sorted({value for points in curves.values() for value in points})
+        rows = (
+            [encoder, *(f"{points[v]:.3f}" if v in points else "" for v in values)]
+            for encoder, points in curves.items()
+            if points
+        )
+        tables.append(table([f"`{setting}`", *map(str, values)], rows))
+    return "\n".join([f"![Pearson by filter count and by hidden size]({FIGURE})\n", *tables])
+
+
+def _figure(results: Results) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    names = ("Filters of each width (groups)", "Hidden size")
+    for axes, name, curves in zip(panels, names, _curves(results).values(), strict=True):
+        for (encoder, points), marker in zip(curves.items(), "os^D", strict=True):
+            axes.plot(list(points), list(points.values()), marker=marker, label=encoder)
+        axes.set(xlabel=name, xticks=sorted({x for points in curves.values() for x in points}))
+        axes.grid(alpha=0.3)
+    panels[0].set_ylabel("Pearson on SICK test")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()

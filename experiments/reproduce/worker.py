@@ -1,0 +1,136 @@
+"""Does the jobs that have no result yet. Several workers can share one work folder."""
+
+import fcntl
+import functools
+import hashlib
+import json
+import logging
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from experiments import scorers
+from experiments.datasets import MINILM, Datasets, Split
+from experiments.publishing import Results, read_json, write
+from experiments.reproduce.runs import RUNS, Run
+from experiments.teachers import fine_tuned
+from hmlgsn_fast.data import Pairs
+from hmlgsn_fast.text import WordVectors, load_vectors
+from hmlgsn_fast.text.lexicon import Lexicon
+from hmlgsn_fast.training import evaluate, teacher, train
+from hmlgsn_fast.training.overlap import without
+from hmlgsn_fast.training.recipe import load_recipe
+from hmlgsn_fast.training.splits import normalised
+
+logger = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, datasets: Datasets, vectors: Path, work: Path) -> None:
+        self.datasets, self.work = datasets, work
+        self._vectors_path = vectors
+
+    def jobs(self) -> dict[str, Callable[[], Results]]:
+        peers: dict[str, Callable[[], scorers.Scorer]] = {
+            "wordllama": lambda: scorers.of_mean(Lexicon.default()),
+            "word-mean": lambda: scorers.of_mean(Lexicon.from_vectors(self._vectors)),
+            "minilm": lambda: scorers.of_transformer(MINILM),
+        }
+        jobs: dict[str, Callable[[], Results]] = {
+            f"{data}-{peer}.0": functools.partial(self._measure, data, scorer)
+            for peer, scorer in peers.items()
+            for data in ("sick", "stsb", "msrvid")
+        }
+        for run in RUNS:
+            for seed in range(run.seeds):
+                jobs[f"{run.name}.{seed}"] = functools.partial(self._train, run, seed)
+            if run.recipe == "distilled":
+                jobs["sick-teacher.0"] = functools.partial(
+                    self._measure, "sick", lambda: scorers.of_transformer(str(self._teacher()))
+                )
+        return jobs
+
+    def do(self, name: str, job: Callable[[], Results]) -> None:
+        path = self.work / f"{name}.json"
+        with self._lock(name, wait=False) as is_ours:
+            if is_ours and not path.exists():
+                logger.info("%s", name)
+                began = time.process_time()
+                result = job()
+                result["cpu_seconds"] = round(time.process_time() - began)
+                write(path, json.dumps(result).encode())
+                logger.info("%s: test Pearson %s", name, result["pearson"])
+
+    @functools.cached_property
+    def _vectors(self) -> WordVectors:
+        return load_vectors(self._vectors_path)
+
+    def _measure(self, data: str, scorer: Callable[[], scorers.Scorer]) -> Results:
+        return scorers.correlations(scorer(), getattr(self.datasets, data).test)
+
+    def _train(self, run: Run, seed: int) -> Results:
+        split: Split = getattr(self.datasets, run.data)
+        recipe, semeval = load_recipe(run.recipe, run.settings), self.datasets.semeval_2013
+        pretrain = Pairs(without(semeval, [*split.dev, *split.test]), semeval.score_range)
+        out = self.work / f"{run.name}.{seed}"
+        parts = train(
+            split.train,
+            split.dev,
+            recipe=run.recipe,
+            settings=run.settings,
+            vectors=None if run.default_vectors else self._vectors,
+            pretrain=[pretrain] if recipe.training.pretrain_epochs else [],
+            teacher=self._taught if recipe.teacher.weight else None,
+            seed=seed,
+            out=out,
+            resume=True,
+            progress=True,
+        )
+        shutil.rmtree(out)  # each model holds its own copy of the word vectors
+        test = evaluate(parts, split.test)
+        return {
+            **{key: test[key] for key in ("pearson", "spearman", "mse", "seen_in_training")},
+            "interval": test["intervals"]["pearson"],
+            "genres": {name: {"pearson": g["pearson"]} for name, g in test["genres"].items()},
+            "dev": parts.history["dev"]["pearson"],
+            "best_epoch": parts.history["best_epoch"],
+            "pairs": parts.history["pairs"],
+        }
+
+    def _teacher(self) -> Path:
+        """The teacher that `--recipe distilled` makes, made once for all the seeds."""
+        settings = load_recipe("distilled").teacher
+        with self._lock("teacher", wait=True):
+            pairs = normalised([self.datasets.sick.train])
+            folder = self.work / "sick-teacher"
+            return fine_tuned(folder, pairs, settings.epochs, settings.learning_rate)
+
+    def _taught(self, texts: Sequence[str]) -> Tensor:
+        key = hashlib.sha256(json.dumps(list(texts)).encode()).hexdigest()[:16]
+        path, folder = self.work / f"taught-{key}.safetensors", self._teacher()
+        with self._lock("teacher", wait=True):
+            if not path.exists():
+                vectors = teacher.embed(teacher.load(str(folder)), texts)
+                write(path, safetensors.torch.save({"vectors": vectors}))
+        return safetensors.torch.load_file(path)["vectors"]
+
+    @contextmanager
+    def _lock(self, name: str, *, wait: bool) -> Iterator[bool]:
+        """The system frees the lock when its holder dies, so a kill leaves nothing to clean up."""
+        self.work.mkdir(parents=True, exist_ok=True)
+        with open(self.work / f".{name}.lock", "w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
+
+
+def finished(work: Path) -> Results:
+    return {path.stem: read_json(path) for path in work.glob("*.json")}

@@ -1,0 +1,33 @@
+import pytest
+
+from experiments import publishing
+from experiments.bundled import report as bundled
+from experiments.reproduce import report as papers
+from experiments.reproduce import runs
+from hmlgsn_fast.training.recipe import load_recipe
+
+
+@pytest.mark.parametrize(
+    ("page", "results", "report"),
+    [("accuracy.md", "papers.json", papers), ("model-card.md", "bundled.json", bundled)],
+)
+def test_the_docs_show_the_committed_results(page, results, report):
+    text = (publishing.DOCS / page).read_text(encoding="utf-8")
+    blocks = report.blocks(publishing.read_json(publishing.RESULTS / results))
+    assert {match[2] for match in publishing.BLOCK.finditer(text)} == blocks.keys()
+    assert publishing.filled(text, blocks) == text
+
+
+def test_a_row_is_the_mean_and_spread_of_its_own_seeds():
+    results = {f"sick-tuned.{seed}": {"pearson": r} for seed, r in enumerate([0.1, 0.2, 0.3])}
+    blocks = papers.blocks(results | {"sick-tuned-no-convolution.0": {"pearson": 0.15}})
+    assert "| `tuned` | 3 | 0.200 ± 0.100 |" in blocks["sick"]
+    assert "distilled" not in blocks["sick"]
+    assert "| 0.150 | +0.050 |" in blocks["convolution"]
+
+
+def test_every_run_has_valid_settings_and_a_name_of_its_own():
+    by_name = {run.name: run for run in runs.RUNS}
+    for run in runs.RUNS:
+        assert by_name[run.name] == run
+        assert load_recipe(run.recipe, run.settings).network
