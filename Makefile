@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # SICK, STS Benchmark and SemEval, for the text benchmarks and the experiments.
 DATA ?= ../shared/data
+VECTORS ?= words.bin
 export DATA
 
 BIN := $(VENV)/bin
@@ -42,7 +43,7 @@ gpu-rehearse: $(VENV)/.dev
 	$(BIN)/python tools/gpu_check.py --rehearse
 
 reproduce: $(VENV)/.dev
-	$(BIN)/python -m experiments.reproduce --data $(DATA) $(ARGS)
+	$(BIN)/python -m experiments.reproduce --data $(DATA) --vectors $(VECTORS) $(ARGS)
 
 bundled-model: $(VENV)/.dev
 	$(BIN)/python -m experiments.bundled --data $(DATA) $(ARGS)

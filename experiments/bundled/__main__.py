@@ -20,7 +20,7 @@ from hmlgsn_fast.training.recipe import load_recipe
 
 # A linear map of the mean of tuned vectors. It cannot see order, so contrasts would only hurt it.
 CONTROL = {"network.cell": "none", "network.groups": 0, "training.epochs": 2}
-CONTROL_MIX = Mix(triples=1, triple_weight=0.0)
+CONTROL_MIX = Mix(triples=1, triple_weight=0.0, restraint=0.0)
 
 
 def main() -> None:

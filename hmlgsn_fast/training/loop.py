@@ -193,7 +193,8 @@ def _optimizer(weights: dict[str, nn.Parameter], recipe: Recipe) -> torch.optim.
     rate, decay = settings.learning_rate, settings.weight_decay
     # By the start of a weight's name.
     options: dict[tuple[str, ...], dict[str, float]] = {
-        ("network.cnn", "network.rnn"): {},
+        ("network.cnn",): {"lr": rate * settings.convolution_rate},
+        ("network.rnn",): {},
         ("network.output",): {"lr": rate * RESIDUAL_RATE},
         ("gains", "shifts"): {"lr": recipe.vectors.learning_rate},
         ("line",): {"weight_decay": 0.0},

@@ -60,7 +60,9 @@ class Distilled(Supervised):
         return labelled + self.settings.weight * imitation
 
 
-def imitation_loss(student: Student, vectors: Tensor, targets: Tensor, power: float = 2) -> Tensor:
+def imitation_loss(
+    student: Student, vectors: Tensor, targets: Tensor, power: float = 0.5
+) -> Tensor:
     """Squared error on every two sentences. Most are unrelated, so similar ones count for more."""
     weights = targets.clamp(min=0).pow(power).fill_diagonal_(0)
     errors = (student.predict(all_distances(student, vectors)) - targets).square()

@@ -34,6 +34,7 @@ class Initial:
 class Training:
     optimizer: str = "adamw"
     learning_rate: float = 1e-3
+    convolution_rate: float = 1.0  # as a share of the learning rate
     schedule: str = "constant"
     weight_decay: float = 0.0
     batch_size: int = 32
