@@ -15,6 +15,7 @@ class Contender:
     # Runs, untimed, before each timed call: for work that must not be repeated warm.
     setup: Callable[[], None] | None = None
     threads: int = 1
+    trains: bool = False  # the others run in inference mode
     # Puts the result in the form that is compared; None where contenders compute different things.
     comparable: Callable[[Any], Any] | None = lambda result: result
 
@@ -35,7 +36,8 @@ def check_agreement(contenders: Mapping[str, Contender]) -> None:
     for name, contender in contenders.items():
         if contender.comparable is None:
             continue
-        result = contender.comparable(contender.run())
+        with torch.inference_mode(not contender.trains):
+            result = contender.comparable(contender.run())
         if expected is None:
             expected = result
         for ours, theirs in zip(expected, result, strict=True):
@@ -43,14 +45,6 @@ def check_agreement(contenders: Mapping[str, Contender]) -> None:
             error = float((ours - theirs).norm() / ours.norm())
             if not error < 1e-4:
                 raise AssertionError(f"{name} differs from {OURS} by {error:.2g} of the norm")
-
-
-def without_grad(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
-    def run() -> Any:
-        with torch.inference_mode():
-            return function(*arguments)
-
-    return run
 
 
 def gflops(flop: float) -> Callable[[float, float], str]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import hmlgsn_fast as hf
 
 from . import onnx_peers
-from .contest import OURS, Contender, Contest, gflops, without_grad
+from .contest import OURS, Contender, Contest, gflops
 from .torch_peers import Encoder
 from .workloads import (
     FEATURES,
@@ -44,8 +44,8 @@ def forward(work: Workload, *, sort: bool = False) -> dict[str, Contender]:
         return [encode(*batch) for batch in inputs]
 
     runs = {
-        OURS: without_grad(each, net.encode, batches),
-        EAGER: without_grad(each, Encoder(convs, gru), batches),
+        OURS: partial(each, net.encode, batches),
+        EAGER: partial(each, Encoder(convs, gru), batches),
     }
     for form in onnx_peers.FORMS:
         runs[form] = partial(each, onnx_peers.encoder(form, convs, gru), arrays)
@@ -59,7 +59,9 @@ def training(work: Workload) -> dict[str, Contender]:
         return torch.autograd.grad(encode(work.x, work.lengths).sum(), list(net.parameters()))
 
     encoders: dict[str, Callable[..., Tensor]] = {OURS: net.encode, EAGER: Encoder(convs, gru)}
-    return {name: Contender(partial(step, encode)) for name, encode in encoders.items()}
+    return {
+        name: Contender(partial(step, encode), trains=True) for name, encode in encoders.items()
+    }
 
 
 def epoch() -> dict[str, Contender]:
@@ -79,8 +81,8 @@ def epoch() -> dict[str, Contender]:
             optimiser.step()
 
     return {
-        OURS: Contender(partial(train, net, net.encode), comparable=None),
-        EAGER: Contender(partial(train, peer, peer), comparable=None),
+        OURS: Contender(partial(train, net, net.encode), trains=True, comparable=None),
+        EAGER: Contender(partial(train, peer, peer), trains=True, comparable=None),
     }
 
 

@@ -76,7 +76,11 @@ def _print_peaks(name: str) -> None:
     def both() -> None:
         torch.autograd.grad(module(*inputs).sum(), [x, *module.parameters()])
 
-    for run in (layer.without_grad(module, *inputs), both):
+    @torch.inference_mode()
+    def forward() -> None:
+        module(*inputs)
+
+    for run in (forward, both):
         run()
         libc.malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 import hmlgsn_fast as hf
 
 from . import onnx_peers
-from .contest import OURS, Contender, Contest, gflops, without_grad
+from .contest import OURS, Contender, Contest, gflops
 from .torch_peers import Convs, ShiftedAdds
 from .workloads import FEATURES, LARGE, LAYER_FLOP, LONG, ONE, SMALL, Workload
 
@@ -26,11 +26,11 @@ def make_layer() -> hf.GroupCNN:
 def forward(work: Workload) -> dict[str, Contender]:
     layer = make_layer()
     convs = layer.to_convs()
-    runs = {OURS: without_grad(layer, work.x, work.lengths)}
+    runs = {OURS: partial(layer, work.x, work.lengths)}
     torch.compiler.reset()
     for (name, peer), compiled in zip(EAGER.items(), COMPILED, strict=True):
-        runs[name] = without_grad(peer(convs), work.x)
-        runs[compiled] = without_grad(torch.compile(peer(convs), dynamic=False), work.x)
+        runs[name] = partial(peer(convs), work.x)
+        runs[compiled] = partial(torch.compile(peer(convs), dynamic=False), work.x)
     for form in onnx_peers.FORMS:
         runs[form] = partial(onnx_peers.layer(form, convs), work.x.numpy())
     return {
@@ -47,9 +47,9 @@ def sorted_forward(work: Workload) -> dict[str, Contender]:
     for form in onnx_peers.FORMS:
         session = onnx_peers.layer(form, layer.to_convs())
         peers[form] = partial(lambda run, x: run(x.numpy()), session)
-    runs = {OURS: without_grad(lambda: [layer(*batch) for batch in batches])}
+    runs = {OURS: partial(lambda run: [run(*batch) for batch in batches], layer)}
     for name, peer in peers.items():
-        runs[name] = without_grad(lambda run: [run(x) for x, _ in batches], peer)
+        runs[name] = partial(lambda run: [run(x) for x, _ in batches], peer)
     return {
         name: Contender(run, comparable=lambda outs: [out[:, :3] for out in outs])
         for name, run in runs.items()
@@ -69,7 +69,7 @@ def training(work: Workload) -> dict[str, Contender]:
     runs = {OURS: partial(step, layer, work.lengths)}
     runs |= {name: partial(step, peer(layer.to_convs())) for name, peer in EAGER.items()}
     return {
-        name: Contender(run, comparable=lambda grads: [grads[0] * work.is_real])
+        name: Contender(run, trains=True, comparable=lambda grads: [grads[0] * work.is_real])
         for name, run in runs.items()
     }
 

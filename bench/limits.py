@@ -12,7 +12,7 @@ from hmlgsn_fast.folded import FoldedEncoder
 from hmlgsn_fast.storage import load_model
 from hmlgsn_fast.text.lexicon import Tokens
 
-from .contest import OURS, Contender, Contest, gflops, without_grad
+from .contest import OURS, Contender, Contest, gflops
 from .encoder import make_network
 from .layer import make_layer
 from .workloads import (
@@ -35,7 +35,7 @@ Run = Callable[[], Any]
 
 
 def layer_forward(work: Workload = LARGE) -> Run:
-    return without_grad(make_layer(), work.x, work.lengths)
+    return partial(make_layer(), work.x, work.lengths)
 
 
 def layer_backward() -> Run:
@@ -50,7 +50,7 @@ def _gru_only() -> tuple[hf.HMLGSN, torch.Tensor]:
 
 def gru_forward() -> Run:
     net, x = _gru_only()
-    return without_grad(net.encode, x, LARGE.lengths)
+    return partial(net.encode, x, LARGE.lengths)
 
 
 def gru_backward() -> Run:
@@ -59,7 +59,7 @@ def gru_backward() -> Run:
 
 
 def encoder_forward() -> Run:
-    return without_grad(make_network()[0].encode, LARGE.x, LARGE.lengths)
+    return partial(make_network()[0].encode, LARGE.x, LARGE.lengths)
 
 
 def folded() -> Run:

@@ -39,7 +39,8 @@ def test_speed(benchmark: Any, index: int, name: str) -> None:
     if contender.setup is not None:
         benchmark.pedantic(contender.run, setup=contender.setup)
         return
-    start = time.perf_counter()
-    contender.run()  # warms the caches after the last contender
-    rounds = round(SECONDS_PER_TURN / (time.perf_counter() - start))
-    benchmark.pedantic(contender.run, rounds=max(1, rounds))
+    with torch.inference_mode(not contender.trains):
+        start = time.perf_counter()
+        contender.run()  # warms the caches after the last contender
+        rounds = round(SECONDS_PER_TURN / (time.perf_counter() - start))
+        benchmark.pedantic(contender.run, rounds=max(1, rounds))

@@ -20,6 +20,8 @@ struct Array {
 };
 using Arrays = std::vector<Array>;
 
+constexpr int kMaxWidths = 8;
+
 enum class Activation { kTanh, kRelu, kIdentity };
 
 struct ConvMax {

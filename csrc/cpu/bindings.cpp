@@ -1,5 +1,5 @@
-// The Python module, and the choice of instruction set. Python has checked every argument and owns
-// every array; each arrives as (address, shape, strides). Kernels run without the GIL.
+// The Python module, and the choice of instruction set. Python owns every array, and has checked
+// it but for the shortcuts; each arrives as (address, shape, strides). Kernels run without the GIL.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "api.h"
+#include "shortcuts.h"
 
 namespace py = pybind11;
 
@@ -24,9 +25,9 @@ struct type_caster<hmlgsn::Array> {
     PyObject *shape = PyTuple_GET_ITEM(parts, 1), *strides = PyTuple_GET_ITEM(parts, 2);
     if (!PyTuple_Check(shape) || !PyTuple_Check(strides)) return false;
     value.dims = PyTuple_GET_SIZE(shape);
-    if (value.dims > value.kMaxDims || PyTuple_GET_SIZE(strides) != value.dims) return false;
+    if (PyTuple_GET_SIZE(strides) != value.dims) return false;
     value.data = PyLong_AsVoidPtr(PyTuple_GET_ITEM(parts, 0));
-    for (int dim = 0; dim < value.dims; ++dim) {
+    for (int dim = 0; dim < std::min(value.dims, value.kMaxDims); ++dim) {
       value.size[dim] = PyLong_AsLongLong(PyTuple_GET_ITEM(shape, dim));
       value.stride[dim] = PyLong_AsLongLong(PyTuple_GET_ITEM(strides, dim));
     }
@@ -81,14 +82,9 @@ Activation activation_named(const std::string& name) {
 void check_gru(const Arrays& inputs, const Arrays& weights) {
   int64_t features = 0;
   for (const Array& part : inputs) features += part.size[part.dims - 1];
-  const int64_t hidden = weights.at(1).size[1], columns[] = {features, hidden, 0, 0};
-  for (size_t i = 0; i < weights.size(); ++i) {
-    const Array& weight = weights[i];
-    if (weight.dims != (i % 4 < 2 ? 2 : 1) || weight.size[0] != 3 * hidden ||
-        weight.size[1] != columns[i % 4]) {
-      throw std::invalid_argument("the GRU's parameters do not have nn.GRU's shapes for " +
-                                  std::to_string(features) + " input features");
-    }
+  if (!is_gru_for(features, weights)) {
+    throw std::invalid_argument("the GRU's parameters do not have nn.GRU's shapes for " +
+                                std::to_string(features) + " input features");
   }
 }
 
@@ -135,6 +131,19 @@ void encode_folded(const InstructionSet& set, int threads, Array table, Array ro
                               std::move(gru_weights), mean_pooling, output_weight, out});
 }
 
+bool layer_shortcut(const InstructionSet& set, int threads, Array x, Array lengths,
+                    const Arrays& parameters, const std::string& activation, Array out) {
+  return try_layer(*set.kernels, threads, x, lengths, parameters, activation_named(activation),
+                   out);
+}
+
+bool encoder_shortcut(const InstructionSet& set, int threads, Array x, Array lengths,
+                      const Arrays& layer, const std::string& activation, const Arrays& gru,
+                      Array out) {
+  return try_encoder(*set.kernels, threads, x, lengths, layer, activation_named(activation), gru,
+                     out);
+}
+
 bool same_bytes(uintptr_t left, uintptr_t right, size_t bytes) {
   return bytes == 0 ||
          std::memcmp(reinterpret_cast<void*>(left), reinterpret_cast<void*>(right), bytes) == 0;
@@ -152,6 +161,8 @@ PYBIND11_MODULE(_cpu, module) {
       .def("conv_max_backward", conv_max_backward, without_gil)
       .def("gru_forward", gru_forward, without_gil)
       .def("gru_backward", gru_backward, without_gil)
+      .def("try_layer", layer_shortcut, without_gil)
+      .def("try_encoder", encoder_shortcut, without_gil)
       .def("fold_words", fold_words, without_gil)
       .def("encode_folded", encode_folded, without_gil);
   module.def("instruction_sets", instruction_sets);

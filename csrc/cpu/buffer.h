@@ -2,7 +2,10 @@
 // from the system would cost a small call more than its arithmetic.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
 #include <new>
@@ -31,10 +34,10 @@ class Block {
 
   ~Block() {
     if (kChecked || memory_.bytes > kLargestKept) return;
-    Memory* smallest = spares();
-    for (Memory& spare : spares()) {
-      if (spare.bytes < smallest->bytes) smallest = &spare;
-    }
+    Spares& kept = spares();
+    const auto smallest =
+        std::min_element(kept.begin(), kept.end(),
+                         [](const Memory& a, const Memory& b) { return a.bytes < b.bytes; });
     if (smallest->bytes < memory_.bytes) std::swap(memory_, *smallest);
   }
 
@@ -59,13 +62,28 @@ class Block {
     size_t bytes = 0;
   };
 
-  static Memory (&spares()) [kSpares] {
-    thread_local Memory kept[kSpares];
+  using Spares = std::array<Memory, kSpares>;
+
+  // Not inlined, or the compiler looks up the thread's storage again for each spare.
+  __attribute__((noinline)) static Spares& spares() {
+    thread_local Spares kept;
     return kept;
   }
 
   Memory memory_;
 };
+
+// An output this large is fresh from the system, and faulting it in by small pages would take
+// longer than computing it.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20, kAlwaysMapped = 32 << 20;
+  if (bytes < kAlwaysMapped) return;
+  const uintptr_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+#endif
+}
 
 // Uninitialised values of a trivial type.
 template <class T>

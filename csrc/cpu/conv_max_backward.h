@@ -237,7 +237,6 @@ class ConvMaxBackward {
 
   // A term for each winner whose window holds `word`. Returns how many.
   int64_t list_readers(const Word& word, Term<T>* terms) const {
-    constexpr int kMaxWidths = 8;
     int64_t count = 0;
     for (int64_t offset = -reach_; offset <= reach_; ++offset) {
       if (!sentences_.has_neighbour(word, offset)) continue;

@@ -10,71 +10,11 @@
 
 #include "activations.h"
 #include "api.h"
-#include "product.h"
+#include "few_words.h"
 #include "sentences.h"
+#include "taps.h"
 
 namespace hmlgsn::HMLGSN_ISA {
-
-// Each tap of each width as panels of [features, groups].
-template <class T>
-class Taps {
- public:
-  explicit Taps(const Arrays& weights)
-      : features_(weights[0].size[1]),
-        columns_(whole_lines<T>(weights[0].size[0])),
-        values_(count(weights) * features_ * columns_) {
-    for (const Array& weight : weights) reach_ = std::max(reach_, weight.size[2] / 2);
-    by_offset_.resize(2 * reach_ + 1);
-    T* next = values_.data();
-    for (size_t i = 0; i < weights.size(); ++i) {
-      const int64_t width = weights[i].size[2];
-      for (int64_t group = 0; group < columns_; group += kLine<T>) {
-        pack(weights[i], group, next);
-        for (int64_t tap = 0; tap < width; ++tap, next += features_ * kLine<T>) {
-          by_offset_[reach_ + tap - width / 2].push_back({next, int64_t(i) * columns_ + group});
-        }
-      }
-    }
-  }
-
-  static int64_t count(const Arrays& weights) {
-    int64_t taps = 0;
-    for (const Array& weight : weights) taps += weight.size[2];
-    return taps;
-  }
-
-  int64_t reach() const { return reach_; }
-  int64_t columns() const { return columns_; }  // the groups, in whole lines
-  bool finite() const { return finite_; }
-  const std::vector<Panel<T>>& at(int64_t offset) const { return by_offset_[reach_ + offset]; }
-
- private:
-  // One line of groups, from [group, feature, tap] to [tap, feature, group].
-  void pack(const Array& weight, int64_t first_group, T* to) {
-    const int64_t width = weight.size[2], panel = features_ * kLine<T>;
-    const int64_t present = std::min<int64_t>(kLine<T>, weight.size[0] - first_group);
-    const bool flat = weight.stride[2] == 1 && weight.stride[1] == width;
-    for (int64_t tap = 0; tap < (flat ? 1 : width); ++tap) {
-      const T* filters[kLine<T>] = {};
-      for (int64_t g = 0; g < present; ++g) {
-        filters[g] = row_of<T>(weight, first_group + g).data + tap * weight.stride[2];
-      }
-      // A flat filter is read straight through, and its values are dealt to the taps in turn.
-      const int64_t turns = flat ? width : 1;
-      auto next_line = [=, turn = int64_t{0}, line = to + tap * panel]() mutable {
-        T* result = line + turn * panel;
-        if (++turn == turns) turn = 0, line += kLine<T>;
-        return result;
-      };
-      finite_ &= pack_columns(filters, flat ? 1 : weight.stride[1], features_ * turns, next_line);
-    }
-  }
-
-  int64_t features_, columns_, reach_ = 0;
-  bool finite_ = true;
-  Buffer<T> values_;
-  std::vector<std::vector<Panel<T>>> by_offset_;
-};
 
 // The activations are monotonic, so the max comes first and only the winner is activated.
 template <class T>
@@ -96,28 +36,39 @@ HMLGSN_INLINE void finish_word(const T* sums, int64_t widths, int64_t columns, i
 }
 
 template <class T>
-void conv_max_forward(const ConvMax& call, const Arrays& biases) {
-  // A tile of 300-wide words and the paper's filters, 288 KB, share a 512 KB L2.
-  constexpr int64_t kWordsPerTile = 96;
-  const Sentences sentences(call.x, call.lengths);
-  const Words<const T> x(call.x);
-  const Words<T> out(call.out);
-  const Words<uint8_t> winner(call.winner);
-  const Taps<T> taps(call.weights);
-  const int64_t widths = call.weights.size(), sums_per_word = widths * taps.columns();
-  const auto bias = Buffer<T>::zeros(sums_per_word);
-  for (size_t i = 0; i < biases.size(); ++i) copy_vector(biases[i], &bias[i * taps.columns()]);
+class ConvMaxForward {
+ public:
+  ConvMaxForward(const ConvMax& call, const Arrays& biases)
+      : call_(call),
+        sentences_(call.x, call.lengths),
+        x_(call.x),
+        out_(call.out),
+        winner_(call.winner),
+        widths_(call.weights.size()),
+        columns_(whole_lines<T>(out_.features)),
+        sums_per_word_(widths_ * columns_),
+        bias_(Buffer<T>::zeros(sums_per_word_)) {
+    for (size_t i = 0; i < biases.size(); ++i) copy_vector(biases[i], &bias_[i * columns_]);
+  }
 
-  const int64_t word_cost = Taps<T>::count(call.weights) * x.features * taps.columns();
-  const int workers = workers_for(call.threads, sentences.words() * word_cost);
-  const int64_t tiles = sentences.tiles(kWordsPerTile, workers);
-  out.zero_padding(sentences, workers);
-  winner.zero_padding(sentences, workers);
+  void run() const {
+    // A tile of 300-wide words and the paper's filters, 288 KB, share a 512 KB L2.
+    constexpr int64_t kWordsPerTile = 96;
+    const int64_t word_cost = count_taps(call_.weights) * x_.features * columns_;
+    const int workers = workers_for(call_.threads, sentences_.words() * word_cost);
+    out_.zero_padding(sentences_, workers);
+    winner_.zero_padding(sentences_, workers);
+    if (sentences_.words() <= kFewWords<T> && run_few(sentences_.tile(0, 1))) return;
+    const Taps<T> taps(call_.weights);
+    const int64_t tiles = sentences_.tiles(kWordsPerTile, workers);
+    parallel_for(workers, tiles,
+                 [&](int64_t tile) { run_tile(taps, sentences_.tile(tile, tiles)); });
+  }
 
-  parallel_for(workers, tiles, [&](int64_t tile) {
-    const std::vector<Word> words = sentences.tile(tile, tiles);
+ private:
+  void run_tile(const Taps<T>& taps, const std::vector<Word>& words) const {
     const int64_t count = words.size();
-    const Buffer<T> sums(count * sums_per_word);
+    const Buffer<T> sums(count * sums_per_word_);
     const Buffer<Row<T>> rows(count);
 
     // Multiplies by one offset's taps, for the words whose neighbour there is inside or outside.
@@ -125,13 +76,13 @@ void conv_max_forward(const ConvMax& call, const Arrays& biases) {
       static constexpr T kZero = 0;
       int64_t used = 0;
       for (int64_t i = 0; i < count; ++i) {
-        if (sentences.has_neighbour(words[i], offset) != inside) continue;
-        T* word_sums = &sums[i * sums_per_word];
-        const T* neighbour = inside ? x.at(words[i]) + offset * x.word_stride : &kZero;
-        rows[used++] = {neighbour, offset == 0 ? bias.data() : word_sums, word_sums};
+        if (sentences_.has_neighbour(words[i], offset) != inside) continue;
+        T* word_sums = &sums[i * sums_per_word_];
+        const T* neighbour = inside ? x_.at(words[i]) + offset * x_.word_stride : &kZero;
+        rows[used++] = {neighbour, offset == 0 ? bias_.data() : word_sums, word_sums};
       }
       const auto& panels = taps.at(offset);
-      multiply(rows.data(), used, inside ? x.step : 0, x.features, panels.size(),
+      multiply(rows.data(), used, inside ? x_.step : 0, x_.features, panels.size(),
                [&](int64_t p) { return panels[p]; });
     };
 
@@ -141,11 +92,65 @@ void conv_max_forward(const ConvMax& call, const Arrays& biases) {
       add_taps(offset, true);
       if (!taps.finite()) add_taps(offset, false);  // zero times infinity is not zero
     }
-    for (int64_t i = 0; i < count; ++i) {
-      finish_word(&sums[i * sums_per_word], widths, taps.columns(), out.features, call.activation,
-                  out.at(words[i]), winner.at(words[i]));
+    finish(words, sums.data());
+  }
+
+  // The same sums in the same order, for a whole batch of few words. Gives up on a product that is
+  // not finite, since it cannot tell whether a weight was to blame.
+  bool run_few(const std::vector<Word>& words) const {
+    const Panels<T> x = as_columns(x_, words);
+    const int64_t count = words.size(), groups = out_.features;
+    const auto sums = Buffer<T>::zeros(count * sums_per_word_);
+    for (int64_t i = 0; i < widths_; ++i) {
+      const Array& weight = call_.weights[i];
+      const int64_t width = weight.size[2], reach = width / 2, filter_size = width * x.width();
+      const auto products = Buffer<T>::zeros(groups * filter_size);  // [group, tap, word]
+      auto tap_at = [&](uint32_t row) {
+        return row_of<T>(weight, row / uint32_t(width)).data +
+               row % uint32_t(width) * weight.stride[2];
+      };
+      add_products(groups * width, tap_at, weight.stride[1], x, products.data());
+      if (!all_finite(products.data(), groups * filter_size)) return false;
+
+      for (int64_t w = 0; w < count; ++w) {
+        T* word_sums = &sums[w * sums_per_word_ + i * columns_];
+        auto add_tap = [&](int64_t offset) {
+          const T* product = &products[(reach + offset) * x.width() + w + offset];
+          add_strided(product, filter_size, groups, word_sums);
+        };
+        std::copy_n(&bias_[i * columns_], columns_, word_sums);
+        add_tap(0);
+        for (int64_t offset = -reach; offset <= reach; ++offset) {
+          if (offset != 0 && sentences_.has_neighbour(words[w], offset)) add_tap(offset);
+        }
+      }
     }
-  });
+    finish(words, sums.data());
+    return true;
+  }
+
+  void finish(const std::vector<Word>& words, const T* sums) const {
+    for (const Word& word : words) {
+      finish_word(sums, widths_, columns_, out_.features, call_.activation, out_.at(word),
+                  winner_.at(word));
+      sums += sums_per_word_;
+    }
+  }
+
+  const ConvMax& call_;
+  const Sentences sentences_;
+  const Words<const T> x_;
+  const Words<T> out_;
+  const Words<uint8_t> winner_;
+  const int64_t widths_;
+  const int64_t columns_;  // the groups, in whole lines
+  const int64_t sums_per_word_;
+  const Buffer<T> bias_;
+};
+
+template <class T>
+void conv_max_forward(const ConvMax& call, const Arrays& biases) {
+  ConvMaxForward<T>(call, biases).run();
 }
 
 }  // namespace hmlgsn::HMLGSN_ISA

@@ -9,6 +9,7 @@
 
 #include "api.h"
 #include "gru_cell.h"
+#include "gru_inputs.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -42,6 +43,7 @@ class FoldedEncoder {
       : call_(call),
         sentences_(call.rows, call.lengths),
         cell_(call.gru_weights),
+        local_weights_(pack_input_weights<float>(call.gru_weights)),
         groups_(cell_.features),
         pooled_size_(cell_.directions * cell_.hidden),
         gate_column_(groups_ * std::accumulate(call.widths.begin(), call.widths.end(), int64_t{0})),
@@ -68,7 +70,7 @@ class FoldedEncoder {
 
   void encode(const Cohort& cohort) const {
     const std::vector<Word> words = cohort.words(sentences_);
-    const int64_t local_size = whole_lines<float>(groups_), width = cell_.input_weights().width();
+    const int64_t local_size = whole_lines<float>(groups_), width = cell_.input_width();
     const Buffer<float> locals(cohort.rows * local_size);
     const Buffer<float> gate_inputs = cell_.gate_inputs(cohort.rows);
     const Buffer<Row<float>> rows(cohort.rows);
@@ -79,8 +81,7 @@ class FoldedEncoder {
     }
     // The depth is small and the table is far, so each word's entry is read straight through.
     for (int64_t i = 0; i < cohort.rows; i += kRowsPerTile) {
-      multiply(&rows[i], std::min<int64_t>(kRowsPerTile, cohort.rows - i), 1,
-               cell_.input_weights());
+      multiply(&rows[i], std::min<int64_t>(kRowsPerTile, cohort.rows - i), 1, local_weights_);
     }
     write_sentences(cohort, pool_states(cohort, gate_inputs.data()));
   }
@@ -151,6 +152,7 @@ class FoldedEncoder {
   const Folded& call_;
   const Sentences sentences_;
   const GruCell<float> cell_;
+  const Panels<float> local_weights_;
   const int64_t groups_, pooled_size_, gate_column_;
   Buffer<float> conv_biases_;
   Panels<float> output_weights_;

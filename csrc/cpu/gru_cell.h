@@ -1,4 +1,4 @@
-// nn.GRU's weights, packed, and its recurrence over a cohort:
+// nn.GRU's recurrence over a cohort:
 //
 //   reset, update = sigmoid(gate input + weight_hh . state + bias_hh)
 //   new           = tanh(gate input + reset * (weight_hh . state + bias_hh))
@@ -55,28 +55,21 @@ template <class T>
 class GruCell : public GruShape {
  public:
   explicit GruCell(const Arrays& weights)
-      : GruShape(weights),
-        input_weights_(features, directions * gates),
-        input_bias_(Buffer<T>::zeros(input_weights_.width())),
-        state_bias_(Buffer<T>::zeros(directions * with_overrun<T>(gates))) {
-    input_weights_.set_columns(
-        [&](int64_t c) { return row_of<T>(of(weights, c / gates, kWeightIh), c % gates); });
+      : GruShape(weights), state_bias_(Buffer<T>::zeros(directions * with_overrun<T>(gates))) {
     for (int64_t d = 0; d < directions; ++d) {
       finite_ &= state_weights_.emplace_back(hidden, gates).set_columns([&](int64_t c) {
         return row_of<T>(of(weights, d, kWeightHh), c);
       });
-      copy_vector(of(weights, d, kBiasIh), &input_bias_[d * gates]);
       copy_vector(of(weights, d, kBiasHh), &state_bias_[d * with_overrun<T>(gates)]);
     }
   }
 
-  const Panels<T>& input_weights() const { return input_weights_; }
-  const T* input_bias() const { return input_bias_.data(); }
+  int64_t input_width() const { return whole_lines<T>(directions * gates); }
 
-  // [rows, input_weights().width()], to be filled with each word's gate inputs.
+  // [rows, input_width()], to be filled with each word's gate inputs.
   Buffer<T> gate_inputs(int64_t rows) const {
-    Buffer<T> inputs(rows * input_weights_.width() + kLine<T>);
-    std::fill_n(&inputs[rows * input_weights_.width()], kLine<T>, T{});
+    Buffer<T> inputs(rows * input_width() + kLine<T>);
+    std::fill_n(&inputs[rows * input_width()], kLine<T>, T{});
     return inputs;
   }
 
@@ -104,7 +97,7 @@ class GruCell : public GruShape {
 
       auto input_of = [&](int64_t m) {
         const int64_t row = cohort.members[m].first_row + cohort.position(m, step, direction);
-        return gate_inputs + row * input_weights_.width() + direction * gates;
+        return gate_inputs + row * input_width() + direction * gates;
       };
       for (int64_t m = 0; m < running; ++m) {
         open_gates(input_of(m), only_bias ? bias : rows[m].out, opened + m * gate_size);
@@ -136,9 +129,8 @@ class GruCell : public GruShape {
     }
   }
 
-  Panels<T> input_weights_;
   std::vector<Panels<T>> state_weights_;
-  Buffer<T> input_bias_, state_bias_;
+  Buffer<T> state_bias_;
   bool finite_ = true;
 };
 

@@ -7,27 +7,9 @@
 
 #include "api.h"
 #include "gru_cell.h"
+#include "gru_inputs.h"
 
 namespace hmlgsn::HMLGSN_ISA {
-
-template <class T>
-Buffer<T> project_inputs(const GruCell<T>& cell, const Arrays& inputs,
-                         const std::vector<Word>& words) {
-  const int64_t count = words.size();
-  Buffer<T> gate_inputs = cell.gate_inputs(count);
-  const Buffer<Row<T>> rows(count);
-  int64_t first_feature = 0;
-  for (const Array& input : inputs) {
-    const Words<const T> part(input);
-    for (int64_t i = 0; i < count; ++i) {
-      T* out = &gate_inputs[i * cell.input_weights().width()];
-      rows[i] = {part.at(words[i]), first_feature == 0 ? cell.input_bias() : out, out};
-    }
-    multiply(rows.data(), count, part.step, cell.input_weights(), first_feature, part.features);
-    first_feature += part.features;
-  }
-  return gate_inputs;
-}
 
 template <class T>
 void save_step(const GruStep<T>& step, int64_t hidden, T* saved) {
@@ -41,6 +23,7 @@ template <class T>
 void gru_forward(const Gru& call, const GruOutputs& outputs) {
   const Sentences sentences(call.inputs[0], call.lengths);
   const GruCell<T> cell(call.weights);
+  const GruInputs<T> inputs(call, cell, sentences.words());
   const int64_t hidden = cell.hidden, saved_size = Gru::kSavedValues * hidden;
   const int workers = workers_for(call.threads, sentences.words() * cell.word_cost());
   const Words<T> states(outputs.states);
@@ -61,7 +44,7 @@ void gru_forward(const Gru& call, const GruOutputs& outputs) {
   const std::vector<Cohort> cohorts = form_cohorts(sentences);
   parallel_for(workers, cohorts.size(), [&](int64_t index) {
     const Cohort& cohort = cohorts[index];
-    const Buffer<T> gate_inputs = project_inputs(cell, call.inputs, cohort.words(sentences));
+    const Buffer<T> gate_inputs = inputs.of(cohort.words(sentences));
     for (int64_t d = 0; d < cell.directions; ++d) {
       cell.run(cohort, d, gate_inputs.data(), [&](int64_t m, int64_t position, GruStep<T> step) {
         const Cohort::Member& member = cohort.members[m];

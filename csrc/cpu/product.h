@@ -88,7 +88,16 @@ HMLGSN_INLINE void multiply_any_tile(const Row<T>* rows, int row_count, int64_t 
 template <class T, class PanelAt>
 void multiply(const Row<T>* rows, int64_t row_count, int64_t step, int64_t depth,
               int64_t panel_count, const PanelAt& panel_at) {
-  for (int64_t first = 0; first < panel_count; first += kPanelsPerTile) {
+  int64_t first = 0;
+  if (row_count == 1) {  // alone, a row needs several panels to keep the multipliers busy
+    constexpr int kWide = std::min(5, kRegisters * 5 / 8 / kVectorsPerLine);
+    for (; first + kWide <= panel_count; first += kWide) {
+      Panel<T> panels[kWide];
+      for (int p = 0; p < kWide; ++p) panels[p] = panel_at(first + p);
+      multiply_tile<1, kWide>(rows, step, panels, depth);
+    }
+  }
+  for (; first < panel_count; first += kPanelsPerTile) {
     const int together = std::min<int64_t>(kPanelsPerTile, panel_count - first);
     Panel<T> panels[kPanelsPerTile] = {};
     for (int p = 0; p < together; ++p) panels[p] = panel_at(first + p);

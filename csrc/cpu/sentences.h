@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api.h"
+#include "buffer.h"
 #include "parallel.h"
 #include "simd.h"
 
@@ -76,7 +77,10 @@ struct Words {
                           : word.index * word_stride);
   }
 
+  // Readies a contiguous output, all but its real words.
   void zero_padding(const Sentences& sentences, int workers) const {
+    const int64_t rows = padded ? sentences.count() * positions : sentences.words();
+    prefer_huge_pages(data, rows * features * sizeof(T));
     if (!padded || sentences.words() == sentences.count() * positions) return;
     parallel_for(workers, workers, [&](int64_t share) {
       const int64_t end = sentences.count() * (share + 1) / workers;

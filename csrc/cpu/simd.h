@@ -71,6 +71,17 @@ HMLGSN_INLINE void store_up_to(T* to, V values, int64_t count) {
   std::memcpy(to, &values, count * sizeof(T));
 }
 
+// `count` is a whole number of vectors.
+template <class T>
+bool all_finite(const T* values, int64_t count) {
+  decltype(Vector<T>{} != 0) found = {};
+  for (int64_t i = 0; i < count; i += kLanes<T>) found |= load(values + i) * T{0} != 0;
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    if (found[lane]) return false;
+  }
+  return true;
+}
+
 template <class T>
 HMLGSN_INLINE void copy_strided(const T* from, int64_t step, int64_t count, T* to) {
   if (step == 1) {

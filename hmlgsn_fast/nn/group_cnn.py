@@ -6,6 +6,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from hmlgsn_fast.nn.members import child, parameter
+from hmlgsn_fast.ops import shortcuts
 from hmlgsn_fast.ops.backends import BACKENDS
 from hmlgsn_fast.ops.checks import (
     check_choice,
@@ -79,7 +80,14 @@ class GroupCNN(nn.Module):
         return [present[0].new_zeros(self.groups) if bias is None else bias for bias in biases]
 
     def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:
-        return self.winners(x, lengths)[0]
+        parameters = self._filters_and_biases()
+        out = shortcuts.layer(x, lengths, parameters, self.groups, self.activation, self.backend)
+        return self.winners(x, lengths)[0] if out is None else out
+
+    def _filters_and_biases(self) -> list[Tensor | None]:
+        """None stands for any that is absent or parametrised: reading one of those has effects."""
+        held = [conv._parameters for conv in child(self, "convs")._modules.values()]
+        return [parameters.get(name) for name in ("weight", "bias") for parameters in held]
 
     def winners(self, x: Tensor, lengths: Lengths = None) -> tuple[Tensor, Tensor]:
         """The output, and for each of its values the index in `widths` of the one that won."""

@@ -63,6 +63,10 @@ class Recurrent(nn.Module):
         check_words(x, self.input_size)
         return self._run([x], checked_lengths(lengths, x), "states")
 
+    def _held_weights(self) -> list[Tensor | None]:
+        """As `weights`, with None for any that is absent or parametrised."""
+        return [self._parameters.get(name) for name in self._names]
+
     def _run(
         self, inputs: list[Tensor], lengths: Tensor | None, keep: str
     ) -> tuple[Tensor, Tensor]:

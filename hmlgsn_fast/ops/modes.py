@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def is_transformed() -> bool:
@@ -27,9 +27,14 @@ def is_eager(*tensors: Tensor) -> bool:
         return False
     for tensor in tensors:
         # Negated and all-zero tensors are lazy: only the dispatcher gives them their values.
-        if type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or tensor._is_zerotensor():
+        if type(tensor) not in PLAIN_TYPES or tensor.is_neg() or tensor._is_zerotensor():
             return False
     return True
+
+
+def is_ordinary() -> bool:
+    """Eager, with no autocast and no forward-mode derivatives."""
+    return is_eager() and not torch._C._is_any_autocast_enabled() and forward_ad._current_level < 0
 
 
 def needs_gradient(tensors: Iterable[Tensor]) -> bool:

@@ -16,6 +16,7 @@ KERNEL_TESTS = [
     "tests/ops/test_conv_max_values.py",
     "tests/ops/test_conv_max_promises.py",
     "tests/ops/test_gru.py",
+    "tests/ops/test_shortcuts.py",
     "tests/ops/test_cpu_threads.py",
     "tests/test_folded.py::test_every_covered_variant",
 ]
@@ -59,7 +60,7 @@ def test_the_suite_passes_under_the_sanitisers(tmp_path):
 
 MUTATIONS = {
     "a tap offset": (
-        "conv_max_forward.h",
+        "taps.h",
         ("reach_ + tap - width / 2", "reach_ - tap + width / 2"),
         "test_the_papers_shape",
     ),

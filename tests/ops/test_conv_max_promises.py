@@ -24,7 +24,7 @@ def test_padding_is_never_read_and_comes_out_zero(target):
 
 
 def test_a_sentence_does_not_depend_on_its_batch(target):
-    case = make_case((11, 2, 0, 30, 6), 40, 16).to(target.device)
+    case = make_case((11, 2, 0, 30, 6, 20), 40, 16).to(target.device)
     out, grad_x, *_ = case.results(target.backend)
     for i in (1, 3, 4):
         part = (slice(i, i + 1), slice(int(case.lengths[i])))

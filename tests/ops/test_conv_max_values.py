@@ -12,7 +12,7 @@ from .harness import DTYPES, LAYOUTS, assert_accurate, assert_matches_reference,
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_the_papers_shape(target, dtype):
-    assert_matches_reference(make_case((10, 3, 0, 17, 1), 300, 16, dtype=dtype), target)
+    assert_matches_reference(make_case((10, 3, 0, 17, 1, 20), 300, 16, dtype=dtype), target)
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu", "identity"])
@@ -63,8 +63,9 @@ def test_random_shapes(target):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_any_strides_and_offsets(target, layout, dtype):
-    assert_matches_reference(make_case(features=20, groups=5, dtype=dtype), target, layout)
+@pytest.mark.parametrize("lengths", [(5, 0, 1, 7), (30, 2, 21)], ids=["few words", "more"])
+def test_any_strides_and_offsets(target, layout, dtype, lengths):
+    assert_matches_reference(make_case(lengths, 20, 5, dtype=dtype), target, layout)
 
 
 def test_zero_strides(target):

@@ -89,8 +89,9 @@ def test_random_shapes():
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_strides_and_offsets(layout):
-    assert_matches_torch(*make([5, 0, 1, 7], 20, 9), layout)
+@pytest.mark.parametrize("lengths", [[5, 0, 1, 7], [30, 2, 21]], ids=["few words", "more"])
+def test_any_strides_and_offsets(layout, lengths):
+    assert_matches_torch(*make(lengths, 20, 9), layout)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
