@@ -6,6 +6,7 @@ from pathlib import Path
 
 from experiments import scorers
 from experiments.bundled import report
+from experiments.bundled.balance import balanced
 from experiments.bundled.build import RECIPE, build
 from experiments.bundled.lesson import Mix
 from experiments.bundled.material import Material
@@ -17,6 +18,7 @@ from hmlgsn_fast.storage.manifest import MANIFEST
 from hmlgsn_fast.storage.model import BUNDLED
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training.recipe import load_recipe
+from hmlgsn_fast.training.splits import normalised
 
 # A linear map of the mean of tuned vectors. It cannot see order, so contrasts would only hurt it.
 CONTROL = {"network.cell": "none", "network.groups": 0, "training.epochs": 2}
@@ -44,7 +46,7 @@ def rebuild(material: Material) -> None:
             build(material, load_recipe(RECIPE, settings), mix, folder)
         return load_model(folder)
 
-    model = trained("model", {}, Mix())
+    model = balanced(trained("model", {}, Mix()), normalised([material.datasets.stsb.dev]))
     save_model(model, BUNDLED)
     contenders = {
         "bundled": lambda: scorers.of_model(model),
