@@ -11,7 +11,7 @@ TORCH := torch==2.13.0
 NATIVE := $(shell find csrc -type f) setup.py $(wildcard build_tools/*.py)
 CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test gradcheck lint bench bench-docs gpu-check gpu-rehearse reproduce bundled-model
+.PHONY: demo test gradcheck lint bench bench-docs bench-streaming gpu-check gpu-rehearse reproduce bundled-model
 
 demo: $(VENV)/.installed
 	@$(BIN)/hmlgsn info
@@ -35,6 +35,9 @@ bench bench-docs: $(VENV)/.dev
 	TOKENIZERS_PARALLELISM=false OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest bench/test_speed.py -q \
 		--benchmark-quiet --benchmark-json results/bench.json $(ARGS)
 	$(BIN)/python -m bench.report results/bench.json $(REPORT)
+
+bench-streaming: $(VENV)/.dev
+	$(BIN)/python -m bench.streaming
 
 gpu-check:
 	$(PYTHON) tools/gpu_check.py
