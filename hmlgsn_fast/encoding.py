@@ -40,11 +40,9 @@ class Encoder:
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A row per text, in input order."""
-        if 0 < len(texts) <= TEXTS_PER_CHUNK:
-            return self._encode_chunk(texts)
         vectors = np.empty((len(texts), self.parts.network.output_size), np.float32)
         for chunk in _chunks(len(texts)):
-            vectors[chunk] = self._encode_chunk(texts[chunk])
+            self._encode_chunk(texts[chunk], vectors[chunk])
         return vectors
 
     def distances(self, left: Sequence[str], right: Sequence[str]) -> NDArray[np.float32]:
@@ -53,7 +51,7 @@ class Encoder:
         distances = np.empty(count, np.float32)
         for chunk in _chunks(count):
             first, second = (side if len(side) == 1 else side[chunk] for side in (left, right))
-            vectors = self._encode_chunk([*first, *second])
+            vectors = self.encode([*first, *second])
             u, v = torch.from_numpy(vectors[: len(first)]), torch.from_numpy(vectors[len(first) :])
             distances[chunk] = self.parts.network.distance(u, v).numpy()
         return distances
@@ -67,22 +65,21 @@ class Encoder:
             scores = self.parts.network.similarity(torch.from_numpy(wide)).numpy()
         return scores.clip(0.0, 1.0)
 
-    def _encode_chunk(self, texts: Sequence[str]) -> NDArray[np.float32]:
+    def _encode_chunk(self, texts: Sequence[str], vectors: NDArray[np.float32]) -> None:
         tokens = self.parts.lexicon.tokenize(texts)
-        if self._folded is not None:
-            return self._folded.encode(tokens)
-        return self._encode_with_modules(tokens)
+        if self._folded is None:
+            self._encode_with_modules(tokens, vectors)
+        else:
+            self._folded.encode(tokens, vectors)
 
-    def _encode_with_modules(self, tokens: Tokens) -> NDArray[np.float32]:
+    def _encode_with_modules(self, tokens: Tokens, vectors: NDArray[np.float32]) -> None:
         network, lexicon = self.parts.network, self.parts.lexicon
-        vectors = np.empty((len(tokens.lengths), network.output_size), np.float32)
         with _inference(network):
             for rows in _batches_by_length(tokens.lengths):
                 batch = _select(tokens, rows, lexicon.size)
                 words = torch.from_numpy(lexicon.lookup(batch)).to(self.device, self._dtype)
                 encoded = network.encode_packed(words, torch.from_numpy(batch.lengths))
                 vectors[rows] = encoded.float().cpu().numpy()
-        return vectors
 
 
 def padded_word_vectors(

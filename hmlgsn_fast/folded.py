@@ -45,8 +45,10 @@ class FoldedEncoder:
             and all(p.is_cpu and p.dtype is torch.float32 for p in network.parameters())
         )
 
-    def encode(self, tokens: Tokens) -> NDArray[np.float32]:
-        out = np.empty((len(tokens.lengths), self._network.output_size), np.float32)
+    def encode(self, tokens: Tokens, out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+        """A row for each text; in `out`, which is contiguous, if that is given."""
+        if out is None:
+            out = np.empty((len(tokens.lengths), self._network.output_size), np.float32)
         fold = self._current_table().fold
         for sentences, words in _runs_that_fit(tokens, fold.capacity):
             table, rows = self._rows(fold, tokens.ids[words], tokens.unseen)

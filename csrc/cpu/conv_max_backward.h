@@ -78,6 +78,7 @@ class ConvMaxBackward {
       first_taps_.push_back(taps_);
       taps_ += width(i);
       reach_ = std::max(reach_, width(i) / 2);
+      least_reach_ = std::min(least_reach_, width(i) / 2);
     }
     const int64_t word_cost = groups_ * taps_ * x_.features / widths_;
     workers_ = workers_for(call.threads, sentences_.words() * word_cost);
@@ -90,6 +91,11 @@ class ConvMaxBackward {
   }
 
  private:
+  struct Winner {
+    uint32_t middle_row;  // of its filter's middle tap
+    uint32_t reach : 29, index : 3;
+  };
+
   int64_t width(int64_t i) const { return call_.weights[i].size[2]; }
   // Filters and their gradients are packed as [group, tap of any width] rows of features.
   int64_t tap_row(int64_t group, int64_t i) const { return group * taps_ + first_taps_[i]; }
@@ -97,6 +103,13 @@ class ConvMaxBackward {
   void undo_activation() {
     const Words<const T> out(call_.out), grad_out(grads_.out);
     const Words<const uint8_t> winner(call_.winner);
+    std::vector<Winner> of_filter;
+    for (int64_t group = 0; group < groups_; ++group) {
+      for (uint32_t i = 0; i < widths_; ++i) {
+        const uint32_t reach = width(i) / 2;
+        of_filter.push_back({uint32_t(tap_row(group, i) + reach), reach, i});
+      }
+    }
     const int64_t tiles = sentences_.tiles(1024, workers_);
     parallel_for(workers_, tiles, [&](int64_t tile) {
       for (const Word& word : sentences_.tile(tile, tiles)) {
@@ -105,7 +118,8 @@ class ConvMaxBackward {
         for (int64_t g = 0; g < groups_; ++g) {
           grad_max_[word.index * groups_ + g] =
               through_activation(call_.activation, grad[g * grad_out.step], value[g * out.step]);
-          winners_[word.index * groups_ + g] = std::min<int64_t>(won[g * winner.step], widths_ - 1);
+          winners_[word.index * groups_ + g] =
+              of_filter[g * widths_ + std::min<int64_t>(won[g * winner.step], widths_ - 1)];
         }
       }
     });
@@ -159,7 +173,7 @@ class ConvMaxBackward {
     std::vector<int64_t> counts(groups_ * widths_);
     for (int64_t w = 0; w < count; ++w) {
       for (int64_t group = 0, at = words[w].index * groups_; group < groups_; ++group, ++at) {
-        const int64_t filter = group * widths_ + winners_[at];
+        const int64_t filter = group * widths_ + winners_[at].index;
         terms[filter * count + counts[filter]++] = {grad_max_[at], rows[w]};
         sums.biases[filter] += grad_max_[at];
       }
@@ -237,22 +251,29 @@ class ConvMaxBackward {
 
   // A term for each winner whose window holds `word`. Returns how many.
   int64_t list_readers(const Word& word, Term<T>* terms) const {
-    int64_t count = 0;
+    Term<T>* next = terms;
     for (int64_t offset = -reach_; offset <= reach_; ++offset) {
       if (!sentences_.has_neighbour(word, offset)) continue;
-      uint32_t taps[kMaxWidths], reads[kMaxWidths];
-      for (int64_t i = 0; i < widths_; ++i) {
-        taps[i] = first_taps_[i] + width(i) / 2 - offset;
-        reads[i] = std::abs(offset) <= width(i) / 2;
+      const int64_t first = (word.index + offset) * groups_;
+      const T* grads = &grad_max_[first];
+      const Winner* winners = &winners_[first];
+      auto add = [&](int64_t g) { *next++ = {grads[g], uint32_t(winners[g].middle_row - offset)}; };
+      const uint32_t distance = std::abs(offset);
+      if (distance <= least_reach_) {
+        for (int64_t group = 0, groups = groups_; group < groups; ++group) add(group);
+        continue;
       }
-      const T* grads = &grad_max_[(word.index + offset) * groups_];
-      const uint8_t* winners = &winners_[(word.index + offset) * groups_];
-      for (uint32_t group = 0, groups = groups_, row = 0; group < groups; ++group, row += taps_) {
-        terms[count] = {grads[group], row + taps[winners[group]]};
-        count += reads[winners[group]];  // winners are random, so a branch would be mispredicted
+      // Winners are random: a branch on each would be mispredicted, and a store whose place
+      // depends on each would hold up the loads behind it. So they go through a mask.
+      for (int64_t base = 0; base < groups_; base += 32) {
+        uint32_t readers = 0;
+        for (int bit = 0, bits = std::min<int64_t>(32, groups_ - base); bit < bits; ++bit) {
+          readers |= uint32_t{winners[base + bit].reach >= distance} << bit;
+        }
+        for (; readers; readers &= readers - 1) add(base + __builtin_ctz(readers));
       }
     }
-    return count;
+    return next - terms;
   }
 
   const ConvMax& call_;
@@ -260,11 +281,11 @@ class ConvMaxBackward {
   const Sentences sentences_;
   const Words<const T> x_;
   const int64_t groups_, widths_;
-  int64_t taps_ = 0, reach_ = 0;
+  int64_t taps_ = 0, reach_ = 0, least_reach_ = INT64_MAX;
   std::vector<int64_t> first_taps_;
   int workers_;
   Buffer<T> grad_max_;  // [real word, group]: the gradient before the activation
-  Buffer<uint8_t> winners_;
+  Buffer<Winner> winners_;
 };
 
 template <class T>

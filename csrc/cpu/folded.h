@@ -71,19 +71,31 @@ class FoldedEncoder {
   void encode(const Cohort& cohort) const {
     const std::vector<Word> words = cohort.words(sentences_);
     const int64_t local_size = whole_lines<float>(groups_), width = cell_.input_width();
-    const Buffer<float> locals(cohort.rows * local_size);
+    const Buffer<float> locals(kRowsPerTile * local_size);
     const Buffer<float> gate_inputs = cell_.gate_inputs(cohort.rows);
-    const Buffer<Row<float>> rows(cohort.rows);
-    for (int64_t i = 0; i < cohort.rows; ++i) {
-      local_features(words[i], &locals[i * local_size]);
-      rows[i] = {&locals[i * local_size], entry(words[i].index) + gate_column_,
-                 &gate_inputs[i * width]};
+    const auto residuals = Buffer<float>::zeros(cohort.size() * output_weights_.width());
+    // The table is far larger than the cache, so all that needs a word's entry is done together.
+    for (int64_t first = 0, member = 0; first < cohort.rows; first += kRowsPerTile) {
+      const int64_t count = std::min<int64_t>(kRowsPerTile, cohort.rows - first);
+      Row<float> rows[kRowsPerTile] = {};
+      for (int64_t r = 0, i = first; r < count; ++r, ++i) {
+        if (i + kRowsPerTile < cohort.rows) prefetch(entry(words[i + kRowsPerTile].index));
+        const float* gates = entry(words[i].index) + gate_column_;
+        local_features(words[i], &locals[r * local_size]);
+        rows[r] = {&locals[r * local_size], gates, &gate_inputs[i * width]};
+        member += i > 0 && words[i].position == 0;
+        add_strided(gates + cell_.directions * cell_.gates, 1, call_.output_weight.size[0],
+                    &residuals[member * output_weights_.width()]);
+      }
+      multiply(rows, count, 1, local_weights_);
     }
-    // The depth is small and the table is far, so each word's entry is read straight through.
-    for (int64_t i = 0; i < cohort.rows; i += kRowsPerTile) {
-      multiply(&rows[i], std::min<int64_t>(kRowsPerTile, cohort.rows - i), 1, local_weights_);
+    write_sentences(cohort, pool_states(cohort, gate_inputs.data()), residuals.data());
+  }
+
+  void prefetch(const float* entry) const {
+    for (int64_t column = 0; column < call_.table.size[1] - kLine<float>; column += kLine<float>) {
+      __builtin_prefetch(entry + column, 0, 2);
     }
-    write_sentences(cohort, pool_states(cohort, gate_inputs.data()));
   }
 
   void local_features(const Word& word, float* local) const {
@@ -120,14 +132,15 @@ class FoldedEncoder {
     return pooled;
   }
 
-  void write_sentences(const Cohort& cohort, const Buffer<float>& pooled) const {
+  // `outputs` holds the sum of each member's residuals.
+  void write_sentences(const Cohort& cohort, const Buffer<float>& pooled, float* outputs) const {
     const int64_t width = output_weights_.width();
-    const auto outputs = Buffer<float>::zeros(cohort.size() * width);
     const bool residual = call_.output_weight.dims;
     if (residual) {
       const Buffer<Row<float>> rows(cohort.size());
       for (int64_t m = 0; m < cohort.size(); ++m) {
-        mean_residual(cohort.members[m], &outputs[m * width]);
+        const float share = 1.0f / std::max<int64_t>(cohort.members[m].length, 1);
+        for (int64_t j = 0; j < width; ++j) outputs[m * width + j] *= share;
         rows[m] = {&pooled[m * pooled_size_], &outputs[m * width], &outputs[m * width]};
       }
       multiply(rows.data(), cohort.size(), 1, output_weights_);
@@ -138,15 +151,6 @@ class FoldedEncoder {
       std::copy_n(residual ? &outputs[m * width] : &pooled[m * pooled_size_], call_.out.size[1],
                   out);
     }
-  }
-
-  void mean_residual(const Cohort::Member& member, float* total) const {
-    const int64_t column = gate_column_ + cell_.directions * cell_.gates, size = call_.out.size[1];
-    const int64_t first = sentences_.word(member.sentence, 0).index;
-    for (int64_t t = 0; t < member.length; ++t)
-      add_strided(entry(first + t) + column, 1, size, total);
-    const float share = 1.0f / std::max<int64_t>(member.length, 1);
-    for (int64_t j = 0; j < size; ++j) total[j] *= share;
   }
 
   const Folded& call_;

@@ -7,7 +7,6 @@ which run in C. This is exact because no tokeniser here looks across a space.
 import threading
 from array import array
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -40,73 +39,64 @@ class Tokens(NamedTuple):
     unseen: list[str]
 
 
-class _Generation:
-    """What is known since the cache was last full. It only grows, so reading needs no lock."""
+Split = Callable[[str], Sequence[Piece]]
 
-    def __init__(self) -> None:
-        self.packed_ids: dict[str, bytes] = {}
+
+class _Generation(dict[str, bytes]):
+    """Packed ids of the words met since the cache was last full.
+
+    It only grows, so reading needs no lock.
+    """
+
+    def __init__(self, split: Split, size: int) -> None:
         self.unseen: list[str] = []
-        self.unseen_numbers: dict[str, int] = {}
-        self.bytes = 0
+        self.footprint = 0
+        self._split, self._size = split, size
+        self._unseen_ids: dict[str, int] = {}
+        self._lock = threading.Lock()
 
-    def number(self, unseen: str) -> int:
-        if unseen not in self.unseen_numbers:
-            self.unseen_numbers[unseen] = len(self.unseen)
+    def __missing__(self, word: str) -> bytes:
+        ids = array("q")
+        with self._lock:
+            for normal in normal_words(word):
+                for piece in self._split(normal):
+                    ids.append(id_ if (id_ := piece.id) != UNSEEN else self._unseen_id(piece.value))
+            packed = self[word] = ids.tobytes()
+            self.footprint += _ENTRY_BYTES + len(word) + len(packed)
+        return packed
+
+    def _unseen_id(self, unseen: str) -> int:
+        if unseen not in self._unseen_ids:
+            self._unseen_ids[unseen] = self._size + len(self.unseen)
             self.unseen.append(unseen)
-            self.bytes += _ENTRY_BYTES + len(unseen)
-        return self.unseen_numbers[unseen]
+            self.footprint += _ENTRY_BYTES + len(unseen)
+        return self._unseen_ids[unseen]
 
 
 class TokenCache:
     """Tokenises texts, calling `split` once for each normalised word that it has not met."""
 
-    def __init__(
-        self, split: Callable[[str], Sequence[Piece]], size: int, capacity: int = CACHE_BYTES
-    ) -> None:
+    def __init__(self, split: Split, size: int, capacity: int = CACHE_BYTES) -> None:
         self._split = split
         self._size = size
         self._capacity = capacity
-        self._generation = _Generation()
-        self._lock = threading.Lock()
+        self._generation = _Generation(split, size)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return TokenCache, (self._split, self._size, self._capacity)
 
     def tokenize(self, texts: list[str]) -> Tokens:
         generation = self._generation
-        find, join = generation.packed_ids.__getitem__, b"".join
-        packed: list[bytes] = []
-        missed: dict[int, list[str]] = {}
-        for text in texts:
-            words = text.split()
-            try:
-                packed.append(join(map(find, words)))
-            except KeyError:
-                missed[len(packed)] = words
-                packed.append(b"")
-        if missed:
-            self._learn(generation, set(chain.from_iterable(missed.values())))
-            for position, words in missed.items():
-                packed[position] = join(map(find, words))
+        find, join = generation.__getitem__, b"".join
+        packed = [join(map(find, text.split())) for text in texts]
+        # Calls in flight keep the full generation alive until they end.
+        if generation.footprint > self._capacity and generation is self._generation:
+            self._generation = _Generation(self._split, self._size)
 
         ids = np.frombuffer(bytearray().join(packed), np.int64)
         lengths = np.fromiter(map(len, packed), np.int64, len(packed)) // _ID_BYTES
         unseen = self._renumber_unseen(ids, generation) if generation.unseen else []
         return Tokens(ids, lengths, unseen)
-
-    def _learn(self, generation: _Generation, words: set[str]) -> None:
-        with self._lock:
-            for word in words.difference(generation.packed_ids):
-                ids = [
-                    piece.id if piece.id != UNSEEN else self._size + generation.number(piece.value)
-                    for normal in normal_words(word)
-                    for piece in self._split(normal)
-                ]
-                generation.packed_ids[word] = array("q", ids).tobytes()
-                generation.bytes += _ENTRY_BYTES + len(word) + _ID_BYTES * len(ids)
-            # Calls in flight keep the full generation alive until they end.
-            if generation.bytes > self._capacity and generation is self._generation:
-                self._generation = _Generation()
 
     def _renumber_unseen(self, ids: NDArray[np.int64], generation: _Generation) -> list[str]:
         """Number this call's unseen words by first appearance, whatever the cache has held."""

@@ -21,9 +21,9 @@ from hmlgsn_fast.encoding import Encoder
 chunks.MAX_ITEMS = 5
 encode, counts, statuses = Encoder._encode_chunk, [], []
 
-def counted(self, texts):
+def counted(self, texts, vectors):
     counts[-1] += len(texts)
-    return encode(self, texts)
+    return encode(self, texts, vectors)
 
 Encoder._encode_chunk = counted
 for port, command in json.loads(sys.argv[1]):
