@@ -35,6 +35,9 @@ template <int Rows, int PanelCount, class T>
 void multiply_tile(const Row<T>* rows, int64_t step, const Panel<T>* panels, int64_t depth) {
   constexpr int kVectors = PanelCount * kVectorsPerLine;
   Vector<T> sums[Rows][kVectors] = {};
+  // The far end of the loop needs these, and has nothing to do while it waits.
+  HMLGSN_UNROLL
+  for (int r = 0; r < Rows; ++r) __builtin_prefetch(rows[r].out + panels[0].column, 1);
 #pragma GCC unroll 2
   for (int64_t d = 0; d < depth; ++d) {
     Vector<T> weights[kVectors];
