@@ -37,11 +37,8 @@ def encoder(
         return None
     out, split = x.new_empty((arrays[0][1][0], size)), 1 + len(parameters)
     arguments = (arrays[0], cpu.array(lengths), arrays[1:split], activation, arrays[split:])
-    return (
-        out
-        if cpu.native().try_encoder(torch.get_num_threads(), *arguments, cpu.array(out))
-        else None
-    )
+    done = cpu.native().try_encoder(torch.get_num_threads(), *arguments, cpu.array(out))
+    return out if done else None
 
 
 def _arrays(tensors: list[Any], lengths: Any, backend: str) -> list[cpu.Array] | None:
