@@ -9,15 +9,12 @@ import numpy as np
 import pytest
 import torch
 
-from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.calibration import Calibration
 from hmlgsn_fast.encoding import Encoder
 from hmlgsn_fast.storage import check_destination, load_model, save_model
 from hmlgsn_fast.storage.manifest import FORMAT_VERSION, MANIFEST
 from hmlgsn_fast.storage.model import NETWORK
 from tests.models import TEXTS, VARIANTS, same_weights, tiny_parts
-
-FORMATS = Path(__file__).parent / "formats"
 
 
 @pytest.fixture
@@ -54,19 +51,6 @@ def test_a_folder_holds_only_safetensors_and_json_that_others_can_read(folder, t
     assert {path.stat().st_mode for path in folder.iterdir()} == {
         (tmp_path / "ordinary").stat().st_mode
     }
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_files_of_every_format_version_still_give_their_results(version):
-    """These files stand for what users have on disk: never write them again."""
-    home = FORMATS / f"v{version}"
-    expected = json.loads((home / "expected.json").read_text())
-    texts = expected["texts"]
-    for name, scores in expected["scores"].items():
-        model = SentenceSimilarity.load(home / name)
-        np.testing.assert_allclose(model.score(texts[0], texts), scores, atol=1e-5)
-        [hits] = model.search(texts[0], texts, vectors=home / f"{name}.npy")
-        np.testing.assert_allclose([hit.score for hit in hits], sorted(scores)[::-1], atol=1e-5)
 
 
 def test_loading_leaves_the_random_state_alone(folder):

@@ -1,0 +1,109 @@
+"""What users stored with a release opens, whole. Each `v*` folder was written by the commit that
+introduced its format, and stands for what users have on disk: never write one again."""
+
+import json
+import pickle
+import platform
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import hmlgsn_fast as hf
+from hmlgsn_fast.cli import main
+from hmlgsn_fast.storage.manifest import FORMAT_VERSION
+
+HOME = Path(__file__).parent
+V1 = HOME / "v1"
+VERSIONS = [HOME / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]
+
+pytestmark = pytest.mark.filterwarnings("ignore:some texts have no word")
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("home", VERSIONS, ids=lambda home: home.name)
+def test_model_folders_and_their_saved_vectors(home):
+    texts = expected(home)["texts"]
+    for name, scores in expected(home)["scores"].items():
+        model = hf.SentenceSimilarity.load(home / name)
+        np.testing.assert_allclose(model.score(texts[0], texts), scores, atol=1e-5)
+        [hits] = model.search(texts[0], texts, vectors=home / f"{name}.npy")
+        np.testing.assert_allclose([hit.score for hit in hits], sorted(scores)[::-1], atol=1e-5)
+
+
+def test_the_bundled_model_gives_the_first_releases_vectors():
+    model, texts = hf.SentenceSimilarity.load(), expected(V1)["texts"]
+    np.testing.assert_allclose(model.encode(texts), np.load(V1 / "bundled.npy"), atol=1e-5)
+    [hits] = model.search(texts[2], texts, vectors=V1 / "bundled.npy")
+    assert hits[0].position == 2
+
+
+@pytest.mark.parametrize("home", VERSIONS, ids=lambda home: home.name)
+def test_pickled_models(home, tmp_path):
+    texts, scores = expected(home / "pickles").values()
+    assert scores
+    for name, wanted in scores.items():
+        model = pickle.loads((home / "pickles" / f"{name}.pkl").read_bytes())
+        model.save(tmp_path / name)
+        copies = pickle.loads(pickle.dumps(model)), hf.SentenceSimilarity.load(tmp_path / name)
+        for each in (model, *copies):
+            np.testing.assert_allclose(each.score(texts[-4], texts), wanted, atol=1e-5)
+
+
+def test_a_first_release_model_on_cased_vectors_still_reads_lower_case():
+    texts, scores = expected(V1 / "pickles").values()
+    model = hf.SentenceSimilarity.load(V1 / "cased")
+    np.testing.assert_allclose(model.score(texts[-4], texts), scores["cased"], atol=1e-5)
+
+
+def test_pickled_results():
+    values = pickle.loads((V1 / "pickles/values.pkl").read_bytes())
+    assert values["pairs"] == hf.load_pairs([("a b", "c", 4.0), ("d", "e", None)])
+    assert values["pairs"].labelled().score_range == (0, 5)
+    assert values["vectors"]["US"].tolist() == [0, 1, 0]
+    assert values["vectors"]["unseen"].shape == (3,)
+    assert values["hits"][0][0]._asdict() == {"position": 0, "score": 1, "text": "a dog"}
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_whole_modules_saved_by_torch(grad):
+    saved = torch.load(V1 / "pickles/modules.pt", weights_only=False)
+    for name, module in saved["modules"].items():
+        assert list(module.state_dict()) == list(saved["state_dicts"][name])
+        with torch.set_grad_enabled(grad):
+            outputs = getattr(module, "encode", module)(saved["x"], saved["lengths"])
+        torch.testing.assert_close(outputs, saved["outputs"][name])
+        assert repr(module).startswith(name.split()[0])
+
+
+def test_a_sentence_transformers_module_saved_by_torch(tmp_path):
+    pytest.importorskip("sentence_transformers")
+    module = torch.load(V1 / "pickles/sentence-transformers-module.pt", weights_only=False)
+    texts, vectors = expected(V1)["texts"], np.load(V1 / "words.npy")
+    encoded = module(module.preprocess(texts))["sentence_embedding"]
+    np.testing.assert_allclose(encoded.detach(), vectors, atol=1e-5)
+    module.save(str(tmp_path))
+    np.testing.assert_allclose(
+        hf.SentenceSimilarity.load(tmp_path).encode(texts), vectors, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("run", ["continued", "new"])
+@pytest.mark.parametrize("home", VERSIONS, ids=lambda home: home.name)
+def test_an_interrupted_run_is_finished(home, run, tmp_path, monkeypatch, capsys):
+    is_like_writer = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if run == "new" and not (is_like_writer and platform.system() == "Linux"):
+        pytest.skip("a state names its starting weights, and torch draws others on this machine")
+    out = shutil.copytree(home / "interrupted" / run, tmp_path / "out")
+    arguments, scores = expected(home / "interrupted")[run].values()
+    monkeypatch.chdir(V1)
+    assert main([*arguments, "--out", str(out), "--resume"]) == 0
+    assert "resuming training after 6 steps" in capsys.readouterr().err
+    texts = expected(V1)["texts"]
+    model = hf.SentenceSimilarity.load(out)
+    np.testing.assert_allclose(model.score(texts[0], texts), scores, atol=1e-4)
