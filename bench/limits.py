@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.folded import FoldedEncoder
-from hmlgsn_fast.storage import load_model
+from hmlgsn_fast.inference.folded import FoldedEncoder
+from hmlgsn_fast.inference.model import load_model
 from hmlgsn_fast.text.lexicon import Tokens
 
 from .contest import OURS, Contender, Contest, gflops

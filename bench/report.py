@@ -13,7 +13,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from hmlgsn_fast.ops.cpu import instruction_set
+from hmlgsn_fast.ops.backends.cpu import instruction_set
 
 from . import footprint
 from .contest import OURS, Contest

@@ -6,12 +6,14 @@ Names load on first use, so that the command line starts quickly and a layer nee
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from hmlgsn_fast._support.moved import register_old_modules
+
 if TYPE_CHECKING:
     from hmlgsn_fast.data import load_pairs
     from hmlgsn_fast.nn import HMLGSN, BiGRU, GroupCNN
     from hmlgsn_fast.ops import available_backends, multi_width_conv_max
     from hmlgsn_fast.similarity import SentenceSimilarity
-    from hmlgsn_fast.text import load_vectors
+    from hmlgsn_fast.text.vectors import load_vectors
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,9 +34,11 @@ _HOMES = {
     "SentenceSimilarity": "similarity",
     "available_backends": "ops",
     "load_pairs": "data",
-    "load_vectors": "text",
+    "load_vectors": "text.vectors",
     "multi_width_conv_max": "ops",
 }
+
+register_old_modules()
 
 
 def __getattr__(name: str) -> Any:

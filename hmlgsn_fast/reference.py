@@ -82,13 +82,13 @@ def paper_gru_step(x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tenso
 
 
 def lstm_step(x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
-    """`nn.LSTM`'s cell. Its state is the output, then the memory."""
+    """`nn.LSTM`'s cell. Its state is the hidden state, then the cell state."""
     weight_ih, weight_hh, bias_ih, bias_hh = weights
-    output, memory = state.chunk(2, dim=1)
-    gates = functional.linear(x, weight_ih, bias_ih) + functional.linear(output, weight_hh, bias_hh)
-    take, keep, new, give = gates.chunk(4, dim=1)
-    memory = keep.sigmoid() * memory + take.sigmoid() * new.tanh()
-    return torch.cat([give.sigmoid() * memory.tanh(), memory], dim=1)
+    hidden, cell = state.chunk(2, dim=1)
+    gates = functional.linear(x, weight_ih, bias_ih) + functional.linear(hidden, weight_hh, bias_hh)
+    input_gate, forget_gate, cell_gate, output_gate = gates.chunk(4, dim=1)
+    cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * cell_gate.tanh()
+    return torch.cat([output_gate.sigmoid() * cell.tanh(), cell], dim=1)
 
 
 STEPS = {"gru": gru_step, "paper-gru": paper_gru_step, "lstm": lstm_step}

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
-from hmlgsn_fast.encoding import padded_word_vectors
-from hmlgsn_fast.optional import import_optional
-from hmlgsn_fast.similarity import SentenceSimilarity
-from hmlgsn_fast.storage import save_model
+from hmlgsn_fast._support.optional import import_optional
+from hmlgsn_fast.inference.encoder import padded_word_vectors
+from hmlgsn_fast.inference.model import save_model
+from hmlgsn_fast.similarity import SentenceSimilarity, parts_of
 
 if TYPE_CHECKING:
     from sentence_transformers.base.modules import InputModule
@@ -41,7 +41,7 @@ class HMLGSNModule(InputModule):
 
     def __init__(self, model: SentenceSimilarity) -> None:
         super().__init__()
-        self._parts = model._encoder.parts.copy()
+        self._parts = parts_of(model).copy()
         self._calibrated_for = self._parts.fingerprint()
         self.network = self._parts.network.requires_grad_()
         self.eval()

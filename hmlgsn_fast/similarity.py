@@ -11,19 +11,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hmlgsn_fast.chunks import chunked
-from hmlgsn_fast.devices import resolve_device
-from hmlgsn_fast.encoding import Encoder, padded_word_vectors
-from hmlgsn_fast.parts import ModelParts
-from hmlgsn_fast.search import Hit, nearest, with_array_rows
-from hmlgsn_fast.storage import load_model, save_model
-from hmlgsn_fast.storage.atomic import StrPath
+from hmlgsn_fast._support.arrays import Files
+from hmlgsn_fast._support.chunks import chunked
+from hmlgsn_fast._support.files import StrPath
+from hmlgsn_fast.inference.encoder import Encoder, padded_word_vectors
+from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
+from hmlgsn_fast.inference.search import Hit, nearest, with_array_rows
+from hmlgsn_fast.storage.folder import StoredModel
+from hmlgsn_fast.storage.manifest import check_version
 from hmlgsn_fast.storage.vectors import Block, with_saved_vectors
-from hmlgsn_fast.text.cleaning import checked_texts
+from hmlgsn_fast.text.normalize import checked_texts
 
 if TYPE_CHECKING:
     from hmlgsn_fast.nn import HMLGSN
-    from hmlgsn_fast.text import WordVectors
+    from hmlgsn_fast.text.vectors import WordVectors
 
 Texts = str | Iterable[str]
 
@@ -39,7 +40,7 @@ class SentenceSimilarity:
         if not isinstance(parts, ModelParts):
             raise TypeError("get a model from SentenceSimilarity.load() or .load(folder)")
         # All state is in this one attribute, so `fit` swaps it under running calls in one step.
-        self._encoder = _encoder_on(resolve_device(device), parts)
+        self._encoder = Encoder.on(device, parts)
 
     @classmethod
     def load(cls, source: StrPath | None = None, *, device: str | torch.device = "cpu") -> Self:
@@ -132,7 +133,7 @@ class SentenceSimilarity:
         fails, the model is unchanged.
         """
         from hmlgsn_fast.data import load_pairs
-        from hmlgsn_fast.text import load_vectors
+        from hmlgsn_fast.text.vectors import load_vectors
         from hmlgsn_fast.training import train
         from hmlgsn_fast.training.recipe import load_recipe
 
@@ -152,7 +153,7 @@ class SentenceSimilarity:
             device=encoder.device,
             progress=progress,
         )
-        self._encoder = _encoder_on(encoder.device, parts)
+        self._encoder = Encoder.on(encoder.device, parts)
         return self
 
     def evaluate(self, pairs: Any) -> dict[str, Any]:
@@ -166,18 +167,27 @@ class SentenceSimilarity:
         return evaluate(self._encoder.parts, load_pairs(pairs))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The folded table and its lock stay behind; the copy fills its own.
-        encoder = self._encoder
-        return type(self), (encoder.parts, str(encoder.device))
+        parts, device = self._encoder.parts, str(self._encoder.device)
+        if parts.is_stored_exactly():
+            return _unpickle, (type(self), *parts.to_stored(), device)
+        return type(self), (parts, device)  # an altered network travels as torch pickles it
 
     def __repr__(self) -> str:
         encoder = self._encoder
         return f"{type(self).__name__}({encoder.parts.network.config}, device='{encoder.device}')"
 
 
-def _encoder_on(device: torch.device, parts: ModelParts) -> Encoder:
-    parts.network.to(device).eval()
-    return Encoder(parts, device)
+def parts_of(model: SentenceSimilarity) -> ModelParts:
+    """For this package's own use."""
+    return model._encoder.parts
+
+
+def _unpickle(
+    cls: type[SentenceSimilarity], manifest: dict[str, Any], files: Files, device: str
+) -> SentenceSimilarity:
+    """Pickles name this function, so it stays here."""
+    check_version(manifest, "the pickled model")
+    return cls(ModelParts.from_stored(StoredModel(manifest, files)), device)
 
 
 def _listed(texts: Texts, name: str) -> list[str]:

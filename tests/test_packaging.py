@@ -10,8 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 USE = """
-import hmlgsn_fast as hf, hmlgsn_fast.ops.cpu, hmlgsn_fast.training.recipe as recipe
-assert "unpacked" in hmlgsn_fast.ops.cpu._cpu.__file__
+import hmlgsn_fast as hf, hmlgsn_fast.ops.backends.cpu, hmlgsn_fast.training.recipe as recipe
+assert "unpacked" in hmlgsn_fast.ops.backends.cpu._cpu.__file__
 assert hf.SentenceSimilarity.load().score("A dog runs.", "A dog runs.")[0] > 0.9
 recipe.load_recipe("tuned")
 """

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import hmlgsn_fast as hf
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import cudnn_gru
+from hmlgsn_fast.ops.backends import cudnn
 
 from .contest import Contest, Work
 from .layer import FEATURES, GROUPS, WORDS, conv_per_width
@@ -29,13 +29,13 @@ def gru_contest(sentences: int, device: torch.device, *, backward: bool) -> Cont
 
     def work(form: str, dtype: torch.dtype = torch.bfloat16) -> Work:
         gru = copy.deepcopy(module).to(device, dtype).requires_grad_(backward)
-        cudnn_gru.flatten(gru, form)
+        cudnn.flatten(gru, form)
         inputs = [x.detach().to(dtype).requires_grad_(backward), *gru.weights]
         ends = lengths if form == "packed" else lengths.to(device)
 
         def run() -> list[Tensor]:
             with torch.set_grad_enabled(backward):
-                states, final = cudnn_gru.bigru(inputs[0], ends, inputs[1:], form)
+                states, final = cudnn.bigru(inputs[0], ends, inputs[1:], form)
                 return [
                     states,
                     final,
@@ -72,7 +72,7 @@ def step_contest(pairs: int, device: torch.device, backends: Sequence[str]) -> C
         net, words = copy.deepcopy(model).to(device, dtype), x.to(dtype)
         net.backend = backend
         if backend == "reference" and net.rnn is not None:
-            cudnn_gru.flatten(net.rnn, "packed")
+            cudnn.flatten(net.rnn, "packed")
         optimiser = torch.optim.Adam(net.parameters(), lr=0.0, fused=True)
 
         def run() -> list[Tensor]:

@@ -68,7 +68,7 @@ HMLGSN_INLINE V activate(Activation activation, V x) {
 
 // The gradient before the activation, from the gradient and the value after it.
 template <class T>
-HMLGSN_INLINE T through_activation(Activation activation, T grad, T out) {
+HMLGSN_INLINE T activation_gradient(Activation activation, T grad, T out) {
   if (activation == Activation::kTanh) return grad * (1 - out * out);
   if (activation == Activation::kRelu) return out <= 0 ? 0 : grad;
   return grad;

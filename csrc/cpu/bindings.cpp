@@ -1,5 +1,5 @@
 // The Python module, and the choice of instruction set. Python owns every array, and has checked
-// it but for the shortcuts; each arrives as (address, shape, strides). Kernels run without the GIL.
+// it but for the fast path; each arrives as (address, shape, strides). Kernels run without the GIL.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "api.h"
-#include "shortcuts.h"
+#include "fast_path.h"
 
 namespace py = pybind11;
 
@@ -131,15 +131,15 @@ void encode_folded(const InstructionSet& set, int threads, Array table, Array ro
                               std::move(gru_weights), mean_pooling, output_weight, out});
 }
 
-bool layer_shortcut(const InstructionSet& set, int threads, Array x, Array lengths,
-                    const Arrays& parameters, const std::string& activation, Array out) {
+bool layer_fast_path(const InstructionSet& set, int threads, Array x, Array lengths,
+                     const Arrays& parameters, const std::string& activation, Array out) {
   return try_layer(*set.kernels, threads, x, lengths, parameters, activation_named(activation),
                    out);
 }
 
-bool encoder_shortcut(const InstructionSet& set, int threads, Array x, Array lengths,
-                      const Arrays& layer, const std::string& activation, const Arrays& gru,
-                      Array out) {
+bool encoder_fast_path(const InstructionSet& set, int threads, Array x, Array lengths,
+                       const Arrays& layer, const std::string& activation, const Arrays& gru,
+                       Array out) {
   return try_encoder(*set.kernels, threads, x, lengths, layer, activation_named(activation), gru,
                      out);
 }
@@ -161,8 +161,8 @@ PYBIND11_MODULE(_cpu, module) {
       .def("conv_max_backward", conv_max_backward, without_gil)
       .def("gru_forward", gru_forward, without_gil)
       .def("gru_backward", gru_backward, without_gil)
-      .def("try_layer", layer_shortcut, without_gil)
-      .def("try_encoder", encoder_shortcut, without_gil)
+      .def("try_layer", layer_fast_path, without_gil)
+      .def("try_encoder", encoder_fast_path, without_gil)
       .def("fold_words", fold_words, without_gil)
       .def("encode_folded", encode_folded, without_gil);
   module.def("instruction_sets", instruction_sets);

@@ -85,7 +85,7 @@ class ConvMaxBackward {
   }
 
   void run() {
-    undo_activation();
+    activation_backward();
     if (!grads_.weights.empty()) weight_gradients();
     if (grads_.x.dims) input_gradient();
   }
@@ -100,7 +100,7 @@ class ConvMaxBackward {
   // Filters and their gradients are packed as [group, tap of any width] rows of features.
   int64_t tap_row(int64_t group, int64_t i) const { return group * taps_ + first_taps_[i]; }
 
-  void undo_activation() {
+  void activation_backward() {
     const Words<const T> out(call_.out), grad_out(grads_.out);
     const Words<const uint8_t> winner(call_.winner);
     std::vector<Winner> of_filter;
@@ -117,7 +117,7 @@ class ConvMaxBackward {
         const uint8_t* won = winner.at(word);
         for (int64_t g = 0; g < groups_; ++g) {
           grad_max_[word.index * groups_ + g] =
-              through_activation(call_.activation, grad[g * grad_out.step], value[g * out.step]);
+              activation_gradient(call_.activation, grad[g * grad_out.step], value[g * out.step]);
           winners_[word.index * groups_ + g] =
               of_filter[g * widths_ + std::min<int64_t>(won[g * winner.step], widths_ - 1)];
         }

@@ -50,7 +50,7 @@ class GruBackward : GruShape {
         grad_weights_.empty() ? 0 : all_gates_ * (input_columns_ + state_columns_);
     std::vector<Buffer<T>> sums;
     for (int worker = 0; worker < workers_; ++worker) sums.emplace_back(sum_size);
-    const std::vector<int> owners = share_out(cohorts);
+    const std::vector<int> owners = assign_to_workers(cohorts);
     parallel_for(workers_, workers_, [&](int64_t worker) {
       std::fill_n(sums[worker].data(), sum_size, T{});
       for (size_t i = 0; i < cohorts.size(); ++i) {
@@ -72,7 +72,7 @@ class GruBackward : GruShape {
   }
 
   // Each cohort goes to the worker with the fewest words so far: balanced, and the same each time.
-  std::vector<int> share_out(const std::vector<Cohort>& cohorts) const {
+  std::vector<int> assign_to_workers(const std::vector<Cohort>& cohorts) const {
     std::vector<int64_t> loads(workers_);
     std::vector<int> owners;
     for (const Cohort& cohort : cohorts) {
@@ -119,7 +119,8 @@ class GruBackward : GruShape {
         const int64_t row = member.first_row + cohort.position(m, step, direction);
         T *grad_state = &grad_states[m * state_size], *terms = state_terms + row * all_gates_;
         add_output_gradients(words[row], direction, member.length, step, grad_state);
-        undo_step(saved(words[row], direction), grad_state, input_terms + row * all_gates_, terms);
+        step_backward(saved(words[row], direction), grad_state, input_terms + row * all_gates_,
+                      terms);
         rows[m] = {terms, grad_state, grad_state};
       }
       if (step > 0) multiply(rows.data(), running, 1, state_weights_[direction]);
@@ -147,8 +148,8 @@ class GruBackward : GruShape {
   }
 
   // Leaves in `grad_state` the part that goes straight to the state before.
-  void undo_step(const T* __restrict saved, T* __restrict grad_state, T* __restrict input_terms,
-                 T* __restrict state_terms) const {
+  void step_backward(const T* __restrict saved, T* __restrict grad_state, T* __restrict input_terms,
+                     T* __restrict state_terms) const {
     const int64_t h = hidden;
     HMLGSN_INDEPENDENT_ITERATIONS
     for (int64_t j = 0; j < h; ++j) {

@@ -82,8 +82,8 @@ class GruCell : public GruShape {
     const auto states = Buffer<T>::zeros(2 * members * state_size);
     const auto scratch = Buffer<T>::zeros(members * (2 * gate_size + state_size));
     T *before = states.data(), *after = before + members * state_size;
-    T *terms = scratch.data(), *opened = terms + members * gate_size;
-    T* candidates = opened + members * gate_size;
+    T *terms = scratch.data(), *gate_values = terms + members * gate_size;
+    T* candidates = gate_values + members * gate_size;
     const T* bias = &state_bias_[direction * gate_size];
     const Buffer<Row<T>> rows(members);
 
@@ -100,12 +100,12 @@ class GruCell : public GruShape {
         return gate_inputs + row * input_width() + direction * gates;
       };
       for (int64_t m = 0; m < running; ++m) {
-        open_gates(input_of(m), only_bias ? bias : rows[m].out, opened + m * gate_size);
+        compute_gates(input_of(m), only_bias ? bias : rows[m].out, gate_values + m * gate_size);
       }
       for (int64_t m = 0; m < running; ++m) {
         const T* term = (only_bias ? bias : rows[m].out) + 2 * hidden;
         T *candidate = candidates + m * state_size, *state = after + m * state_size;
-        const GruStep<T> values{opened + m * gate_size, candidate, term, rows[m].in, state};
+        const GruStep<T> values{gate_values + m * gate_size, candidate, term, rows[m].in, state};
         update_state(input_of(m) + 2 * hidden, values, candidate, state);
         visit(m, cohort.position(m, step, direction), values);
       }
@@ -113,9 +113,9 @@ class GruCell : public GruShape {
   }
 
  private:
-  HMLGSN_INLINE void open_gates(const T* input, const T* term, T* opened) const {
+  HMLGSN_INLINE void compute_gates(const T* input, const T* term, T* gate_values) const {
     for (int64_t j = 0, end = 2 * hidden; j < end; j += kLanes<T>) {
-      store(opened + j, sigmoid(load(input + j) + load(term + j)));
+      store(gate_values + j, sigmoid(load(input + j) + load(term + j)));
     }
   }
 

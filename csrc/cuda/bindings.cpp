@@ -1,5 +1,5 @@
 // The Python module. An input is (address, strides) and an output is its address, so nothing here
-// knows of torch. hmlgsn_fast/ops/cuda.py is the only caller.
+// knows of torch. hmlgsn_fast/ops/backends/cuda.py is the only caller.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 

@@ -8,14 +8,13 @@ from experiments import scorers
 from experiments.bundled import report
 from experiments.bundled.balance import balanced
 from experiments.bundled.build import RECIPE, build
-from experiments.bundled.lesson import Mix
-from experiments.bundled.material import Material
+from experiments.bundled.loss import Mix
+from experiments.bundled.training_data import Material
 from experiments.datasets import MINILM, Datasets
 from experiments.publishing import RESULTS, read_json, update_page, write_results
-from hmlgsn_fast.parts import ModelParts
-from hmlgsn_fast.storage import load_model, save_model
+from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
+from hmlgsn_fast.storage.folder import BUNDLED
 from hmlgsn_fast.storage.manifest import MANIFEST
-from hmlgsn_fast.storage.model import BUNDLED
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training.recipe import load_recipe
 from hmlgsn_fast.training.splits import normalised

@@ -5,16 +5,15 @@ from pathlib import Path
 
 import torch
 
-from experiments.bundled.lesson import Contrasts, Lesson, Mix, role_directions
-from experiments.bundled.material import Material
+from experiments.bundled.loss import Contrasts, Lesson, Mix, role_directions
+from experiments.bundled.training_data import Material
 from experiments.datasets import MINILM
 from hmlgsn_fast import __version__
-from hmlgsn_fast.parts import ModelParts
-from hmlgsn_fast.storage import save_model
-from hmlgsn_fast.training import beginning, overlap
+from hmlgsn_fast.inference.model import ModelParts, save_model
+from hmlgsn_fast.training import initialize, overlap
 from hmlgsn_fast.training.checkpoint import Checkpoints
+from hmlgsn_fast.training.distributed import Ranks
 from hmlgsn_fast.training.loop import Loop, seed_torch
-from hmlgsn_fast.training.ranks import Ranks
 from hmlgsn_fast.training.recipe import Recipe
 from hmlgsn_fast.training.splits import normalised, sentences
 from hmlgsn_fast.training.student import Student
@@ -33,7 +32,7 @@ def build(material: Material, recipe: Recipe, mix: Mix, out: Path) -> ModelParts
 
     cpu = torch.device("cpu")
     seed_torch(cpu, SEED)
-    start = beginning.fresh(recipe, None)
+    start = initialize.fresh(recipe, None)
     student = Student(
         start.network,
         start.lexicon,

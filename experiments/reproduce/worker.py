@@ -20,8 +20,8 @@ from experiments.publishing import Results, read_json, write
 from experiments.reproduce.runs import RUNS, Run
 from experiments.teachers import fine_tuned
 from hmlgsn_fast.data import Pairs
-from hmlgsn_fast.text import WordVectors, load_vectors
 from hmlgsn_fast.text.lexicon import Lexicon
+from hmlgsn_fast.text.vectors import WordVectors, load_vectors
 from hmlgsn_fast.training import evaluate, teacher, train
 from hmlgsn_fast.training.overlap import without
 from hmlgsn_fast.training.recipe import load_recipe

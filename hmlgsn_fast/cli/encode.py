@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from hmlgsn_fast.chunks import chunked
+from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast.cli import options, sharding, tables
 from hmlgsn_fast.cli.terminal import progress_bar
 
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     if not is_array and kind not in ("json", "jsonl"):
         raise ValueError(f"--output is {args.output}, but must end in .npy, .jsonl or .json")
     options.protect_inputs(args.output, args.input, model=args.model)
-    sharding.refuse_shared_stream(args.input)
+    sharding.refuse_shared_streams(args.input)
 
     with options.open_sentences(args) as texts:
         encoder = options.load_encoder(args)

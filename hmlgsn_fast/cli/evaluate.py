@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from hmlgsn_fast._support.printable import printable
 from hmlgsn_fast.cli import options
-from hmlgsn_fast.printable import printable
 
 HEADER = ("", "pairs", "Pearson (95%)", "Spearman (95%)", "MSE (95%)")
 
@@ -27,18 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from hmlgsn_fast.cli import scatter
     from hmlgsn_fast.data import load_pairs
-    from hmlgsn_fast.devices import resolve_device
-    from hmlgsn_fast.storage import load_model
-    from hmlgsn_fast.training import scatter
     from hmlgsn_fast.training.evaluation import evaluate_in_full
 
     if args.plot:
         scatter.check_plot(args.plot)
         options.protect_inputs(args.plot, *args.files, model=args.model)
     files = [load_pairs(path, **options.pair_options(args)) for path in args.files]
-    parts = load_model(args.model)
-    parts.network.to(resolve_device(args.device))
+    parts = options.load_encoder(args).parts
 
     panels = []
     for path, pairs in zip(args.files, files, strict=True):

@@ -7,11 +7,11 @@ import json
 import unicodedata
 from typing import TYPE_CHECKING, Any
 
+from hmlgsn_fast._support.printable import printable
 from hmlgsn_fast.cli import options
-from hmlgsn_fast.printable import printable
 
 if TYPE_CHECKING:
-    from hmlgsn_fast.explain import Explanation, Sentence
+    from hmlgsn_fast.inference.explain import Explanation, Sentence
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.cli.heat_map import save_heat_map
-    from hmlgsn_fast.explain import explain
+    from hmlgsn_fast.inference.explain import explain
 
     explanation = explain(options.load_encoder(args), args.left, args.right)
     if args.plot:

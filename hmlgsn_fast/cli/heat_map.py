@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmlgsn_fast.explain import Explanation
-from hmlgsn_fast.optional import import_optional
-from hmlgsn_fast.printable import printable
-from hmlgsn_fast.storage.atomic import atomic_file
+from hmlgsn_fast._support.files import atomic_file
+from hmlgsn_fast._support.optional import import_optional
+from hmlgsn_fast._support.printable import printable
+from hmlgsn_fast.inference.explain import Explanation
 
 FORMATS = ("png", "svg", "pdf")
 INCHES_PER_CELL = 0.42

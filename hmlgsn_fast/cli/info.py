@@ -9,8 +9,8 @@ from dataclasses import asdict
 from typing import Any
 
 from hmlgsn_fast import __version__
+from hmlgsn_fast._support.printable import printable
 from hmlgsn_fast.cli import options
-from hmlgsn_fast.printable import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,19 +22,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import torch
 
-    from hmlgsn_fast.ops import available_backends, backends, cpu
+    from hmlgsn_fast.ops import available_backends, dispatch
+    from hmlgsn_fast.ops.backends import cpu
     from hmlgsn_fast.training.overlap import HISTORY_KEY
 
     encoder = options.load_encoder(args)
     parts = encoder.parts
-    kernels = backends.kernels("auto", encoder.device).__name__.rpartition(".")[2]
+    kernels = dispatch.kernels("auto", encoder.device).__name__.rpartition(".")[2]
     facts: dict[str, Any] = {
         "version": __version__,
         "python": platform.python_version(),
         "torch": torch.__version__,
         "threads": torch.get_num_threads(),
         "device": str(encoder.device),
-        "backend": kernels if kernels in backends.BACKENDS else "reference",
+        "backend": kernels if kernels in dispatch.BACKENDS else "reference",
         "instruction_set": cpu.instruction_set(),
         "backends": available_backends(),
         "model": {

@@ -5,13 +5,12 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hmlgsn_fast.cli import tables
 
 if TYPE_CHECKING:
-    from hmlgsn_fast.encoding import Encoder
+    from hmlgsn_fast.inference.encoder import Encoder
     from hmlgsn_fast.similarity import SentenceSimilarity
 
 
@@ -109,15 +108,18 @@ def load_model(args: argparse.Namespace) -> SentenceSimilarity:
 
 
 def load_encoder(args: argparse.Namespace) -> Encoder:
-    return load_model(args)._encoder
+    from hmlgsn_fast.inference import model
+    from hmlgsn_fast.inference.encoder import Encoder
+
+    return Encoder.on(args.device, model.load_model(args.model))
 
 
 def protect_inputs(output: str | None, *inputs: str | None, model: str | None) -> None:
     """Raise if writing `output` would replace one of `inputs`, or a file of the model."""
-    from hmlgsn_fast.storage.atomic import refuse_overwriting
+    from hmlgsn_fast._support.files import as_path, refuse_overwriting
     from hmlgsn_fast.storage.manifest import model_files
 
-    folder = Path(model or "").expanduser()
+    folder = as_path(model or "")
     files = [folder / name for name in model_files(folder)] if model else []
     refuse_overwriting(output, [*inputs, *files])
 

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from hmlgsn_fast.chunks import chunked
+from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast.cli import options, sharding, tables
 from hmlgsn_fast.cli.terminal import progress_bar
 
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
 def _score_file(args: argparse.Namespace) -> None:
     from hmlgsn_fast.data import open_pairs
 
-    sharding.refuse_shared_stream(args.input)
+    sharding.refuse_shared_streams(args.input)
     with open_pairs(args.input, **options.pair_options(args)) as rows:
         model = options.load_model(args)
         column = _unused(SCORE_COLUMN, rows.header)

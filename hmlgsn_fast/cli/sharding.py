@@ -7,11 +7,13 @@ arrays, so gloo carries them whatever the model's device.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
+
+from hmlgsn_fast._support import torchrun
+from hmlgsn_fast._support.files import as_path
 
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
@@ -23,7 +25,7 @@ def map_and_write(
     write: Callable[[Iterator[tuple[Chunk, Result]]], object],
 ) -> None:
     """Call `write` once, on rank 0, with each chunk and its result in input order."""
-    if _ranks() == 1:
+    if torchrun.world_size() == 1:
         write((chunk, work(chunk)) for chunk in chunks)
         return
     import torch.distributed as dist
@@ -42,16 +44,11 @@ def map_and_write(
         dist.destroy_process_group()
 
 
-def refuse_shared_stream(source: str | None) -> None:
+def refuse_shared_streams(*sources: str | None) -> None:
     """Ranks that read one pipe would each get a different part of it."""
-    is_stream = source == "-" or (source and os.path.exists(source) and not os.path.isfile(source))
-    if is_stream and _ranks() > 1:
-        raise ValueError("under torchrun every rank reads the input, so --input must be a file")
-
-
-def _ranks() -> int:
-    # Schedulers set WORLD_SIZE for a whole job; LOCAL_RANK marks a process that a launcher started.
-    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
+    for source in filter(None, sources if torchrun.world_size() > 1 else ()):
+        if source == "-" or (as_path(source).exists() and not as_path(source).is_file()):
+            raise ValueError(f"under torchrun every rank reads {source}, so it must be a file")
 
 
 def _rounds(

@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from hmlgsn_fast.printable import printable
+from hmlgsn_fast._support.printable import printable
 
 FORMATS = ("csv", "tsv", "jsonl", "json")
 
@@ -107,7 +107,7 @@ def _text_output(path: str | None) -> Iterator[TextIO]:
     if path is None or path == "-":
         yield sys.stdout
         return
-    from hmlgsn_fast.storage.atomic import atomic_file
+    from hmlgsn_fast._support.files import atomic_file
 
     with ExitStack() as stack:
         file: Any = stack.enter_context(atomic_file(path))

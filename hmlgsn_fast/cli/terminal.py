@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from hmlgsn_fast.printable import printable
+from hmlgsn_fast._support import torchrun
+from hmlgsn_fast._support.printable import printable
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -38,7 +38,7 @@ def reporting(*, quiet: bool) -> Iterator[None]:
     """Show the library's log and warnings as plain lines. Under torchrun, rank 0 has the log."""
     handler, level, propagate = _Handler(), _logger.level, _logger.propagate
     _logger.addHandler(handler)
-    _logger.setLevel(logging.WARNING if quiet or _is_follower() else logging.INFO)
+    _logger.setLevel(logging.WARNING if quiet or torchrun.rank() > 0 else logging.INFO)
     _logger.propagate = False  # Some optional packages give the root logger a handler.
     try:
         with warnings.catch_warnings():
@@ -50,10 +50,6 @@ def reporting(*, quiet: bool) -> Iterator[None]:
         _logger.removeHandler(handler)
         _logger.setLevel(level)
         _logger.propagate = propagate
-
-
-def _is_follower() -> bool:
-    return "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0"
 
 
 class _Handler(logging.Handler):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from hmlgsn_fast.cli import options
+from hmlgsn_fast._support import torchrun
+from hmlgsn_fast.cli import options, sharding
 
 RECIPES = Path(__file__).parents[1] / "training" / "recipes"
 
@@ -59,12 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.data import load_pairs
-    from hmlgsn_fast.storage import load_model
-    from hmlgsn_fast.text import load_vectors
+    from hmlgsn_fast.inference.model import load_model
+    from hmlgsn_fast.text.vectors import load_vectors
     from hmlgsn_fast.training import train
 
-    if "-" in (*args.files, *args.pretrain, args.dev) and "LOCAL_RANK" in os.environ:
-        raise ValueError("under torchrun every rank reads the pairs, so they must be in files")
+    sharding.refuse_shared_streams(*args.files, *args.pretrain, args.dev, args.vectors)
     settings = dict(args.set) | ({"training.epochs": args.epochs} if args.epochs else {})
     reading = options.pair_options(args)
     parts = train(
@@ -82,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
         device=args.device,
         progress=not args.quiet,
     )
-    if os.environ.get("RANK", "0") == "0":
+    if torchrun.rank() == 0:
         print(json.dumps({"model": args.out, "dev": parts.history["dev"]}))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hmlgsn_fast.data.decoding import MAX_ROW_CHARACTERS
+from hmlgsn_fast._support.decoding import MAX_ROW_CHARACTERS
 from hmlgsn_fast.data.options import option
 
 

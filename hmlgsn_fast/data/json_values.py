@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from hmlgsn_fast.data.decoding import MAX_ROW_CHARACTERS
+from hmlgsn_fast._support.decoding import MAX_ROW_CHARACTERS
 
 # JSON under a comment or a Markdown fence is refused as bad JSON, not misread as a table.
 _PREAMBLE = re.compile(r"(\s*+(```|//|#|/\*)[^\r\n]*+)*+")

@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any, TypeVar
 
-from hmlgsn_fast.data.decoding import decode, within_limit
+from hmlgsn_fast._support.decoding import decode, within_limit
+from hmlgsn_fast._support.files import StrPath
+from hmlgsn_fast._support.streams import name_of, open_bytes
 from hmlgsn_fast.data.json_values import json_values, looks_like_json
 from hmlgsn_fast.data.options import Options, option
 from hmlgsn_fast.data.pairs import Pairs
 from hmlgsn_fast.data.records import read_records, rows_of_json, rows_of_object
 from hmlgsn_fast.data.rows import Rows
 from hmlgsn_fast.data.scores import USUAL_RANGES, check_in_range, usual_range
-from hmlgsn_fast.data.streams import FilePath, name_of, open_bytes
 from hmlgsn_fast.data.tables import read_table
 
 _HEAD_CHARACTERS = 4096
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def load_pairs(
-    source: FilePath | Iterable[Any],
+    source: StrPath | Iterable[Any],
     *,
     score_range: Sequence[float] | None = None,
     columns: str | Sequence[str | int] | None = None,
@@ -62,7 +63,7 @@ def load_pairs(
 
 @contextmanager
 def open_pairs(
-    path: FilePath,
+    path: StrPath,
     *,
     score_range: Sequence[float] | None = None,
     columns: str | Sequence[str | int] | None = None,
@@ -81,7 +82,7 @@ def open_pairs(
 
 
 @contextmanager
-def open_texts(path: FilePath, *, encoding: str | None = None) -> Iterator[Iterator[str]]:
+def open_texts(path: StrPath, *, encoding: str | None = None) -> Iterator[Iterator[str]]:
     """Stream a text for each line. Blank lines are kept, so that results line up with the file."""
     name = name_of(path)
     with open_bytes(path) as stream:
@@ -90,7 +91,7 @@ def open_texts(path: FilePath, *, encoding: str | None = None) -> Iterator[Itera
 
 
 @contextmanager
-def _open_rows(path: FilePath, options: Options) -> Iterator[Rows]:
+def _open_rows(path: StrPath, options: Options) -> Iterator[Rows]:
     name = name_of(path)
     with open_bytes(path) as stream:
         with _naming(name):

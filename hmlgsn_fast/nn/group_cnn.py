@@ -5,9 +5,8 @@ from typing import Self
 
 from torch import Tensor, nn
 
-from hmlgsn_fast.nn.members import child, parameter
-from hmlgsn_fast.ops import shortcuts
-from hmlgsn_fast.ops.backends import BACKENDS
+from hmlgsn_fast.nn.attributes import child, parameter
+from hmlgsn_fast.ops import fast_path
 from hmlgsn_fast.ops.checks import (
     check_choice,
     check_widths,
@@ -16,6 +15,7 @@ from hmlgsn_fast.ops.checks import (
     checked_widths,
 )
 from hmlgsn_fast.ops.conv_max import conv_max
+from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
 from hmlgsn_fast.reference import ACTIVATIONS
 
@@ -38,7 +38,7 @@ class GroupCNN(nn.Module):
     ) -> None:
         sizes = checked_size("input_size", input_size), checked_size("groups", groups)
         convs = [nn.Conv1d(*sizes, k, padding="same", bias=bias) for k in checked_widths(widths)]
-        self._adopt(convs, activation, backend)
+        self._init_from(convs, activation, backend)
 
     @classmethod
     def from_convs(
@@ -50,10 +50,10 @@ class GroupCNN(nn.Module):
             _check_conv(f"convs[{index}]", conv, convs[0])
         check_widths([conv.kernel_size[0] for conv in convs])
         layer = cls.__new__(cls)
-        layer._adopt(convs, activation, backend)
+        layer._init_from(convs, activation, backend)
         return layer
 
-    def _adopt(self, convs: list[nn.Conv1d], activation: str, backend: str) -> None:
+    def _init_from(self, convs: list[nn.Conv1d], activation: str, backend: str) -> None:
         super().__init__()
         check_choice("activation", activation, ACTIVATIONS)
         check_choice("backend", backend, BACKENDS)
@@ -81,7 +81,7 @@ class GroupCNN(nn.Module):
 
     def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:
         parameters = self._filters_and_biases()
-        out = shortcuts.layer(x, lengths, parameters, self.groups, self.activation, self.backend)
+        out = fast_path.layer(x, lengths, parameters, self.groups, self.activation, self.backend)
         return self.winners(x, lengths)[0] if out is None else out
 
     def _filters_and_biases(self) -> list[Tensor | None]:

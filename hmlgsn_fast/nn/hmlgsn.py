@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hmlgsn_fast import reference
+from hmlgsn_fast.nn.attributes import child
 from hmlgsn_fast.nn.config import NetworkConfig
 from hmlgsn_fast.nn.group_cnn import GroupCNN
-from hmlgsn_fast.nn.members import child
 from hmlgsn_fast.nn.recurrent import BiGRU, Recurrent
-from hmlgsn_fast.ops import modes, shortcuts
-from hmlgsn_fast.ops.backends import BACKENDS
+from hmlgsn_fast.ops import fast_path, modes
 from hmlgsn_fast.ops.checks import check_choice, check_words
+from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.gru import is_fused
 from hmlgsn_fast.ops.lengths import (
     Lengths,
@@ -121,7 +121,7 @@ class HMLGSN(nn.Module):
 
     def encode(self, x: Tensor, lengths: Lengths = None) -> Tensor:
         """[B, T, input_size] to [B, output_size]."""
-        out = self._shortcut(x, lengths)
+        out = self._fast_path(x, lengths)
         return self._encode(*self._checked(x, lengths)) if out is None else out
 
     def encode_packed(self, words: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:
@@ -138,13 +138,13 @@ class HMLGSN(nn.Module):
     def similarity(self, distances: Tensor) -> Tensor:
         return reference.similarity(distances, self.config.metric, self.config.scale)
 
-    def _shortcut(self, x: Tensor, lengths: Lengths) -> Tensor | None:
+    def _fast_path(self, x: Tensor, lengths: Lengths) -> Tensor | None:
         config, cnn = self.config, child(self, "cnn")
         is_papers = config.cell == "gru" and config.pooling == "last" and not config.residual
         if not is_papers or cnn is None or (self.training and config.dropout > 0):
             return None
-        weights = cnn._filters_and_biases(), child(self, "rnn")._held_weights()
-        return shortcuts.encoder(
+        weights = cnn._filters_and_biases(), child(self, "rnn")._registered_weights()
+        return fast_path.encoder(
             x, lengths, *weights, self.output_size, cnn.activation, cnn.backend
         )
 

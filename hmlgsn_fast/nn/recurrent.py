@@ -7,9 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from hmlgsn_fast.nn.members import parameter
-from hmlgsn_fast.ops.backends import BACKENDS
+from hmlgsn_fast.nn.attributes import parameter
 from hmlgsn_fast.ops.checks import check_choice, check_words, checked_size
+from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.gru import recur
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
 
@@ -63,7 +63,7 @@ class Recurrent(nn.Module):
         check_words(x, self.input_size)
         return self._run([x], checked_lengths(lengths, x), "states")
 
-    def _held_weights(self) -> list[Tensor | None]:
+    def _registered_weights(self) -> list[Tensor | None]:
         """As `weights`, with None for any that is absent or parametrised."""
         return [self._parameters.get(name) for name in self._names]
 
@@ -75,7 +75,7 @@ class Recurrent(nn.Module):
     def flatten_parameters(self) -> None:
         """On a GPU, moves the parameters into the one buffer that cuDNN reads."""
         if self.cell == "gru" and self.bidirectional and self.bias and self.weights[0].is_cuda:
-            from hmlgsn_fast.ops.cudnn_gru import flatten
+            from hmlgsn_fast.ops.backends.cudnn import flatten
 
             flatten(self)
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import backends, modes, plain
+from hmlgsn_fast.ops import dispatch, modes
+from hmlgsn_fast.ops.backends import torch as torch_backend
 from hmlgsn_fast.ops.checks import check_alike, check_choice, check_filters, check_words
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
 from hmlgsn_fast.ops.library import define, vmap_by_loop
@@ -51,7 +52,7 @@ def conv_max(
 ) -> tuple[Tensor, Tensor]:
     """Output and winner, for checked `x` and `lengths`. The CPU kernels take packed words too."""
     check_choice("activation", activation, reference.ACTIVATIONS)
-    check_choice("backend", backend, backends.BACKENDS)
+    check_choice("backend", backend, dispatch.BACKENDS)
     check_filters(x, weights, biases)
     if (dtype := modes.autocast_dtype(x)) is not None:
         x, *lowered = (
@@ -63,7 +64,7 @@ def conv_max(
     if lengths is not None and lengths.device != x.device:
         lengths = lengths.to(x.device, non_blocking=x.is_cuda)
 
-    if backend == "reference" or modes.needs_plain_forward():
+    if backend == "reference" or modes.needs_torch_forward():
         return reference.conv_max_with_winner(x, weights, biases, lengths, activation)
     eager = modes.is_eager(x, *parameters)
     if eager and not modes.needs_gradient((x, *parameters)):
@@ -100,8 +101,8 @@ class ConvMax(torch.autograd.Function):
         x, out, winner, lengths, *weights = ctx.saved_tensors
         need_x, needs = ctx.needs_input_grad[0], ctx.needs_input_grad[5:]
         arguments = (grad_out, x, weights, out, winner, lengths, ctx.activation, need_x, any(needs))
-        if modes.needs_plain_backward(grad_out):
-            grad_x, grad_weights, grad_biases = plain.conv_max_backward(*arguments)
+        if modes.needs_torch_backward(grad_out):
+            grad_x, grad_weights, grad_biases = torch_backend.conv_max_backward(*arguments)
         else:
             run = _backward if modes.is_eager(grad_out, x, *weights) else _backward_op
             grad_x, grad_weights, grad_biases = run(*arguments, ctx.backend)
@@ -123,9 +124,9 @@ class ConvMax(torch.autograd.Function):
 
 
 def _kernels(backend: str, x: Tensor, weight: Tensor) -> ModuleType:
-    module = backends.kernels(backend, x.device)
+    module = dispatch.kernels(backend, x.device)
     # Only the CPU kernels know packed words; no other backend is given an empty tensor.
-    return module if x.dim() == 2 or (x.numel() and weight.numel()) else plain
+    return module if x.dim() == 2 or (x.numel() and weight.numel()) else torch_backend
 
 
 def _forward(

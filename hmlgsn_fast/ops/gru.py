@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import backends, cpu, modes
+from hmlgsn_fast.ops import dispatch, modes
+from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.checks import check_alike, check_choice
 from hmlgsn_fast.ops.lengths import pad
 from hmlgsn_fast.ops.library import define, vmap_by_loop
@@ -19,14 +20,14 @@ from hmlgsn_fast.ops.library import define, vmap_by_loop
 
 def is_fused(x: Tensor, backend: str) -> bool:
     """Whether the CPU kernels serve `x`. Raises if `backend` names one that cannot."""
-    check_choice("backend", backend, backends.BACKENDS)
-    if backend == "reference" or modes.needs_plain_forward():
+    check_choice("backend", backend, dispatch.BACKENDS)
+    if backend == "reference" or modes.needs_torch_forward():
         return False
     if torch.compiler.is_compiling():
         return x.is_cpu and backend in ("auto", "cpu") and cpu.IS_BUILT
     if backend == "auto" and not x.is_cpu:
         return False
-    return backends.kernels(backend, x.device) is cpu
+    return dispatch.kernels(backend, x.device) is cpu
 
 
 def recur(
@@ -47,10 +48,10 @@ def recur(
 
     words = _joined_and_padded(inputs, lengths)
     if cell == "gru" and x.is_cuda and backend != "reference" and len(weights) == 8:
-        from hmlgsn_fast.ops.cudnn_gru import bigru
+        from hmlgsn_fast.ops.backends.cudnn import bigru
 
         states, final = bigru(words, lengths, weights)
-    elif cell == "paper-gru" or x.is_meta or not modes.is_eager() or modes.needs_plain_forward():
+    elif cell == "paper-gru" or x.is_meta or not modes.is_eager() or modes.needs_torch_forward():
         states, final = reference.stepwise_rnn(words, lengths, weights, cell)
     else:
         states, final = reference.packed_rnn(words, lengths, weights, cell)
@@ -110,8 +111,8 @@ class GRU(torch.autograd.Function):
         inputs, weights = tensors[: ctx.parts], tensors[ctx.parts :]
         needs = ctx.needs_input_grad[4:]
         grad_kept = None if ctx.keep == "last" else grad_kept
-        if modes.needs_plain_backward(grad_kept, grad_final) or saved.shape[0] == 0:
-            grads = _plain_backward(grad_kept, grad_final, inputs, weights, lengths, ctx.keep)
+        if modes.needs_torch_backward(grad_kept, grad_final) or saved.shape[0] == 0:
+            grads = _torch_backward(grad_kept, grad_final, inputs, weights, lengths, ctx.keep)
         else:
             given = [grad for grad in (grad_kept, grad_final) if grad is not None]
             run = cpu.gru_backward if modes.is_eager(*given, *tensors) else _backward_op
@@ -124,7 +125,7 @@ class GRU(torch.autograd.Function):
         return vmap_by_loop(GRU.apply, info.batch_size, in_dims, *args)
 
 
-def _plain_backward(
+def _torch_backward(
     grad_kept: Tensor | None,
     grad_final: Tensor | None,
     inputs: Sequence[Tensor],

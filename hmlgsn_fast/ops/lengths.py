@@ -52,7 +52,7 @@ def checked_packed_lengths(lengths: Tensor | Sequence[int], words: Tensor) -> Te
 
 
 def pack(x: Tensor, lengths: Tensor) -> Tensor:
-    sentence, position = _places(lengths.to(x.device))
+    sentence, position = _word_positions(lengths.to(x.device))
     if x.is_contiguous():
         return x.flatten(0, 1).index_select(0, sentence * x.shape[1] + position)
     return x[sentence, position]
@@ -60,7 +60,7 @@ def pack(x: Tensor, lengths: Tensor) -> Tensor:
 
 def pad(words: Tensor, lengths: Tensor) -> Tensor:
     longest = int(lengths.max()) if len(lengths) else 0
-    sentence, position = (index.to(words.device) for index in _places(lengths))
+    sentence, position = (index.to(words.device) for index in _word_positions(lengths))
     padded = words.new_zeros(len(lengths), longest, words.shape[1])
     return padded.index_put((sentence, position), words)
 
@@ -75,7 +75,7 @@ def _accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
-def _places(lengths: Tensor) -> tuple[Tensor, Tensor]:
+def _word_positions(lengths: Tensor) -> tuple[Tensor, Tensor]:
     """Each packed word's sentence, and its position there."""
     sentence = torch.repeat_interleave(lengths)
     starts = lengths.cumsum(0) - lengths

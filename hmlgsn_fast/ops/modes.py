@@ -32,7 +32,7 @@ def is_eager(*tensors: Tensor) -> bool:
     return True
 
 
-def is_ordinary() -> bool:
+def allows_fast_path() -> bool:
     """Eager, with no autocast and no forward-mode derivatives."""
     return is_eager() and not torch._C._is_any_autocast_enabled() and forward_ad._current_level < 0
 
@@ -45,14 +45,14 @@ def is_exporting_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
-def needs_plain_forward() -> bool:
+def needs_torch_forward() -> bool:
     """Forward-mode derivatives and ONNX know only torch's own operators."""
     if torch.compiler.is_dynamo_compiling():
         return False
     return forward_ad._current_level >= 0 or is_exporting_onnx()
 
 
-def needs_plain_backward(*gradients: Tensor | None) -> bool:
+def needs_torch_backward(*gradients: Tensor | None) -> bool:
     """The backward pass is itself being differentiated, or mapped over a batch."""
     return (
         torch.is_grad_enabled()

@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from hmlgsn_fast.optional import import_optional
+from hmlgsn_fast._support.optional import import_optional
 from hmlgsn_fast.storage.manifest import MANIFEST, read_manifest
 
 _HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>\S+))?")

@@ -28,7 +28,7 @@ def write_manifest(folder: Path, fields: dict[str, Any]) -> None:
         path.name: {"bytes": path.stat().st_size, "sha256": _sha256(path)}
         for path in sorted(folder.iterdir())
     }
-    manifest = {"format_version": FORMAT_VERSION, **fields, "files": files}
+    manifest = {**fields, "files": files}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
 
 
@@ -50,17 +50,21 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
     if type(version) is not int or version < 1:
         raise damaged(folder, f"{MANIFEST} has no valid format_version")
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"the model in {folder} has format version {version}, which is newer than the "
-            f"{FORMAT_VERSION} that this release reads; upgrade hmlgsn-fast"
-        )
+    check_version(manifest, f"the model in {folder}")
     files = manifest.get("files")
     if not isinstance(files, dict) or not all(
         _FILE_NAME.fullmatch(name) and isinstance(entry, dict) for name, entry in files.items()
     ):
         raise damaged(folder, f"{MANIFEST} has no valid list of files")
     return dict(manifest)
+
+
+def check_version(fields: dict[str, Any], what: object, newest: int = FORMAT_VERSION) -> None:
+    if fields["format_version"] > newest:
+        raise ValueError(
+            f"{what} has format version {fields['format_version']}, which is newer than the "
+            f"{newest} that this release reads; upgrade hmlgsn-fast"
+        )
 
 
 def verify_files(folder: Path, manifest: dict[str, Any]) -> None:

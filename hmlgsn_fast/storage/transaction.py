@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from hmlgsn_fast.storage.atomic import sync
+from hmlgsn_fast._support.files import sync
 
 STAGING = ".hmlgsn-staging"
 COMMITTED = ".hmlgsn-committed"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
@@ -16,7 +17,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from hmlgsn_fast.storage.atomic import StrPath, atomic_file
+from hmlgsn_fast._support.files import StrPath, as_path, atomic_file
+from hmlgsn_fast.storage.manifest import check_version
 
 FORMAT_VERSION = 1
 MAX_TRAILER_BYTES = 1 << 16
@@ -53,8 +55,8 @@ def with_saved_vectors(
     other_texts = ValueError(
         f"{path} holds the vectors of other texts than this corpus; run `hmlgsn encode` on it again"
     )
-    with open(path, "rb") as file:
-        rows_left, saved_width, trailer = _read_frame(file, path)
+    with open(as_path(path), "rb") as file:
+        rows_left, saved_width, trailer = _read_layout(file, path)
         if trailer.get("model") != model or saved_width != width:
             raise ValueError(
                 f"{path} was encoded by another model; "
@@ -79,7 +81,7 @@ def _write_header(file: BinaryIO, rows: int, width: int) -> None:
     npy.write_array_header_1_0(file, header)
 
 
-def _read_frame(file: BinaryIO, path: StrPath) -> tuple[int, int, dict[str, Any]]:
+def _read_layout(file: BinaryIO, path: StrPath) -> tuple[int, int, dict[str, Any]]:
     """The rows, the width and the JSON line. Leaves `file` at the first row."""
     foreign = ValueError(f"{path} is not a file of vectors written by `hmlgsn encode`")
     try:
@@ -100,14 +102,10 @@ def _read_frame(file: BinaryIO, path: StrPath) -> tuple[int, int, dict[str, Any]
     file.seek(end)
     try:
         trailer = json.loads(file.read(MAX_TRAILER_BYTES))
-        is_newer = trailer["format_version"] > FORMAT_VERSION
+        operator.index(trailer["format_version"])
     except (ValueError, TypeError, KeyError, RecursionError):
         raise _damaged(path, "its last line is not valid") from None
-    if is_newer:
-        raise ValueError(
-            f"{path} has format version {trailer['format_version']}, which is newer than the "
-            f"{FORMAT_VERSION} that this release reads; upgrade hmlgsn-fast"
-        )
+    check_version(trailer, path, FORMAT_VERSION)
     file.seek(start)
     return rows, width, trailer
 

@@ -6,14 +6,14 @@ The package is never imported: importing it reconfigures logging.
 import functools
 import hashlib
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from hmlgsn_fast.text.array_files import map_arrays
+from hmlgsn_fast._support.arrays import Files, map_arrays
 from hmlgsn_fast.text.token_cache import Piece
 
 TABLE_FILE = "weights/l2_supercat_256.safetensors"
@@ -22,7 +22,7 @@ CHECKSUMS = {
     TABLE_FILE: "64b47a2dc493cb8e85944076601189739852d7b64e0e1eedcb1937a251cd9fd5",
     TOKENIZER_FILE: "93248f2a9ec36c7b35f700a033d5f36228aae48db61aee31007fa49062cdeb68",
 }
-_REMEDY = "run: pip install --force-reinstall --no-deps wordllama==0.4.0.post1"
+_REINSTALL = "run: pip install --force-reinstall --no-deps wordllama==0.4.0.post1"
 _WORD_START = "\u2581"
 
 
@@ -38,9 +38,6 @@ class DefaultSource:
         # The bare BPE model starts no threads, and reads "<s>" in a text as plain characters.
         self._model = Tokenizer.from_file(str(checked_file(TOKENIZER_FILE))).model
 
-    def __reduce__(self) -> tuple[Callable[[], "DefaultSource"], tuple[()]]:
-        return default_source, ()
-
     @functools.cached_property
     def mean_norm(self) -> float:
         return float(np.linalg.norm(self.table.astype(np.float32), axis=1).mean(dtype=np.float64))
@@ -52,8 +49,8 @@ class DefaultSource:
     def unseen_row(self, word: str) -> NDArray[np.float32]:
         raise ValueError(f"{word!r} cannot be unseen: the default tokeniser covers every word")
 
-    def save(self, folder: Path) -> dict[str, object]:
-        return {"kind": "wordllama", "sha256": dict(CHECKSUMS)}
+    def to_stored(self) -> tuple[dict[str, object], Files]:
+        return {"kind": "wordllama", "sha256": dict(CHECKSUMS)}, {}
 
 
 @functools.cache
@@ -65,11 +62,11 @@ def checked_file(name: str) -> Path:
     """Return the path of one of the package's files, having checked its content."""
     package = importlib.util.find_spec("wordllama")
     if package is None or not package.submodule_search_locations:
-        raise OSError(f"the default vectors are in wordllama, which is not installed; {_REMEDY}")
+        raise OSError(f"the default vectors are in wordllama, which is not installed; {_REINSTALL}")
     path = Path(next(iter(package.submodule_search_locations)), name)
     if not path.is_file():
-        raise OSError(f"{path} is missing; {_REMEDY}")
+        raise OSError(f"{path} is missing; {_REINSTALL}")
     with path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != CHECKSUMS[name]:
-            raise OSError(f"{path} does not have the expected checksum; {_REMEDY}")
+            raise OSError(f"{path} does not have the expected checksum; {_REINSTALL}")
     return path

@@ -2,27 +2,26 @@
 
 import hashlib
 import math
-import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmlgsn_fast.text.array_files import digest, map_arrays, write_arrays
-from hmlgsn_fast.text.cleaning import checked_texts, cut_to_limit, normal_words
+from hmlgsn_fast._support.arrays import Files, digest
 from hmlgsn_fast.text.default_source import CHECKSUMS, default_source
+from hmlgsn_fast.text.normalize import checked_texts, cut_to_limit, normalize_words
 from hmlgsn_fast.text.token_cache import Piece, TokenCache, Tokens
 from hmlgsn_fast.text.tuning import Tuning
-from hmlgsn_fast.text.vectors import VectorTable, WordVectors
+from hmlgsn_fast.text.vectors.table import VectorTable, WordVectors
 from hmlgsn_fast.text.word_source import VECTORS_FILE, WordSource
 
 __all__ = ["Lexicon", "Tokens"]
 
 TUNING_FILE = "lexicon-tuning.safetensors"
+_FLOAT32 = np.finfo(np.float32)
 
 
 class Source(Protocol):
@@ -39,7 +38,7 @@ class Source(Protocol):
 
     def unseen_row(self, word: str) -> NDArray[np.float32]: ...
 
-    def save(self, folder: Path) -> dict[str, object]: ...
+    def to_stored(self) -> tuple[dict[str, object], Files]: ...
 
 
 class Lexicon:
@@ -84,7 +83,7 @@ class Lexicon:
     def pieces(self, text: str) -> list[str]:
         """Return the spelling of each token that `tokenize` gives for one text."""
         (text,) = cut_to_limit(checked_texts([text]))
-        return [piece.value for word in normal_words(text) for piece in self._source.split(word)]
+        return [piece.value for word in normalize_words(text) for piece in self._source.split(word)]
 
     def rows(self, ids: ArrayLike) -> NDArray[np.float32]:
         """Return a fresh [n, dim] array of the vectors of ids below `size`."""
@@ -124,38 +123,34 @@ class Lexicon:
             tuning = tuning.over(self._tuning)
         return type(self)(self._source, self._scale, tuning)
 
-    def save(self, folder: str | os.PathLike[str]) -> dict[str, Any]:
-        """Write the arrays into an existing folder, and return the description for `load`."""
-        description = self._source.save(Path(folder))
+    def to_stored(self) -> tuple[dict[str, Any], Files]:
+        """Return a description in JSON values, and the arrays of each file."""
+        description, files = self._source.to_stored()
         if self._tuning is not None:
-            write_arrays(Path(folder, TUNING_FILE), self._tuning.arrays())
-        tuned = self._tuning is not None
-        return {
-            **description,
-            "size": self.size,
-            "dim": self.dim,
-            "scale": self._scale,
-            "tuned": tuned,
-        }
+            files[TUNING_FILE] = self._tuning.arrays()
+        sizes = {"size": self.size, "dim": self.dim, "scale": self._scale}
+        return {**description, **sizes, "tuned": self._tuning is not None}, files
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], description: Mapping[str, Any]) -> Self:
+    def from_stored(cls, description: Mapping[str, Any], files: Files) -> Self:
         try:
-            source = _load_source(Path(folder), description)
+            source = _stored_source(description, files)
             size, dim = source.table.shape
             if (size, dim) != (description["size"], description["dim"]):
                 raise ValueError(f"the table is {size} x {dim}, which is not the size described")
             scale = float(description["scale"])
-            if not 0 < scale < math.inf:
-                raise ValueError(f"the scale is {scale}")
-            tuning = None
-            if description["tuned"]:
-                tuning = Tuning.from_arrays(map_arrays(Path(folder, TUNING_FILE))[0], size, dim)
+            if not float(_FLOAT32.tiny) <= scale <= float(_FLOAT32.max):
+                raise ValueError(f"the scale is {scale}, which is outside float32's range")
+            tuned = description["tuned"]
+            tuning = Tuning.from_arrays(files[TUNING_FILE], size, dim) if tuned else None
         except KeyError as error:
-            raise ValueError(f"{folder}: the description of the vectors lacks {error}") from error
-        except (TypeError, ValueError, FileNotFoundError) as error:
-            raise ValueError(f"{folder}: the model's vectors cannot be used: {error}") from error
+            raise ValueError(f"the model's vectors lack {error}") from error
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the model's vectors cannot be used: {error}") from error
         return cls(source, scale, tuning)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_stored, self.to_stored()
 
     def _base_rows(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
         rows = self._source.table[ids].astype(np.float32, copy=False)
@@ -183,10 +178,9 @@ def _scale_to(mean_norm: float | None, source: Source) -> float:
     return mean_norm / source.mean_norm
 
 
-def _load_source(folder: Path, description: Mapping[str, Any]) -> Source:
+def _stored_source(description: Mapping[str, Any], files: Files) -> Source:
     if description["kind"] == "words":
-        arrays, _ = map_arrays(folder / VECTORS_FILE)
-        return WordSource(VectorTable.from_arrays(arrays), bool(description["stem"]))
+        return WordSource(VectorTable.from_arrays(files[VECTORS_FILE]), bool(description["stem"]))
     if description["kind"] != "wordllama":
         raise ValueError(f"they are of the unknown kind {description['kind']!r}")
     if description["sha256"] != CHECKSUMS:

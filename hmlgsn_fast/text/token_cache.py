@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from hmlgsn_fast.text.cleaning import normal_words
+from hmlgsn_fast.text.normalize import normalize_words
 
 CACHE_BYTES = 16 << 20
 _ENTRY_BYTES = 120  # a dict slot, and the headers of a str and a bytes
@@ -58,7 +58,7 @@ class _Generation(dict[str, bytes]):
     def __missing__(self, word: str) -> bytes:
         ids = array("q")
         with self._lock:
-            for normal in normal_words(word):
+            for normal in normalize_words(word):
                 for piece in self._split(normal):
                     ids.append(id_ if (id_ := piece.id) != UNSEEN else self._unseen_id(piece.value))
             packed = self[word] = ids.tobytes()
@@ -81,9 +81,6 @@ class TokenCache:
         self._size = size
         self._capacity = capacity
         self._generation = _Generation(split, size)
-
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return TokenCache, (self._split, self._size, self._capacity)
 
     def tokenize(self, texts: list[str]) -> Tokens:
         generation = self._generation

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hmlgsn_fast.text.array_files import Arrays, take
+from hmlgsn_fast._support.arrays import Arrays, require
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +24,9 @@ class Tuning:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, size: int, dim: int) -> Self:
-        ids = take(arrays, "ids", np.int32, None)
-        steps = take(arrays, "steps", np.int8, len(ids), dim)
-        scales = take(arrays, "scales", np.float32, len(ids))
+        ids = require(arrays, "ids", np.int32, None)
+        steps = require(arrays, "steps", np.int8, len(ids), dim)
+        scales = require(arrays, "scales", np.float32, len(ids))
         ascending = (np.diff(ids, prepend=-1, append=size) > 0).all()
         if not (len(ids) and ascending and np.isfinite(scales).all()):
             raise ValueError("the ids or scales of the tuned vectors are out of range")

@@ -4,15 +4,14 @@ import functools
 import hashlib
 import unicodedata
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hmlgsn_fast.text.array_files import write_arrays
+from hmlgsn_fast._support.arrays import Files
 from hmlgsn_fast.text.token_cache import UNSEEN
-from hmlgsn_fast.text.vectors import VectorTable
+from hmlgsn_fast.text.vectors.table import VectorTable
 
 VECTORS_FILE = "lexicon-vectors.safetensors"
 
@@ -53,9 +52,8 @@ class WordSource:
         length = min(self.mean_norm, float(np.finfo(np.float32).max))
         return (direction * (length / np.linalg.norm(direction))).astype(np.float32)
 
-    def save(self, folder: Path) -> dict[str, object]:
-        write_arrays(folder / VECTORS_FILE, self._vectors.arrays())
-        return {"kind": "words", "stem": self._stem}
+    def to_stored(self) -> tuple[dict[str, object], Files]:
+        return {"kind": "words", "stem": self._stem}, {VECTORS_FILE: self._vectors.arrays()}
 
     def _find(self, token: str) -> WordPiece:
         for spelling in _spellings(token):

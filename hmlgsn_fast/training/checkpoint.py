@@ -11,7 +11,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from hmlgsn_fast.storage.atomic import atomic_file
+from hmlgsn_fast._support.files import atomic_file
 
 logger = logging.getLogger(__name__)
 

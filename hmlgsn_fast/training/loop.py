@@ -20,8 +20,8 @@ from tqdm import tqdm
 
 from hmlgsn_fast.training import metrics
 from hmlgsn_fast.training.checkpoint import Checkpoints, State
-from hmlgsn_fast.training.objectives import Objective
-from hmlgsn_fast.training.ranks import Ranks
+from hmlgsn_fast.training.distributed import Ranks
+from hmlgsn_fast.training.losses import Objective
 from hmlgsn_fast.training.recipe import Recipe
 from hmlgsn_fast.training.student import Examples
 

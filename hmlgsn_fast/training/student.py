@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hmlgsn_fast import HMLGSN
 from hmlgsn_fast.data import Pair
+from hmlgsn_fast.nn import HMLGSN
 from hmlgsn_fast.text.lexicon import Lexicon, Tokens
 
 PAIRS_PER_PASS = 256

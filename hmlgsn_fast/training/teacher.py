@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from hmlgsn_fast._support.optional import import_optional
 from hmlgsn_fast.data import Pair
-from hmlgsn_fast.optional import import_optional
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer

@@ -13,19 +13,19 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast import __version__
-from hmlgsn_fast.calibration import Calibration
+from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast.data import Pair, Pairs
-from hmlgsn_fast.devices import resolve_device
-from hmlgsn_fast.parts import ModelParts
-from hmlgsn_fast.storage import check_destination, load_model, save_model
-from hmlgsn_fast.text import WordVectors
-from hmlgsn_fast.training import beginning, overlap, ranks
+from hmlgsn_fast.inference.calibration import Calibration
+from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
+from hmlgsn_fast.storage.folder import check_destination
+from hmlgsn_fast.text.vectors import WordVectors
+from hmlgsn_fast.training import distributed, initialize, overlap
 from hmlgsn_fast.training import teacher as teaching
 from hmlgsn_fast.training.augment import splices
 from hmlgsn_fast.training.checkpoint import Checkpoints, State
 from hmlgsn_fast.training.evaluation import Predictions
 from hmlgsn_fast.training.loop import Loop, seed_torch
-from hmlgsn_fast.training.objectives import Distilled, Objective, Supervised
+from hmlgsn_fast.training.losses import Distilled, Objective, Supervised
 from hmlgsn_fast.training.recipe import Recipe, load_recipe
 from hmlgsn_fast.training.splits import Splits, make_splits, sentences, synonym_copies
 from hmlgsn_fast.training.student import Examples, Student
@@ -77,14 +77,14 @@ def train(
 
     where = resolve_device(device)
     gpus = [where] if where.type == "cuda" else []
-    with ranks.joined(where) as group, torch.random.fork_rng(gpus), torch.enable_grad():
+    with distributed.joined(where) as group, torch.random.fork_rng(gpus), torch.enable_grad():
         seed_torch(where, seed)
-        parts = beginning.fresh(chosen, vectors) if start is None else beginning.continued(start)
+        parts = initialize.fresh(chosen, vectors) if start is None else initialize.continued(start)
         identity = {
             "recipe": asdict(replace(chosen, name="")),
             "seed": seed,
             "pairs": splits.digest(),
-            "starting weights or vectors": beginning.digest(parts),
+            "starting weights or vectors": initialize.digest(parts),
             "teacher": teacher if isinstance(teacher, str) else None,
         }
         checkpoints = Checkpoints(folder, identity, resume=resume, writes=group.is_first)
@@ -104,7 +104,7 @@ class _Run:
     recipe: Recipe
     splits: Splits
     seed: int
-    ranks: ranks.Ranks
+    ranks: distributed.Ranks
     checkpoints: Checkpoints
     show_bar: bool
 
@@ -255,7 +255,7 @@ def _dev_figures(parts: ModelParts, splits: Splits) -> dict[str, Any]:
 def _no_worse(trained: ModelParts, start: ModelParts, splits: Splits) -> ModelParts:
     """Compares the finished models, since rounding tuned vectors and calibrating both move r."""
     unchanged = replace(
-        beginning.continued(start), calibration=start.calibration, score_range=splits.score_range
+        initialize.continued(start), calibration=start.calibration, score_range=splits.score_range
     )
     unchanged.network.cpu().eval()
     before = _dev_figures(unchanged, splits)

@@ -4,7 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hmlgsn_fast import SentenceSimilarity, chunks
+from hmlgsn_fast import SentenceSimilarity
+from hmlgsn_fast._support import chunks
 from tests.models import CORPUS, tiny_lexicon, tiny_parts
 
 ENCODE = ("encode", "--model", "model")

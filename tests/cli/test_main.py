@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from hmlgsn_fast import __version__, available_backends, chunks
+from hmlgsn_fast import __version__, available_backends
+from hmlgsn_fast._support import chunks
 from hmlgsn_fast.cli import COMMANDS, info, main
 from hmlgsn_fast.cli.terminal import progress_bar, reporting
-from hmlgsn_fast.ops.cpu import instruction_set
+from hmlgsn_fast.ops.backends.cpu import instruction_set
 
 PROGRAM = [sys.executable, "-m", "hmlgsn_fast"]
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from hmlgsn_fast import chunks, load_pairs
+from hmlgsn_fast import load_pairs
+from hmlgsn_fast._support import chunks
 
 SCORE = ("score", "--model", "model")
 

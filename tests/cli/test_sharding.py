@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from hmlgsn_fast import chunks
+from hmlgsn_fast._support import chunks
 
 # Runs several commands in each rank, since starting torch takes longer than any of them.
 RANK = """
 import json, os, sys
-from hmlgsn_fast import chunks
+from hmlgsn_fast._support import chunks
 from hmlgsn_fast.cli import main
-from hmlgsn_fast.encoding import Encoder
+from hmlgsn_fast.inference.encoder import Encoder
 
 chunks.MAX_ITEMS = 5
 encode, counts, statuses = Encoder._encode_chunk, [], []

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hmlgsn_fast.storage import load_model
+from hmlgsn_fast.inference.model import load_model
 
 pytestmark = pytest.mark.usefixtures("model")
 

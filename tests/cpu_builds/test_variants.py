@@ -16,9 +16,9 @@ KERNEL_TESTS = [
     "tests/ops/test_conv_max_values.py",
     "tests/ops/test_conv_max_promises.py",
     "tests/ops/test_gru.py",
-    "tests/ops/test_shortcuts.py",
+    "tests/ops/test_fast_path.py",
     "tests/ops/test_cpu_threads.py",
-    "tests/test_folded.py::test_every_covered_variant",
+    "tests/inference/test_folded.py::test_every_covered_variant",
 ]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds with GCC's options")

@@ -5,7 +5,7 @@ import mmap
 import pytest
 import torch
 
-from hmlgsn_fast.ops import cuda
+from hmlgsn_fast.ops.backends import cuda
 
 from .emulation import SM_80, SM_89, SM_90, emulated_gpu
 from .exact import example, ragged

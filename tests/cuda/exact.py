@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import cuda
+from hmlgsn_fast.ops.backends import cuda
 
 PRECISIONS = {
     "float16": torch.float16,

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from build_tools import cuda as build
-from hmlgsn_fast.ops import cuda
+from hmlgsn_fast.ops.backends import cuda
 
 pytestmark = pytest.mark.skipif(not build.wanted(), reason="the CUDA module is not built here")
 

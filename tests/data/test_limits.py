@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from hmlgsn_fast._support.decoding import MAX_ROW_CHARACTERS
 from hmlgsn_fast.data import load_pairs, open_texts
-from hmlgsn_fast.data.decoding import MAX_ROW_CHARACTERS
 from hmlgsn_fast.data.frames import MAX_TITLE_ROWS
 from hmlgsn_fast.data.rows import MAX_COLUMNS, SAMPLE_ROWS
-from hmlgsn_fast.text import load_vectors
-from hmlgsn_fast.text.cleaning import MAX_MARKS, MAX_TEXT_CHARACTERS
-from hmlgsn_fast.text.subwords import MAX_NGRAM
-from hmlgsn_fast.text.table_builder import MAX_DIM, MAX_WORD_BYTES
-from hmlgsn_fast.text.text_format import MAX_LINE_BYTES
-from hmlgsn_fast.text.vocabulary import MAX_WORDS
+from hmlgsn_fast.text.normalize import MAX_MARKS, MAX_TEXT_CHARACTERS
+from hmlgsn_fast.text.vectors import load_vectors
+from hmlgsn_fast.text.vectors.subwords import MAX_NGRAM
+from hmlgsn_fast.text.vectors.table_builder import MAX_DIM, MAX_WORD_BYTES
+from hmlgsn_fast.text.vectors.text_format import MAX_LINE_BYTES
+from hmlgsn_fast.text.vectors.vocabulary import MAX_WORDS
 
 
 class Endless(io.RawIOBase):

@@ -2,7 +2,7 @@ import numpy as np
 
 from experiments import triples
 from experiments.bundled import corpus
-from experiments.bundled.material import Material
+from experiments.bundled.training_data import Material
 from experiments.datasets import Datasets
 from experiments.reproduce.worker import Worker, finished
 from hmlgsn_fast.training.overlap import sentence_key

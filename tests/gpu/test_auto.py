@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from hmlgsn_fast.ops import backends, plain, self_check
+from hmlgsn_fast.ops import dispatch
+from hmlgsn_fast.ops.backends import self_check
+from hmlgsn_fast.ops.backends import torch as torch_backend
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
@@ -18,13 +20,13 @@ def stand_in(forward=lambda results: results, backward=lambda results: results, 
     def conv_max_forward(x, weights, biases, *rest):
         calls.append(x.dtype)
         widened = [[tensor.float() for tensor in each] for each in (weights, biases)]
-        out, winner = plain.conv_max_forward(x.float(), *widened, *rest)
+        out, winner = torch_backend.conv_max_forward(x.float(), *widened, *rest)
         return forward((out.to(x.dtype), winner))
 
     return SimpleNamespace(
         unavailable=lambda device: missing,
         conv_max_forward=conv_max_forward,
-        conv_max_backward=lambda *arguments: backward(plain.conv_max_backward(*arguments)),
+        conv_max_backward=lambda *arguments: backward(torch_backend.conv_max_backward(*arguments)),
         calls=calls,
     )
 
@@ -68,12 +70,12 @@ def test_the_check_ignores_the_callers_modes_and_keeps_the_random_state():
 @pytest.fixture
 def install(monkeypatch):
     """Puts stand-ins in the place of the GPU backends, and has their checks run on the CPU."""
-    check, load = self_check.mismatch, backends._load
+    check, load = self_check.mismatch, dispatch._load
     monkeypatch.setattr(self_check, "mismatch", lambda kernels, device: check(kernels, CPU))
-    monkeypatch.setattr(backends, "_auto_choices", {})
+    monkeypatch.setattr(dispatch, "_auto_choices", {})
 
     def install(**modules):
-        monkeypatch.setattr(backends, "_load", lambda name: modules.get(name) or load(name))
+        monkeypatch.setattr(dispatch, "_load", lambda name: modules.get(name) or load(name))
         return modules.values()
 
     with warnings.catch_warnings():
@@ -84,37 +86,37 @@ def install(monkeypatch):
 def test_cuda_comes_first_and_is_checked_once_for_each_device(install):
     cuda, triton = install(cuda=stand_in(), triton=stand_in())
     for device in (GPU, GPU, torch.device("cuda", 1)):
-        assert backends.kernels("auto", device) is cuda
+        assert dispatch.kernels("auto", device) is cuda
     assert cuda.calls == [torch.float32, torch.bfloat16] * 2
     assert triton.calls == []
 
 
 def test_triton_stands_in_silently_for_a_missing_build(install):
     _, triton = install(cuda=stand_in(missing="not built"), triton=stand_in())
-    assert backends.kernels("auto", GPU) is triton
+    assert dispatch.kernels("auto", GPU) is triton
 
 
 def test_a_mismatch_warns_once_and_moves_on(install):
     _, triton = install(cuda=FAULTS["the winner"], triton=stand_in())
     with pytest.warns(UserWarning, match="'cuda' is not used.*the winner differs"):
-        assert backends.kernels("auto", GPU) is triton
-    assert backends.kernels("auto", GPU) is triton
+        assert dispatch.kernels("auto", GPU) is triton
+    assert dispatch.kernels("auto", GPU) is triton
 
 
 def test_the_reference_comes_last_with_every_reason(install):
     install(cuda=stand_in(missing="not built"), triton=stand_in(forward=crash))
     with pytest.warns(UserWarning, match="'triton' is not used|reference is used") as caught:
-        assert backends.kernels("auto", GPU) is plain
+        assert dispatch.kernels("auto", GPU) is torch_backend
     assert "not built" in str(caught[-1].message)
     assert "no such instruction" in str(caught[-1].message)
-    assert backends.kernels("auto", GPU) is plain
+    assert dispatch.kernels("auto", GPU) is torch_backend
 
 
 def test_a_backend_asked_for_by_name_is_not_replaced(install):
     cuda, _ = install(cuda=stand_in(forward=crash), triton=stand_in(missing="install it"))
-    assert backends.kernels("cuda", GPU) is cuda
+    assert dispatch.kernels("cuda", GPU) is cuda
     with pytest.raises(RuntimeError, match="install it"):
-        backends.kernels("triton", GPU)
+        dispatch.kernels("triton", GPU)
 
 
 def test_the_check_waits_for_the_end_of_a_capture(install, monkeypatch):
@@ -122,10 +124,10 @@ def test_the_check_waits_for_the_end_of_a_capture(install, monkeypatch):
     with monkeypatch.context() as capturing:
         capturing.setattr(torch.cuda, "is_available", lambda: True)
         capturing.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-        assert backends.kernels("auto", GPU) is cuda
+        assert dispatch.kernels("auto", GPU) is cuda
     assert cuda.calls == []
     with pytest.warns(UserWarning, match="'cuda' is not used"):
-        assert backends.kernels("auto", GPU) is triton
+        assert dispatch.kernels("auto", GPU) is triton
 
 
 def test_the_check_waits_for_the_end_of_tracing(install):
@@ -133,7 +135,7 @@ def test_the_check_waits_for_the_end_of_tracing(install):
 
     cuda, _ = install(cuda=stand_in(), triton=stand_in())
     with FakeTensorMode():
-        backends.kernels("auto", GPU)
+        dispatch.kernels("auto", GPU)
     assert cuda.calls == []
-    backends.kernels("auto", GPU)
+    dispatch.kernels("auto", GPU)
     assert cuda.calls

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import cudnn_gru
-from hmlgsn_fast.ops.cudnn_gru import bigru, flatten
+from hmlgsn_fast.ops.backends import cudnn
+from hmlgsn_fast.ops.backends.cudnn import bigru, flatten
 
 LENGTHS = [5, 0, 1, 3, 5]
 
@@ -100,7 +100,7 @@ def test_the_unpacked_form_never_reads_lengths():
     """Meta tensors have no values to read."""
     x, lengths, weights = problem("cpu")
     x, lengths, *weights = (tensor.to("meta") for tensor in (x, lengths, *weights))
-    assert cudnn_gru._unpacked(x, lengths, weights)[1].shape == (2, 5, 3)
+    assert cudnn._unpacked(x, lengths, weights)[1].shape == (2, 5, 3)
 
 
 def test_a_nan_stays_in_its_sentence(device, form):
@@ -112,7 +112,7 @@ def test_a_nan_stays_in_its_sentence(device, form):
 
 def test_a_large_batch_goes_in_pieces(device, form, monkeypatch):
     arguments = problem(device)
-    monkeypatch.setattr(cudnn_gru, "_MAX_ELEMENTS", 2 * 6 * 18)
+    monkeypatch.setattr(cudnn, "_MAX_ELEMENTS", 2 * 6 * 18)
     expected = with_gradients(one_by_one, *arguments)
     torch.testing.assert_close(with_gradients(bigru, *arguments, form), expected)
 
@@ -198,7 +198,7 @@ def test_flatten_keeps_the_parameters_and_ends_the_copying(device, form):
     module = SimpleNamespace(weights=[nn.Parameter(weight.detach().clone()) for weight in weights])
     flatten(module, form)
     torch.testing.assert_close(module.weights, weights, rtol=0, atol=0)
-    used = cudnn_gru._flat(module.weights, form)
+    used = cudnn._flat(module.weights, form)
     assert all(a is b for a, b in zip(used, module.weights, strict=True))
 
     for weight in (*module.weights, *weights):

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import backends, self_check
+from hmlgsn_fast.ops import dispatch
+from hmlgsn_fast.ops.backends import self_check
 
 
 def network_and_pairs(device, backend="auto", dtype=torch.float32):
@@ -23,13 +24,13 @@ def scores_and_gradients(net, pairs):
 
 
 def test_each_backend_passes_its_self_check(gpu, backend):
-    assert self_check.mismatch(backends.kernels(backend, gpu), gpu) is None
+    assert self_check.mismatch(dispatch.kernels(backend, gpu), gpu) is None
 
 
 def test_auto_takes_the_first_backend_that_is_available(gpu):
     order = ("cuda", "triton") if gpu.type == "cuda" else ("cpu",)
     first = next(name for name in order if hf.available_backends()[name] is None)
-    assert backends.kernels("auto", gpu) is backends.kernels(first, gpu)
+    assert dispatch.kernels("auto", gpu) is dispatch.kernels(first, gpu)
 
 
 @pytest.mark.parametrize("training", [True, False])

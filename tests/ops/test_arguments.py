@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import backends, cpu
+from hmlgsn_fast.ops import dispatch
+from hmlgsn_fast.ops.backends import cpu
 
 from .harness import make_case
 
@@ -95,7 +96,7 @@ def test_a_named_backend_never_falls_back():
 def test_auto_warns_once_without_the_extension(monkeypatch):
     monkeypatch.setattr(cpu, "IS_BUILT", False)
     monkeypatch.setattr(cpu, "_import_error", "no such module", raising=False)
-    monkeypatch.setattr(backends, "_auto_choices", {})
+    monkeypatch.setattr(dispatch, "_auto_choices", {})
     case = make_case()
     with pytest.warns(UserWarning, match="no such module.*pip install") as caught:
         _, actual = case.results("auto"), case.results("auto")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hmlgsn_fast import SentenceSimilarity, load_pairs
+from hmlgsn_fast.similarity import parts_of
 from tests.models import CORPUS, EXAMPLES, reference_vectors, tiny_parts
 
 PAIRS = EXAMPLES / "pairs.csv"
@@ -21,7 +22,7 @@ def test_fit_continues_from_this_model_and_inference_follows():
     assert model.fit(PAIRS, PAIRS, settings=settings) is model
     assert model.evaluate(PAIRS)["pearson"] > before["pearson"]
     assert (model.network.config.hidden_size, model.score_range) == (config.hidden_size, (0, 5))
-    expected = reference_vectors(model._encoder.parts, CORPUS)
+    expected = reference_vectors(parts_of(model), CORPUS)
     np.testing.assert_allclose(model.encode(CORPUS), expected, atol=1e-5)
 
 

@@ -12,9 +12,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hmlgsn_fast import SentenceSimilarity, encoding
-from hmlgsn_fast.calibration import Calibration
-from hmlgsn_fast.devices import resolve_device
+from hmlgsn_fast import SentenceSimilarity
+from hmlgsn_fast._support.devices import resolve_device
+from hmlgsn_fast.inference import encoder
+from hmlgsn_fast.inference.calibration import Calibration
+from hmlgsn_fast.similarity import parts_of
 from tests.models import CORPUS, TEXTS, VARIANTS, reference_vectors, tiny_parts
 
 
@@ -30,8 +32,8 @@ def bundled():
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_equals_the_reference_across_chunks_and_batches(variant, monkeypatch):
-    monkeypatch.setattr(encoding, "TEXTS_PER_CHUNK", 7)
-    monkeypatch.setattr(encoding, "WORDS_PER_BATCH", 20)
+    monkeypatch.setattr(encoder, "TEXTS_PER_CHUNK", 7)
+    monkeypatch.setattr(encoder, "WORDS_PER_BATCH", 20)
     parts = tiny_parts(**VARIANTS[variant])
     model, texts = SentenceSimilarity(parts), ["an ocelot", *TEXTS, "the okapi and the ocelot"]
     expected = reference_vectors(parts, texts)
@@ -48,7 +50,7 @@ def test_folding_is_chosen_where_it_covers_the_network(model, bundled):
 
 
 def test_the_bundled_model_equals_the_reference(bundled):
-    expected = reference_vectors(bundled._encoder.parts, TEXTS)
+    expected = reference_vectors(parts_of(bundled), TEXTS)
     assert_allclose(bundled.encode(TEXTS), expected, atol=1e-5)
 
 
@@ -61,7 +63,7 @@ def test_the_bundled_model_puts_a_paraphrase_above_another_topic(bundled):
 def test_a_network_in_training_is_encoded_without_dropout_and_left_in_training():
     parts = tiny_parts(cell="lstm", dropout=0.5)
     parts.network.train()
-    vectors = encoding.Encoder(parts).encode(TEXTS)
+    vectors = encoder.Encoder(parts).encode(TEXTS)
     assert_allclose(vectors, reference_vectors(parts, TEXTS), atol=1e-5)
     assert all(module.training for module in parts.network.modules())
 

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from hmlgsn_fast import SentenceSimilarity, chunks, search
+from hmlgsn_fast import SentenceSimilarity
+from hmlgsn_fast._support import chunks
+from hmlgsn_fast.inference import search
 from tests.models import CORPUS, tiny_parts
 
 WORDS = " ".join(CORPUS).split()

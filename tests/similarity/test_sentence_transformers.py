@@ -9,10 +9,10 @@ from sentence_transformers.sentence_transformer.evaluation import EmbeddingSimil
 from sentence_transformers.sentence_transformer.losses import CosineSimilarityLoss
 
 from hmlgsn_fast import SentenceSimilarity, load_pairs
-from hmlgsn_fast.calibration import Calibration
 from hmlgsn_fast.cli import main
+from hmlgsn_fast.inference.calibration import Calibration
+from hmlgsn_fast.inference.model import load_model
 from hmlgsn_fast.sentence_transformers import to_sentence_transformer
-from hmlgsn_fast.storage import load_model
 from tests.models import CORPUS, EXAMPLES, TEXTS, VARIANTS, tiny_parts
 
 CURVE = Calibration((0.0, 0.2, 50.0), (1.0, 0.3, 0.01))

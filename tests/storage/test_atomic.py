@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from hmlgsn_fast.storage.atomic import atomic_file, refuse_overwriting
+from hmlgsn_fast._support.files import atomic_file, refuse_overwriting
 
 
 def write_then_raise(path, error):

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from hmlgsn_fast.calibration import Calibration
-from hmlgsn_fast.encoding import Encoder
-from hmlgsn_fast.storage import check_destination, load_model, save_model
+from hmlgsn_fast.inference.calibration import Calibration
+from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.inference.model import load_model, save_model
+from hmlgsn_fast.storage.folder import NETWORK, check_destination
 from hmlgsn_fast.storage.manifest import FORMAT_VERSION, MANIFEST
-from hmlgsn_fast.storage.model import NETWORK
 from tests.models import TEXTS, VARIANTS, same_weights, tiny_parts
 
 

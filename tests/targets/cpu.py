@@ -9,7 +9,7 @@ from functools import partial
 from unittest import mock
 
 from hmlgsn_fast import _cpu
-from hmlgsn_fast.ops import cpu
+from hmlgsn_fast.ops.backends import cpu
 
 from . import Target
 

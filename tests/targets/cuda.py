@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from hmlgsn_fast.ops import cuda
+from hmlgsn_fast.ops.backends import cuda
 
 from . import Target
 

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from hmlgsn_fast.ops.triton import unavailable
+from hmlgsn_fast.ops.backends.triton import unavailable
 
 from . import Target
 

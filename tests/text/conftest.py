@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from hmlgsn_fast.text import load_vectors
+from hmlgsn_fast.text.vectors import load_vectors
 
 
 @pytest.fixture(autouse=True)

@@ -1,11 +1,10 @@
 import json
-import os
 import pickle
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from hmlgsn_fast.text import default_source
 from hmlgsn_fast.text.lexicon import TUNING_FILE, Lexicon
@@ -48,24 +47,23 @@ def test_mean_norm_rescales_the_table(lexicon):
 
 
 @pytest.mark.parametrize("tuned", [False, True])
-def test_saving_and_pickling_are_exact(lexicon, tmp_path, tuned):
+def test_saving_and_pickling_are_exact(lexicon, tuned):
     if tuned:
         lexicon = lexicon.with_rows(lexicon.tokenize(["a dog"]).ids, random_rows(2, lexicon.dim))
-    (draft := tmp_path / "draft").mkdir()
-    description = json.loads(json.dumps(lexicon.save(draft)))
-    loaded = Lexicon.load(draft.rename(tmp_path / "model"), description)
+    description, files = lexicon.to_stored()
+    loaded = Lexicon.from_stored(json.loads(json.dumps(description)), files)
     for copy in (loaded, pickle.loads(pickle.dumps(loaded))):
         assert_array_equal(vectors_of(copy), vectors_of(lexicon), strict=True)
         assert copy.fingerprint == lexicon.fingerprint
 
 
-def test_the_default_table_travels_by_name(tmp_path):
+def test_the_default_table_travels_by_name():
     lexicon = Lexicon.default()
-    description = lexicon.save(tmp_path)
-    assert not list(tmp_path.iterdir())
+    description, files = lexicon.to_stored()
+    assert not files
     assert len(pickle.dumps(lexicon)) < 1000
     with pytest.raises(ValueError, match="checksums"):
-        Lexicon.load(tmp_path, {**description, "sha256": {"table": "0" * 64}})
+        Lexicon.from_stored({**description, "sha256": {"table": "0" * 64}}, files)
 
 
 def test_a_changed_default_table_is_refused(monkeypatch):
@@ -127,33 +125,28 @@ def test_bad_tuned_rows(words, ids, rows):
         words.with_rows(ids, rows)
 
 
-def test_a_wholly_tuned_default_table_saves_a_byte_a_number(tmp_path):
-    Lexicon.default().with_rows(range(32_000), np.ones((32_000, 256))).save(tmp_path)
-    assert (tmp_path / TUNING_FILE).stat().st_size < 8.5e6
+def test_a_wholly_tuned_default_table_saves_a_byte_a_number():
+    _, files = Lexicon.default().with_rows(range(32_000), np.ones((32_000, 256))).to_stored()
+    assert sum(array.nbytes for array in files[TUNING_FILE].values()) < 8.5e6
 
 
 @pytest.mark.parametrize("name", [VECTORS_FILE, TUNING_FILE])
-def test_damaged_files_are_refused(words, tmp_path, name):
-    description = words.with_rows([0, 1], ROWS[2:]).save(tmp_path)
-    path = tmp_path / name
-    arrays = load_file(path)
-    damages = [
-        lambda: os.truncate(path, path.stat().st_size - 1),
-        lambda: path.write_bytes(b""),
-        lambda: path.write_bytes(b"\xff" * 64),
-        path.unlink,
-        *(lambda k=k: save_file({**arrays, k: arrays[k][None]}, path) for k in arrays),
-    ]
-    for damage in damages:
-        damage()
+def test_damaged_arrays_are_refused(words, name):
+    description, files = words.with_rows([0, 1], ROWS[2:]).to_stored()
+    arrays = files.pop(name)
+    with pytest.raises(ValueError, match=f"lack '{name}'"):
+        Lexicon.from_stored(description, files)
+    for key, array in arrays.items():
         with pytest.raises(ValueError, match="vectors cannot be used"):
-            Lexicon.load(tmp_path, description)
+            Lexicon.from_stored(description, {**files, name: {**arrays, key: array[None]}})
 
 
-@pytest.mark.parametrize("change", [{"kind": "new"}, {"size": 5}, {"scale": None}, {"scale": 0}])
-def test_a_damaged_description_is_refused(words, tmp_path, change):
-    description = words.save(tmp_path)
+@pytest.mark.parametrize(
+    "change", [{"kind": "new"}, {"size": 5}, *({"scale": s} for s in (None, 0, 1e-50, 1e39))]
+)
+def test_a_damaged_description_is_refused(words, change):
+    description, files = words.to_stored()
     with pytest.raises(ValueError, match="vectors cannot be used"):
-        Lexicon.load(tmp_path, {**description, **change})
-    with pytest.raises(ValueError, match="lacks 'kind'"):
-        Lexicon.load(tmp_path, {})
+        Lexicon.from_stored({**description, **change}, files)
+    with pytest.raises(ValueError, match="lack 'kind'"):
+        Lexicon.from_stored({}, files)

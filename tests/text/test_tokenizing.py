@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from nltk.tokenize import NLTKWordTokenizer
 from tokenizers import Tokenizer
 
-from hmlgsn_fast.text.cleaning import MAX_MARKS, MAX_TEXT_CHARACTERS, normal_words
 from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file
 from hmlgsn_fast.text.lexicon import Lexicon
+from hmlgsn_fast.text.normalize import MAX_MARKS, MAX_TEXT_CHARACTERS, normalize_words
 from hmlgsn_fast.text.token_cache import UNSEEN, TokenCache
 from hmlgsn_fast.text.word_source import WordPiece, treebank_tokens
 from tests.text.writers import as_text, random_rows
@@ -45,7 +45,9 @@ def tokenizer():
 @settings(max_examples=300)
 @given(TEXTS)
 def test_cached_tokens_are_those_of_the_tokeniser_on_whole_texts(lexicon, tokenizer, texts):
-    whole = [tokenizer.encode(" ".join(normal_words(t)), add_special_tokens=False) for t in texts]
+    whole = [
+        tokenizer.encode(" ".join(normalize_words(t)), add_special_tokens=False) for t in texts
+    ]
     for _ in ("cold", "warm"):
         assert per_text(lexicon.tokenize(texts)) == [encoding.ids for encoding in whole]
     assert list(map(lexicon.pieces, texts)) == [encoding.tokens for encoding in whole]
@@ -55,7 +57,7 @@ def test_cached_tokens_are_those_of_the_tokeniser_on_whole_texts(lexicon, tokeni
 @given(PROSE, st.sampled_from(["", ".", '."', ".)", "..."]))
 @example("cannot g\u0131mme gimme gonna gotta lemme wanna d'ye more'n", "")
 def test_word_by_word_gives_the_tokens_of_nltk_on_a_whole_sentence(text, stop):
-    words = normal_words(text + stop)
+    words = normalize_words(text + stop)
     whole = NLTKWordTokenizer().tokenize(f" {' '.join(words)} ")
     assert [token for word in words for token in treebank_tokens(word)] == whole
 
@@ -70,7 +72,9 @@ def check(cache, texts):
     spelt = [
         [chr(i) if i < 128 else tokens.unseen[i - 128] for i in ids] for ids in per_text(tokens)
     ]
-    expected = [[p.value for word in normal_words(text) for p in letters(word)] for text in texts]
+    expected = [
+        [p.value for word in normalize_words(text) for p in letters(word)] for text in texts
+    ]
     assert spelt == expected
     assert tokens.unseen == [*dict.fromkeys(w for t in expected for w in t if not w.isascii())]
 
@@ -123,12 +127,12 @@ def test_typography_does_not_change_the_tokens(lexicon, text):
 
 @given(st.text())
 def test_composed_and_decomposed_text_are_alike(text):
-    forms = [normal_words(unicodedata.normalize(form, text)) for form in ("NFC", "NFD")]
-    assert forms == [normal_words(text)] * 2
+    forms = [normalize_words(unicodedata.normalize(form, text)) for form in ("NFC", "NFD")]
+    assert forms == [normalize_words(text)] * 2
 
 
 def test_piled_marks_are_dropped_before_they_are_sorted():
-    (word,) = normal_words("q" + "\u0301" * 20_000 + "\u0316" * 20_000 + "z")
+    (word,) = normalize_words("q" + "\u0301" * 20_000 + "\u0316" * 20_000 + "z")
     assert word == "q" + "\u0301" * MAX_MARKS + "z"
 
 

@@ -4,8 +4,9 @@ import tracemalloc
 import pytest
 from numpy.testing import assert_array_equal
 
-from hmlgsn_fast.text import load_vectors, loading, table_builder
+from hmlgsn_fast._support.arrays import map_arrays, write_arrays
 from hmlgsn_fast.text.lexicon import Lexicon
+from hmlgsn_fast.text.vectors import load_vectors, loading, table_builder
 from tests.text.writers import as_fasttext, as_word2vec, random_rows
 
 WORDS = [b"w%d" % n for n in range(5000)]
@@ -28,12 +29,14 @@ def test_a_small_file_leaves_no_cache(read, cache):
 
 
 def test_second_loads_and_saved_lexicons_copy_neither_words_nor_rows(path, tmp_path):
-    description = Lexicon.from_vectors(load_vectors(path)).save(tmp_path)
+    description, files = Lexicon.from_vectors(load_vectors(path)).to_stored()
+    [(name, arrays)] = files.items()
+    write_arrays(tmp_path / name, arrays)
     tracemalloc.start()
     try:
         vectors = load_vectors(path)
         Lexicon.from_vectors(vectors, mean_norm=4)
-        lexicon = Lexicon.load(tmp_path, description)
+        lexicon = Lexicon.from_stored(description, {name: map_arrays(tmp_path / name)[0]})
         assert len(lexicon.fingerprint) == 64
         assert tracemalloc.get_traced_memory()[1] < ROWS.nbytes / 20
     finally:

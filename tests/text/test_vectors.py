@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hmlgsn_fast.text import binary_formats, load_vectors, text_format
+from hmlgsn_fast.text.vectors import binary_formats, load_vectors, text_format
 from tests.data.damage import damaged
 from tests.text.writers import as_fasttext, as_text, as_word2vec, ngram_rows, random_rows
 

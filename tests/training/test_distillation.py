@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from hmlgsn_fast.encoding import Encoder
-from hmlgsn_fast.training import augment, objectives, teacher
+from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.training import augment, losses, teacher
 from hmlgsn_fast.training.splits import normalised, sentences, synonym_copies
 from hmlgsn_fast.training.student import Student
 from tests.models import CORPUS, TEXTS, reference_vectors, tiny_parts
@@ -72,17 +72,17 @@ def test_a_sentence_transformer_is_fine_tuned_and_teaches(fit, sample, tiny_teac
 def test_all_distances_are_the_networks(metric):
     parts = tiny_parts(metric=metric)
     vectors = torch.randn(40, 10, generator=torch.Generator().manual_seed(0))
-    found = objectives.all_distances(Student(parts.network, parts.lexicon, ["a"]), vectors)
+    found = losses.all_distances(Student(parts.network, parts.lexicon, ["a"]), vectors)
     expected = parts.network.distance(vectors[:, None], vectors)
     torch.testing.assert_close(found.fill_diagonal_(0), expected.fill_diagonal_(0))
 
 
 @pytest.mark.parametrize("cluster_size", [10, 1000])
 def test_neighbours_are_near_and_never_the_sentence_itself(monkeypatch, cluster_size):
-    monkeypatch.setattr(objectives, "CLUSTER_SIZE", cluster_size)
+    monkeypatch.setattr(losses, "CLUSTER_SIZE", cluster_size)
     topics = torch.arange(60) // 10
     noise = torch.randn(60, 6, generator=torch.Generator().manual_seed(0))
-    found = objectives.nearest(F.normalize(F.one_hot(topics) + 0.05 * noise, dim=1), 5)
+    found = losses.nearest(F.normalize(F.one_hot(topics) + 0.05 * noise, dim=1), 5)
     assert (topics[found] == topics[:, None]).all()
     assert (found != torch.arange(60)[:, None]).all()
 

@@ -7,7 +7,7 @@ import torch
 
 from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.cli import main
-from hmlgsn_fast.training.ranks import Ranks
+from hmlgsn_fast.training.distributed import Ranks
 from tests.models import CORPUS, EXAMPLES
 from tests.training import two_ranks
 

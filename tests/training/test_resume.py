@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from hmlgsn_fast.storage import load_model
+from hmlgsn_fast.inference.model import load_model
 from hmlgsn_fast.training.loop import Loop
 from tests.models import EXAMPLES, same_weights
 

@@ -9,9 +9,9 @@ import torch
 
 from hmlgsn_fast import load_pairs
 from hmlgsn_fast.cli import main
-from hmlgsn_fast.training import ranks
+from hmlgsn_fast.training import distributed
 from hmlgsn_fast.training.loop import Loop
-from hmlgsn_fast.training.objectives import Supervised
+from hmlgsn_fast.training.losses import Supervised
 from hmlgsn_fast.training.recipe import Recipe, Training
 from hmlgsn_fast.training.splits import normalised, sentences
 from hmlgsn_fast.training.student import Student
@@ -42,7 +42,7 @@ def gradients(group):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    with ranks.joined(torch.device("cpu")) as group:
+    with distributed.joined(torch.device("cpu")) as group:
         safetensors.torch.save_file(gradients(group), folder / f"rank-{os.environ['RANK']}")
         status = main([*COMMAND, str(folder / "model")])
     sys.exit(status)

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from hmlgsn_fast import multi_width_conv_max
-from hmlgsn_fast.ops import backends, self_check
+from hmlgsn_fast.ops import dispatch
+from hmlgsn_fast.ops.backends import self_check
 
 from ..gpu.cases import Case, assert_exact
 from .tiles import TILES, kernels, use_tile
@@ -36,7 +37,7 @@ def test_every_tile_gives_the_same_bits(target, monkeypatch, dtype):
 
 def test_the_self_check_passes(target):
     device = torch.device(target.device)
-    assert self_check.mismatch(backends.kernels("triton", device), device) is None
+    assert self_check.mismatch(dispatch.kernels("triton", device), device) is None
 
 
 @pytest.mark.parametrize("widths", [(15, 1, 3), (3, 17, 1), (33,), (1,)], ids=str)

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hmlgsn_fast.ops import triton as backend
+from hmlgsn_fast.ops.backends import triton as backend
 
 from .tiles import kernels
 

@@ -117,7 +117,7 @@ def emulated_gpu(*, processors=3, shared_bytes=SM_89, failing_launch=None, modul
 
     Few processors and little shared memory make small inputs take the paths of large ones.
     """
-    from hmlgsn_fast.ops import cuda
+    from hmlgsn_fast.ops.backends import cuda
 
     extension, library = _load(module)
     counters = Counters.in_dll(library, "emulation_counters")

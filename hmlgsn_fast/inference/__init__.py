@@ -1,0 +1,1 @@
+"""Texts to vectors and scores, search, explanation and ONNX export."""

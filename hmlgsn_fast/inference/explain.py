@@ -1,0 +1,85 @@
+"""Two sentences word by word: the 2018 paper's distance matrices, and the widths that won."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hmlgsn_fast import reference
+from hmlgsn_fast.inference.encoder import Encoder
+
+# A matrix past this is unreadable, and its picture takes long to draw.
+MAX_WORDS = 100
+_WORD_START = "\u2581"
+
+
+@dataclass(frozen=True)
+class Sentence:
+    words: list[str]
+    # [words, widths]: how many groups each width won. It has no columns without a convolution.
+    wins: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    score: float
+    left: Sentence
+    right: Sentence
+    widths: tuple[int, ...]
+    # Cosine distances [left words, right words].
+    word_distances: NDArray[np.float32]
+    local_distances: NDArray[np.float32] | None
+
+    def matrices(self) -> dict[str, NDArray[np.float32]]:
+        """The distance matrices that this model has, by what they compare."""
+        both = {"word vectors": self.word_distances, "local features": self.local_distances}
+        return {name: matrix for name, matrix in both.items() if matrix is not None}
+
+
+@torch.no_grad()
+def explain(encoder: Encoder, left: str, right: str) -> Explanation:
+    cnn = encoder.parts.network.cnn
+    first, first_vectors, first_local = _read(encoder, left, "first")
+    second, second_vectors, second_local = _read(encoder, right, "second")
+    return Explanation(
+        score=float(encoder.scores(encoder.distances([left], [right]))[0]),
+        left=first,
+        right=second,
+        widths=() if cnn is None else cnn.widths,
+        word_distances=_cosine_distances(first_vectors, second_vectors),
+        local_distances=None if cnn is None else _cosine_distances(first_local, second_local),
+    )
+
+
+def _read(encoder: Encoder, text: str, which: str) -> tuple[Sentence, Tensor, Tensor]:
+    """A sentence, its word vectors and its local features."""
+    lexicon, cnn = encoder.parts.lexicon, encoder.parts.network.cnn
+    words = _readable(lexicon.pieces(text))
+    if not 1 <= len(words) <= MAX_WORDS:
+        raise ValueError(
+            f"the {which} sentence has {len(words)} tokens, but explain takes 1 to {MAX_WORDS}"
+        )
+    vectors = torch.from_numpy(lexicon.lookup(lexicon.tokenize([text]))).to(encoder.device)
+    if cnn is None:
+        return Sentence(words, np.zeros((len(words), 0), np.int64)), vectors, vectors[:, :0]
+    local, winner = cnn.winners(vectors[None])
+    wins = (winner[0].cpu().numpy()[:, :, None] == np.arange(len(cnn.widths))).sum(axis=1)
+    return Sentence(words, wins), vectors, local[0]
+
+
+def _readable(pieces: list[str]) -> list[str]:
+    """The default tokeniser marks every start of a word; mark the rarer continuations instead."""
+    if not pieces or not pieces[0].startswith(_WORD_START):
+        return pieces
+    return [
+        "-" + piece if piece[0].isalnum() else piece.removeprefix(_WORD_START) or piece
+        for piece in pieces
+    ]
+
+
+def _cosine_distances(left: Tensor, right: Tensor) -> NDArray[np.float32]:
+    return reference.distance(left[:, None], right[None], "cosine").cpu().numpy()

@@ -1,0 +1,64 @@
+"""Which kernels serve a call."""
+
+import warnings
+from importlib import import_module
+from types import ModuleType
+
+import torch
+
+from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops.backends import torch as torch_backend
+
+BACKENDS = ("auto", "cpu", "cuda", "triton", "reference")
+
+_AUTO_ORDER = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}
+_auto_choices: dict[torch.device, ModuleType] = {}
+
+
+def available_backends() -> dict[str, str | None]:
+    """Each backend's name, with None where it can run here and the reason where it cannot."""
+    gpu = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    devices = {"cpu": torch.device("cpu"), "cuda": gpu, "triton": gpu}
+    reasons = {name: _load(name).unavailable(device) for name, device in devices.items()}
+    return {**reasons, "reference": None}
+
+
+def kernels(backend: str, device: torch.device) -> ModuleType:
+    """The module with `backend`'s kernels; torch's own where "auto" finds nothing better."""
+    if backend == "auto":
+        return _auto_choices.get(device) or _choose(device)
+    module = _load(backend)
+    if (reason := module.unavailable(device)) is not None:
+        raise RuntimeError(f"backend {backend!r} cannot run on {device}: {reason}")
+    return module
+
+
+def _load(name: str) -> ModuleType:
+    return import_module(f"hmlgsn_fast.ops.backends.{name}")
+
+
+def _choose(device: torch.device) -> ModuleType:
+    reasons = []
+    for name in _AUTO_ORDER.get(device.type, ()):
+        module = _load(name)
+        reason = module.unavailable(device)
+        if reason is None and device.type != "cpu":
+            if not _can_self_check():
+                return module  # not remembered, so a later call checks it
+            if (reason := _load("self_check").mismatch(module, device)) is not None:
+                warnings.warn(f"backend {name!r} is not used on {device}: {reason}", stacklevel=2)
+        if reason is None:
+            return _auto_choices.setdefault(device, module)
+        reasons.append(f"{name}: {reason}")
+    if device.type != "meta":
+        cause = "; ".join(reasons) or "there is none for this kind of device"
+        warnings.warn(
+            f"no fused kernel runs on {device}, so the slower reference is used ({cause})",
+            stacklevel=2,
+        )
+    return _auto_choices.setdefault(device, torch_backend)
+
+
+def _can_self_check() -> bool:
+    capturing = torch.cuda.is_available() and torch.cuda.is_current_stream_capturing()
+    return modes.is_eager() and not capturing

@@ -1,0 +1,94 @@
+"""The model folder: safetensors and JSON, never pickle. docs/model-format.md describes it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hmlgsn_fast._support.arrays import Files, map_arrays, write_arrays
+from hmlgsn_fast._support.files import StrPath, as_path
+from hmlgsn_fast.storage import hub, transaction
+from hmlgsn_fast.storage.manifest import (
+    MANIFEST,
+    model_files,
+    read_manifest,
+    verify_files,
+    write_manifest,
+)
+
+BUNDLED = Path(__file__).parents[1] / "bundled"
+NETWORK = "network.safetensors"
+
+
+class StoredModel(NamedTuple):
+    """A model as its folder holds it, in JSON values and NumPy arrays alone."""
+
+    manifest: dict[str, Any]
+    files: Files
+
+
+def write_folder(model: StoredModel, folder: StrPath) -> None:
+    """Write a model, or replace the one in `folder`, as one step. Other files there are kept."""
+    folder = as_path(folder)
+    check_destination(folder)
+    try:
+        with transaction.writing(folder, model_files) as staging:
+            for name, arrays in model.files.items():
+                write_arrays(staging / name, arrays)
+            write_manifest(staging, model.manifest)
+            _refuse_foreign_files(folder, os.listdir(staging))
+    except OSError as error:
+        if error.errno:
+            error.filename = str(folder)
+        raise
+
+
+def read_folder(folder: Path) -> StoredModel:
+    """The arrays are memory-mapped, and outlive any later save in the folder."""
+    with transaction.reading(folder) as current:
+        manifest = read_manifest(current)
+        verify_files(current, manifest)
+        names = [name for name in manifest.pop("files") if name.endswith(".safetensors")]
+        return StoredModel(manifest, {name: map_arrays(current / name)[0] for name in names})
+
+
+def check_destination(folder: StrPath) -> None:
+    """Raise now if a model could not be saved in `folder`, before long work is done for it."""
+    folder = as_path(folder)
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise NotADirectoryError(f"{existing} is a file, but a model is saved as a folder")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise PermissionError(f"{existing} is not writable; save the model somewhere else")
+    _refuse_foreign_files(folder, [NETWORK])
+
+
+def locate_model(source: StrPath | None) -> Path:
+    if source is None:
+        return BUNDLED
+    if hub.is_hub_name(source):
+        return hub.download_model(str(source))
+    folder = as_path(source)
+    if not folder.exists():
+        raise FileNotFoundError(
+            f"there is no model at {source}; give a model folder, or a Hub name as owner/name"
+        )
+    if not folder.is_dir():
+        raise NotADirectoryError(f"{source} is a file, but a model is a folder with {MANIFEST}")
+    return folder
+
+
+def _refuse_foreign_files(folder: Path, names: list[str]) -> None:
+    """Raise if writing `names` would replace a file that is not a model's."""
+    owned = model_files(folder)
+    is_interrupted = (folder / transaction.COMMITTED).is_dir()
+    is_damaged = owned == {MANIFEST} and (folder / MANIFEST).exists()
+    if is_interrupted or is_damaged:
+        return  # A model's folder, whose manifest cannot say which files are the model's.
+    for name in sorted(set(names) - owned):
+        if os.path.lexists(folder / name):
+            raise FileExistsError(
+                f"{folder / name} is not part of a model and would be replaced; "
+                "move it, or save the model in another folder"
+            )

@@ -1,0 +1,85 @@
+"""Opens a file of word vectors, telling its format by content."""
+
+import codecs
+import re
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+from hmlgsn_fast._support.files import StrPath, as_path
+from hmlgsn_fast._support.streams import open_bytes, peek, refuse_foreign
+from hmlgsn_fast.text.vectors.binary_formats import FASTTEXT_MAGIC, read_fasttext, read_word2vec
+from hmlgsn_fast.text.vectors.cache import CacheEntry, cache_folder
+from hmlgsn_fast.text.vectors.table import VectorTable, WordVectors
+from hmlgsn_fast.text.vectors.table_builder import MAPPED_FROM_BYTES, TableBuilder
+from hmlgsn_fast.text.vectors.text_format import header_of, numbers_in, read_resaved_text, read_text
+
+_HEAD_BYTES = 1 << 16
+_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+
+
+def load_vectors(path: StrPath) -> WordVectors:
+    """Read fastText (`.vec`, `.bin`), word2vec (text, binary) or GloVe vectors, gzipped or not.
+
+    A large file is parsed once into a cache, and memory-mapped from then on.
+
+    Raises:
+        ValueError: the file is damaged, or holds something else.
+    """
+    path = as_path(path)
+    entry = CacheEntry(path) if path.is_file() else None
+    table, anomalies = (entry and entry.read()) or _read_and_cache(path, entry)
+    if anomalies:
+        warnings.warn(f"{path}: {anomalies}", stacklevel=2)
+    return WordVectors(table)
+
+
+def _read_and_cache(path: Path, entry: CacheEntry | None) -> tuple[VectorTable, str]:
+    with open_bytes(path) as stream, ExitStack() as spools:
+        builder = TableBuilder(cache_folder(), spools)
+        try:
+            head, stream = peek(stream, _HEAD_BYTES)
+            if head.startswith(codecs.BOM_UTF8):
+                head = head.removeprefix(stream.read(len(codecs.BOM_UTF8)))
+            _reader_for(head)(stream, builder)
+            table, anomalies = builder.table(), builder.anomalies()
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+    if entry is None or sum(array.nbytes for array in table.arrays().values()) < MAPPED_FROM_BYTES:
+        return table, anomalies
+    try:
+        entry.write(table, anomalies)
+    except OSError as error:
+        warnings.warn(
+            f"{path} will be parsed again at every load, as it cannot be cached ({error}); "
+            "set HMLGSN_CACHE to a folder with room",
+            stacklevel=3,
+        )
+    return entry.read() or (table, anomalies)
+
+
+def _reader_for(head: bytes) -> Callable[[BinaryIO, TableBuilder], None]:
+    if head.startswith(FASTTEXT_MAGIC):
+        return read_fasttext
+    refuse_foreign(head, "vectors")
+    first, _, body = head.partition(b"\n")
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\r" in first.strip():
+        return read_resaved_text
+    header = header_of(first)
+    return read_word2vec if header and _is_binary(body, dim=header[1]) else read_text
+
+
+def _is_binary(body: bytes, dim: int) -> bool:
+    """Tell word2vec's two forms apart by what follows the header."""
+    lines = body.lstrip().split(b"\n", 5)[:5]
+    if all(numbers_in(line) >= dim for line in lines if line.strip()):
+        return False
+    # Either binary, or text with a fault that the text reader will name.
+    first_row = body.partition(b" ")[2][: 4 * dim]
+    return bool(_CONTROL_BYTES.search(body)) or not all(map(_could_be_text, first_row.split(b"\n")))
+
+
+def _could_be_text(line: bytes) -> bool:
+    return line.isascii() or numbers_in(line) > 0

@@ -1,0 +1,70 @@
+"""The processes that share a training run under torchrun. A lone process is rank 0 of 1."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from hmlgsn_fast._support import torchrun
+
+
+@dataclass(frozen=True)
+class Ranks:
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def wrap(self, module: nn.Module) -> nn.Module:
+        return module if self.count == 1 else DistributedDataParallel(module)
+
+    def share(self, batch: Tensor) -> tuple[Tensor, float]:
+        """This rank's part of a batch, and the factor on its mean loss.
+
+        With that factor, the ranks' mean gradient is one process's gradient on the whole batch.
+        A rank left with nothing repeats an item at no weight, since all must take the step.
+        """
+        part = batch[self.rank :: self.count]
+        return part if len(part) else batch[:1], len(part) * self.count / len(batch)
+
+    def any(self, flag: bool) -> bool:
+        return self._sum(float(flag)) > 0
+
+    def first(self, value: float) -> float:
+        """Rank 0's value, so that rounding on another machine cannot split a decision."""
+        return self._sum(value if self.is_first else 0.0)
+
+    def mean(self, value: float) -> float:
+        return self._sum(value) / self.count
+
+    def _sum(self, value: float) -> float:
+        if self.count == 1:
+            return value
+        total = torch.tensor(value, dtype=torch.float64, device=self.device)
+        dist.all_reduce(total)
+        return float(total)
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[Ranks]:
+    """Join the caller's process group, or make one if a launcher started this process."""
+    is_ours = torchrun.world_size() > 1 and not dist.is_initialized()
+    if is_ours:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        if dist.is_available() and dist.is_initialized():
+            yield Ranks(device, dist.get_rank(), dist.get_world_size())
+        else:
+            yield Ranks(device)
+    finally:
+        if is_ours:
+            dist.destroy_process_group()
