@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <atomic>
 #include <cstring>
 #include <stdexcept>
 #include <string>
@@ -144,6 +145,16 @@ bool encoder_fast_path(const InstructionSet& set, int threads, Array x, Array le
                      out);
 }
 
+// How many threads run when `wanted` are asked for: one, in a build without OpenMP.
+int count_threads([[maybe_unused]] int wanted) {
+  std::atomic<int> count = 0;
+#ifdef _OPENMP
+#pragma omp parallel num_threads(wanted)
+#endif
+  ++count;
+  return count;
+}
+
 bool same_bytes(uintptr_t left, uintptr_t right, size_t bytes) {
   return bytes == 0 ||
          std::memcmp(reinterpret_cast<void*>(left), reinterpret_cast<void*>(right), bytes) == 0;
@@ -166,5 +177,6 @@ PYBIND11_MODULE(_cpu, module) {
       .def("fold_words", fold_words, without_gil)
       .def("encode_folded", encode_folded, without_gil);
   module.def("instruction_sets", instruction_sets);
+  module.def("count_threads", count_threads);
   module.def("same_bytes", same_bytes);
 }

@@ -1,4 +1,4 @@
-// Threads. Torch has loaded OpenMP's runtime already, so these are the threads of its own pool.
+// Threads. They are torch's own where it has the compiler's OpenMP runtime, as with GCC on Linux.
 #pragma once
 
 #include <algorithm>

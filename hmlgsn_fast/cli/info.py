@@ -29,11 +29,11 @@ def run(args: argparse.Namespace) -> None:
     encoder = options.load_encoder(args)
     parts = encoder.parts
     kernels = dispatch.kernels("auto", encoder.device).__name__.rpartition(".")[2]
-    facts: dict[str, Any] = {
+    info: dict[str, Any] = {
         "version": __version__,
         "python": platform.python_version(),
         "torch": torch.__version__,
-        "threads": torch.get_num_threads(),
+        "threads": cpu.thread_count(),
         "device": str(encoder.device),
         "backend": kernels if kernels in dispatch.BACKENDS else "reference",
         "instruction_set": cpu.instruction_set(),
@@ -51,13 +51,13 @@ def run(args: argparse.Namespace) -> None:
     }
     if args.json:
         history = {key: value for key, value in parts.history.items() if key != HISTORY_KEY}
-        print(json.dumps({**facts, "history": history}))
+        print(json.dumps({**info, "history": history}))
         return
-    facts["backends"] = {
+    info["backends"] = {
         name: f"unavailable: {reason}" if reason else "available"
-        for name, reason in facts["backends"].items()
+        for name, reason in info["backends"].items()
     }
-    for name, value in facts.items():
+    for name, value in info.items():
         if isinstance(value, dict):
             print(name, *(_line(f"  {key}", item) for key, item in value.items()), sep="\n")
         else:

@@ -36,6 +36,11 @@ def instruction_set() -> str:
     return native().name if IS_BUILT else "none"
 
 
+def thread_count() -> int:
+    """How many threads the kernels really get."""
+    return _cpu.count_threads(torch.get_num_threads()) if IS_BUILT else torch.get_num_threads()
+
+
 def native() -> Any:
     """The kernels for the best instruction set here, or for the one that HMLGSN_ISA names."""
     global _chosen

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hmlgsn_fast.ops import modes
 from hmlgsn_fast.ops.backends.precision import allows_tf32
 
 try:
@@ -22,6 +23,7 @@ _PRECISIONS = {
     torch.float64: "float64",
 }
 _ALREADY_THERE = nullcontext()
+_current_stream = modes.current_stream
 
 
 def unavailable(device: torch.device) -> str | None:
@@ -119,11 +121,6 @@ def _layer(x: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, activat
 def _on_device(index: int) -> AbstractContextManager[Any]:
     """The kernels select their device themselves; this puts the caller's back afterwards."""
     return _ALREADY_THERE if index == torch.cuda.current_device() else torch.cuda.device(index)
-
-
-def _current_stream(index: int) -> int:
-    # As Triton and Inductor do: `torch.cuda.current_stream` builds an object on each call.
-    return torch._C._cuda_getCurrentRawStream(index)
 
 
 def _strided(tensor: Tensor) -> tuple[int, tuple[int, ...]]:
