@@ -6,79 +6,46 @@ operators take the lengths directly. It follows `reference.encode` step by step.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from hmlgsn_fast import __version__
-from hmlgsn_fast._support.optional import import_optional
+from hmlgsn_fast.inference.onnx_graph import TYPES, Graph
 
 if TYPE_CHECKING:
     from hmlgsn_fast.nn import HMLGSN, GroupCNN
     from hmlgsn_fast.nn.recurrent import Recurrent
 
-onnx = import_optional("onnx", extra="onnx", purpose="exporting")
-
-OPSET = 17
-IR_VERSION = 8  # The oldest that has this opset, so that older runtimes load the file.
 # Where ONNX wants each of torch's gates: update, reset, new; and input, output, forget, cell.
 _GATE_ORDER = {"gru": [1, 0, 2], "paper-gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
 
 
 def to_onnx(network: HMLGSN, metadata: dict[str, str]) -> bytes:
     """A model from `words` [batch, length, width] and `lengths` [batch] to `sentences`."""
-    graph = _Graph()
-    graph.op("Identity", _sentences(graph, network, "words", "lengths"), outputs=["sentences"])
-
-    describe, types = onnx.helper.make_tensor_value_info, onnx.TensorProto
-    inputs = [
-        describe("words", types.FLOAT, ["batch", "length", network.config.input_size]),
-        describe("lengths", types.INT64, ["batch"]),
-    ]
-    outputs = [describe("sentences", types.FLOAT, ["batch", network.output_size])]
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "hmlgsn", inputs, outputs, graph.constants),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="hmlgsn_fast",
-        producer_version=__version__,
-    )
-    onnx.helper.set_model_props(model, metadata)
-    onnx.checker.check_model(model, full_check=True)
-    return bytes(model.SerializeToString())
+    graph = Graph()
+    op = graph.op
+    # Conv refuses a batch of only empty sentences, and ONNX Runtime's recurrences crash on one of
+    # no sentences. So pad by one position, and by one sentence if there is none.
+    batch = op("Shape", "lengths")
+    extra = op("Max", op("Sub", 1, batch), 0)
+    words = op("Pad", "words", op("Concat", [0, 0, 0], extra, [1, 0], axis=0))
+    lengths = op("Pad", "lengths", op("Concat", [0], extra, axis=0))
+    op("Slice", _sentences(graph, network, words, lengths), [0], batch, outputs=["sentences"])
+    inputs = {
+        "words": (TYPES.FLOAT, ["batch", "length", network.config.input_size]),
+        "lengths": (TYPES.INT64, ["batch"]),
+    }
+    outputs = {"sentences": (TYPES.FLOAT, ["batch", network.output_size])}
+    return graph.serialize(inputs, outputs, metadata)
 
 
-class _Graph:
-    """Collects nodes. An input is a value's name, or an array that becomes a constant."""
-
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def op(self, kind: str, *inputs: str | ArrayLike | Tensor, **attributes: Any) -> str:
-        outputs = attributes.pop("outputs", [f"{kind.lower()}_{len(self.nodes)}"])
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        self.nodes.append(onnx.helper.make_node(kind, names, outputs, **attributes))
-        return str(outputs[-1])
-
-    def _constant(self, value: ArrayLike | Tensor) -> str:
-        array = np.asarray(value.detach().cpu() if isinstance(value, Tensor) else value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        self.constants.append(onnx.numpy_helper.from_array(array, f"const_{len(self.constants)}"))
-        return str(self.constants[-1].name)
-
-
-def _sentences(graph: _Graph, network: HMLGSN, x: str, lengths: str) -> str:
-    op, types = graph.op, onnx.TensorProto
-    # One more position of padding, since Conv refuses a batch of only empty sentences.
-    x = op("Pad", x, [0, 0, 0, 0, 1, 0])
+def _sentences(graph: Graph, network: HMLGSN, x: str, lengths: str) -> str:
+    op = graph.op
     positions = op("Range", 0, op("Gather", op("Shape", x), 1), 1)
     is_real = op("Less", op("Unsqueeze", positions, [0, 2]), op("Unsqueeze", lengths, [1, 2]))
     at_least_one = op("Max", lengths, 1)
-    counts = op("Unsqueeze", op("Cast", at_least_one, to=types.FLOAT), [1])
+    counts = op("Unsqueeze", op("Cast", at_least_one, to=TYPES.FLOAT), [1])
 
     def mean(values: str) -> str:
         total = op("ReduceSum", op("Where", is_real, values, 0.0), [1], keepdims=0)
@@ -86,17 +53,17 @@ def _sentences(graph: _Graph, network: HMLGSN, x: str, lengths: str) -> str:
 
     words = x = op("Where", is_real, x, 0.0)
     if network.cnn is not None:
-        words = op("Concat", x, _local_features(graph, network.cnn, x), axis=2)
+        words = op("Concat", x, local_features(graph, network.cnn, x), axis=2)
     if network.rnn is None:
         sentences = mean(words)
     else:
         # Runtimes differ on a length of 0, so an empty sentence runs one step and is zeroed after.
-        ends = op("Cast", at_least_one, to=types.INT32)
+        ends = op("Cast", at_least_one, to=TYPES.INT32)
         if network.config.pooling == "mean":
-            states = _recurrence(graph, network.rnn, words, ends, outputs=["states"])
+            states = recurrence(graph, network.rnn, words, ends, outputs=["states"])
             sentences = mean(op("Reshape", op("Transpose", states, perm=[2, 0, 1, 3]), [0, 0, -1]))
         else:
-            final = _recurrence(graph, network.rnn, words, ends, outputs=["", "final"])
+            final = recurrence(graph, network.rnn, words, ends, outputs=["", "final"])
             backward_first = op("Gather", final, [1, 0] if network.rnn.bidirectional else [0])
             joined = op("Flatten", op("Transpose", backward_first, perm=[1, 0, 2]))
             sentences = op("Where", op("Unsqueeze", op("Greater", lengths, 0), [1]), joined, 0.0)
@@ -106,7 +73,7 @@ def _sentences(graph: _Graph, network: HMLGSN, x: str, lengths: str) -> str:
     return sentences
 
 
-def _local_features(graph: _Graph, cnn: GroupCNN, x: str) -> str:
+def local_features(graph: Graph, cnn: GroupCNN, x: str) -> str:
     channels_first = graph.op("Transpose", x, perm=[0, 2, 1])
     per_width = [
         graph.op("Conv", channels_first, weight, bias, pads=[width // 2] * 2)
@@ -115,7 +82,7 @@ def _local_features(graph: _Graph, cnn: GroupCNN, x: str) -> str:
     return graph.op("Transpose", graph.op("Tanh", graph.op("Max", *per_width)), perm=[0, 2, 1])
 
 
-def _recurrence(graph: _Graph, rnn: Recurrent, words: str, ends: str, outputs: list[str]) -> str:
+def recurrence(graph: Graph, rnn: Recurrent, words: str, ends: str, outputs: list[str]) -> str:
     """The last of `outputs`: states [T, directions, B, H], then final ones [directions, B, H]."""
     weights = [_in_onnx_order(weight, rnn.cell) for weight in rnn.weights]
     weight_ih, weight_hh, bias_ih, bias_hh = (torch.stack(weights[kind::4]) for kind in range(4))
