@@ -8,13 +8,13 @@ import torch
 from experiments.datasets import MINILM
 from hmlgsn_fast.data import Pair
 from hmlgsn_fast.training import teacher
+from hmlgsn_fast.training.seeding import global_seed
 
 
 def fine_tuned(folder: Path, pairs: Sequence[Pair], epochs: int, learning_rate: float) -> Path:
     if not folder.exists():
         model, partial = teacher.load(MINILM), folder.with_suffix(".partial")
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
+        with global_seed(torch.device("cpu"), 0):
             teacher.fine_tune(model, pairs, epochs, learning_rate)
         model.save(str(partial))
         partial.rename(folder)

@@ -74,5 +74,6 @@ class HMLGSNModule(InputModule):
     def load(cls, model_name_or_path: str, subfolder: str = "", *args: Any, **kwargs: Any) -> Self:
         names = ("token", "cache_folder", "revision", "local_files_only")
         hub_options = {name: kwargs[name] for name in names if name in kwargs}
+        model_name_or_path = os.path.expanduser(model_name_or_path)
         folder = cls.load_dir_path(model_name_or_path, subfolder, **hub_options)
         return cls(SentenceSimilarity.load(folder or os.path.join(model_name_or_path, subfolder)))

@@ -20,7 +20,7 @@ from hmlgsn_fast.inference.search import Hit, nearest, with_array_rows
 from hmlgsn_fast.storage.folder import StoredModel
 from hmlgsn_fast.storage.manifest import check_version
 from hmlgsn_fast.storage.vectors import Block, with_saved_vectors
-from hmlgsn_fast.text.normalize import checked_texts
+from hmlgsn_fast.text.normalize import check_ordered, checked_texts
 
 if TYPE_CHECKING:
     from hmlgsn_fast.nn import HMLGSN
@@ -193,15 +193,11 @@ def _unpickle(
 def _listed(texts: Texts, name: str) -> list[str]:
     if isinstance(texts, str):
         return [texts]
-    # A table iterates over its column names, and a set has no order for the results to follow.
-    if hasattr(texts, "columns") or isinstance(texts, set | frozenset):
-        raise TypeError(f"{name} is of type {type(texts).__name__}; expected a list of str")
     return checked_texts(texts, name)
 
 
 def _streamed(corpus: Iterable[str]) -> Iterator[str]:
-    if isinstance(corpus, str | os.PathLike) or hasattr(corpus, "columns"):
-        raise TypeError(f"corpus is of type {type(corpus).__name__}; expected an iterable of str")
+    check_ordered(corpus, "corpus")
     for position, text in enumerate(corpus):
         if not isinstance(text, str):
             raise TypeError(f"corpus[{position}] is of type {type(text).__name__}; expected a str")

@@ -8,8 +8,8 @@ from experiments import scorers
 from experiments.bundled import report
 from experiments.bundled.balance import balanced
 from experiments.bundled.build import RECIPE, build
-from experiments.bundled.loss import Mix
-from experiments.bundled.training_data import Material
+from experiments.bundled.loss import LossConfig
+from experiments.bundled.training_data import TrainingData
 from experiments.datasets import MINILM, Datasets
 from experiments.publishing import RESULTS, read_json, update_page, write_results
 from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
@@ -21,7 +21,7 @@ from hmlgsn_fast.training.splits import normalised
 
 # A linear map of the mean of tuned vectors. It cannot see order, so contrasts would only hurt it.
 CONTROL = {"network.cell": "none", "network.groups": 0, "training.epochs": 2}
-CONTROL_MIX = Mix(triples=1, triple_weight=0.0, restraint=0.0)
+CONTROL_LOSS = LossConfig(triples=1, triple_weight=0.0, state_penalty=0.0)
 
 
 def main() -> None:
@@ -33,30 +33,30 @@ def main() -> None:
     for package in ("experiments", "hmlgsn_fast"):
         logging.getLogger(package).setLevel(logging.INFO)
     try:
-        rebuild(Material(Datasets(args.data), args.work))
+        rebuild(TrainingData(Datasets(args.data), args.work))
     except (OSError, ValueError) as error:
         parser.exit(2, f"error: {error}\n")
 
 
-def rebuild(material: Material) -> None:
-    def trained(name: str, settings: dict[str, object], mix: Mix) -> ModelParts:
-        folder = material.work / name
+def rebuild(data: TrainingData) -> None:
+    def trained(name: str, settings: dict[str, object], config: LossConfig) -> ModelParts:
+        folder = data.work / name
         if not (folder / MANIFEST).exists():
-            build(material, load_recipe(RECIPE, settings), mix, folder)
+            build(data, load_recipe(RECIPE, settings), config, folder)
         return load_model(folder)
 
-    model = balanced(trained("model", {}, Mix()), normalised([material.datasets.stsb.dev]))
+    model = balanced(trained("model", {}, LossConfig()), normalised([data.datasets.stsb.dev]))
     save_model(model, BUNDLED)
     contenders = {
         "bundled": lambda: scorers.of_model(model),
         "own-mean": lambda: scorers.of_mean(model.lexicon),
         "wordllama": lambda: scorers.of_mean(Lexicon.default()),
         "minilm": lambda: scorers.of_transformer(MINILM),
-        "control": lambda: scorers.of_model(trained("control", CONTROL, CONTROL_MIX)),
+        "control": lambda: scorers.of_model(trained("control", CONTROL, CONTROL_LOSS)),
     }
     published = RESULTS / "bundled.json"
     for name, scorer in contenders.items():
-        figures = report.measure(scorer(), material.datasets, material.work)
+        figures = report.measure(scorer(), data.datasets, data.work)
         results = read_json(published) | {name: figures}
         write_results(published, results)
         update_page("model-card.md", report.blocks(results))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ from torch.nn import functional as F
 from experiments.bundled.contrasts import Triple
 from hmlgsn_fast.ops.lengths import mean_of_packed
 from hmlgsn_fast.text.lexicon import Lexicon
-from hmlgsn_fast.training.losses import Objective, imitation_loss
+from hmlgsn_fast.training.losses import Loss, similarity_matching_loss
 from hmlgsn_fast.training.student import Examples, Student
 
 # Each direction of the GRU has 64 units, to hold an agent and a patient and still do other work.
@@ -19,11 +20,11 @@ ROLE_RANK = 16
 
 
 @dataclass(frozen=True)
-class Mix:
+class LossConfig:
     """What a step holds beside its anchors, and how much each part counts."""
 
     neighbours: int = 3  # for each anchor
-    among: int = 16
+    neighbour_pool: int = 16
     power: float = 1.0
     pairs: int = 6
     pair_weight: float = 0.05
@@ -34,7 +35,7 @@ class Mix:
     contrast: float = 0.45
     short: int = 9  # in a sentence of more tokens than this, one point matters that much less
     role_weight: float = 0.5
-    restraint: float = 0.015
+    state_penalty: float = 0.015
 
 
 class Contrasts(NamedTuple):
@@ -42,29 +43,30 @@ class Contrasts(NamedTuple):
     directions: Tensor  # [triples, width]: see `role_directions`
 
 
-class Lesson(Objective):
-    """Row i of `taught` and of `nearest` is for the student's sentence `corpus[i]`."""
+class DistillationLoss(Loss):
+    """Row i of `teacher_vectors` and of `nearest` is for the student's sentence `corpus[i]`."""
 
     def __init__(
         self,
         student: Student,
         corpus: Tensor,
-        taught: Tensor,
+        teacher_vectors: Tensor,
         nearest: Tensor,
         examples: Examples,
         contrasts: Contrasts,
-        mix: Mix,
+        config: LossConfig,
     ) -> None:
         super().__init__(student, len(corpus))
-        self.corpus, self.taught, self.nearest = corpus, taught, nearest
-        self.examples, self.contrasts, self.mix = examples, contrasts, mix
+        self.corpus, self.teacher_vectors, self.nearest = corpus, teacher_vectors, nearest
+        self.examples, self.contrasts, self.config = examples, contrasts, config
 
     def forward(self, anchors: Tensor) -> Tensor:
-        student, mix = self.student, self.mix
-        picks = torch.randint(mix.among, (len(anchors), mix.neighbours))
+        student, config = self.student, self.config
+        draw = partial(torch.randint, generator=student.generator)
+        picks = draw(config.neighbour_pool, (len(anchors), config.neighbours))
         rows = torch.cat([anchors, self.nearest[anchors].gather(1, picks).flatten()])
-        pairs = torch.randint(len(self.examples.labels), (mix.pairs,))
-        triples = torch.randint(len(self.contrasts.sentences), (mix.triples,))
+        pairs = draw(len(self.examples.labels), (config.pairs,))
+        triples = draw(len(self.contrasts.sentences), (config.triples,))
 
         groups = [
             self.corpus[rows],
@@ -72,18 +74,20 @@ class Lesson(Objective):
             self.contrasts.sentences[triples].flatten(),
         ]
         words, lengths = student.packed(torch.cat(groups))
-        vectors = student.network.encode_packed(words, lengths)
+        vectors = student.encode(words, lengths)
         read, paired, contrasted = vectors.split(list(map(len, groups)))
-        taught = self.taught[rows]
+        teacher_vectors = self.teacher_vectors[rows]
         scores = student.predict(student.network.distance(paired[0::2], paired[1::2]))
         return (
-            imitation_loss(student, read, taught @ taught.T, mix.power)
-            + mix.pair_weight * F.mse_loss(scores, self.examples.labels[pairs])
-            + mix.triple_weight * self._contrast_loss(contrasted, triples)
-            + mix.restraint * self._excess(vectors, words, lengths)[: len(rows)].mean()
+            similarity_matching_loss(
+                student, read, teacher_vectors @ teacher_vectors.T, config.power
+            )
+            + config.pair_weight * F.mse_loss(scores, self.examples.labels[pairs])
+            + config.triple_weight * self._contrast_loss(contrasted, triples)
+            + config.state_penalty * self._state_share(vectors, words, lengths)[: len(rows)].mean()
         )
 
-    def _excess(self, vectors: Tensor, words: Tensor, lengths: Tensor) -> Tensor:
+    def _state_share(self, vectors: Tensor, words: Tensor, lengths: Tensor) -> Tensor:
         """The GRU's part of each vector over the mean word's part, for the long sentences.
 
         A mean of words shrinks with length and a GRU's state does not, so it would take over.
@@ -92,27 +96,27 @@ class Lesson(Objective):
         assert output is not None
         plain = mean_of_packed(words, lengths) @ output.weight[:, -words.shape[1] :].T
         ratio = (vectors - plain).square().sum(dim=1) / plain.detach().square().sum(dim=1)
-        return ratio * (lengths / self.mix.short - 1).relu()
+        return ratio * (lengths / self.config.short - 1).relu()
 
     def _contrast_loss(self, vectors: Tensor, triples: Tensor) -> Tensor:
         """In roots of cosine distances, which still have a gradient where a swap starts, at 0."""
-        mix = self.mix
+        config = self.config
         anchor, same, different = F.normalize(vectors, dim=1).unflatten(0, (-1, 3)).unbind(1)
         near, far = (anchor - same) / 2**0.5, (anchor - different) / 2**0.5
         lengths = self.student.lengths[self.contrasts.sentences[triples, 0]]
-        wanted = (mix.contrast * (mix.short / lengths).clamp(max=1)).sqrt()
+        wanted = (config.contrast * (config.short / lengths).clamp(max=1)).sqrt()
 
-        too_far = (near.norm(dim=1) - mix.paraphrase**0.5).relu().square()
+        too_far = (near.norm(dim=1) - config.paraphrase**0.5).relu().square()
         off_length = (far.norm(dim=1) - wanted).square()
         directions = self.contrasts.directions[triples]
         off_course = (far - wanted[:, None] * directions).square().sum(dim=1) * directions.any(
             dim=1
         )
-        return (too_far + off_length + mix.role_weight * off_course).mean()
+        return (too_far + off_length + config.role_weight * off_course).mean()
 
 
 def role_directions(triples: Sequence[Triple], lexicon: Lexicon) -> Tensor:
-    """Which way a swap should move a sentence: along a fixed map of agent less patient.
+    """Which way a swap should move a sentence: along a fixed projection of (agent - patient).
 
     Distances alone teach first noun against second noun, which gets every passive wrong. A triple
     with no known parties gets zeros.

@@ -36,7 +36,7 @@ TRIPLES = 150_000
 NEIGHBOURS = 32
 
 
-class Material:
+class TrainingData:
     def __init__(self, datasets: Datasets, work: Path) -> None:
         self.datasets = datasets
         self.work = work

@@ -85,7 +85,7 @@ class Worker:
             settings=run.settings,
             vectors=None if run.default_vectors else self._vectors,
             pretrain=[pretrain] if recipe.training.pretrain_epochs else [],
-            teacher=self._taught if recipe.teacher.weight else None,
+            teacher=self._teacher_vectors if recipe.teacher.weight else None,
             seed=seed,
             out=out,
             resume=True,
@@ -110,9 +110,9 @@ class Worker:
             folder = self.work / "sick-teacher"
             return fine_tuned(folder, pairs, settings.epochs, settings.learning_rate)
 
-    def _taught(self, texts: Sequence[str]) -> Tensor:
+    def _teacher_vectors(self, texts: Sequence[str]) -> Tensor:
         key = hashlib.sha256(json.dumps(list(texts)).encode()).hexdigest()[:16]
-        path, folder = self.work / f"taught-{key}.safetensors", self._teacher()
+        path, folder = self.work / f"teacher-{key}.safetensors", self._teacher()
         with self._lock("teacher", wait=True):
             if not path.exists():
                 vectors = teacher.embed(teacher.load(str(folder)), texts)

@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         report("interrupted")
         return INTERRUPTED
-    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+    except (ValueError, OSError, ImportError, MemoryError) as error:
         report(f"hmlgsn: error: {_describe(error)}")
         try:
             sys.stdout.flush()

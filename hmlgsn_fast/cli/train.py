@@ -44,7 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vectors", metavar="FILE", help="word vectors (default: WordLlama's table of word pieces)"
     )
-    parser.add_argument("--start", metavar="FOLDER", help="a saved model to go on from")
+    parser.add_argument(
+        "--start",
+        "--model",
+        metavar="FOLDER",
+        help="a saved model to continue from; under torchrun, write --model",
+    )
     parser.add_argument(
         "--pretrain", nargs="+", default=[], metavar="FILE", help="pairs to train on first"
     )

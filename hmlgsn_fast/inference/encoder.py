@@ -80,6 +80,12 @@ class Encoder:
             self._encode_with_modules(tokens, vectors)
         else:
             self._folded.encode(tokens, vectors)
+        # Distances square these values, so their squares must be finite too.
+        if not np.isfinite(np.einsum("ij,ij->i", vectors, vectors)).all():
+            raise ValueError(
+                "the model's vectors hold NaN, or overflow float32: "
+                "its weights or its word vectors are damaged, or far too large"
+            )
 
     def _encode_with_modules(self, tokens: Tokens, vectors: NDArray[np.float32]) -> None:
         network, lexicon = self.parts.network, self.parts.lexicon

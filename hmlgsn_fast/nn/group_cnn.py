@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Self
 
+import torch
 from torch import Tensor, nn
+from torch.types import Device
 
 from hmlgsn_fast.nn.attributes import child, parameter
 from hmlgsn_fast.ops import fast_path
@@ -35,9 +37,14 @@ class GroupCNN(nn.Module):
         *,
         activation: str = "tanh",
         bias: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         sizes = checked_size("input_size", input_size), checked_size("groups", groups)
-        convs = [nn.Conv1d(*sizes, k, padding="same", bias=bias) for k in checked_widths(widths)]
+        convs = [
+            nn.Conv1d(*sizes, k, padding="same", bias=bias, device=device, dtype=dtype)
+            for k in checked_widths(widths)
+        ]
         self._init_from(convs, activation, backend)
 
     @classmethod

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.types import Device
 
 from hmlgsn_fast import reference
 from hmlgsn_fast.nn.attributes import child
@@ -59,16 +61,22 @@ class HMLGSN(nn.Module):
         residual: bool = False,
         metric: str = "manhattan",
         scale: float = 1.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         check_choice("backend", backend, BACKENDS)
         variant = (cell, bool(bidirectional), pooling, bool(residual), metric, float(scale))
         self.config = NetworkConfig(input_size, groups, widths, hidden_size, dropout, *variant)  # type: ignore[arg-type]
         self._backend = backend
-        self.cnn = GroupCNN(input_size, groups, self.config.widths, backend) if groups else None
-        self.rnn = _recurrent_layer(self.config, backend)
+        factory: dict[str, Any] = {"device": device, "dtype": dtype}
+        widths = self.config.widths
+        self.cnn = GroupCNN(input_size, groups, widths, backend, **factory) if groups else None
+        self.rnn = _recurrent_layer(self.config, backend, **factory)
         pooled = input_size + groups if cell == "none" else hidden_size * (1 + bool(bidirectional))
-        self.output = nn.Linear(pooled + input_size, input_size, bias=False) if residual else None
+        self.output = (
+            nn.Linear(pooled + input_size, input_size, False, **factory) if residual else None
+        )
         self.output_size = input_size if residual else pooled
         self.reset_parameters()
 
@@ -177,14 +185,16 @@ class HMLGSN(nn.Module):
         return self.output(torch.cat([sentences, _mean(x, lengths)], dim=1))
 
 
-def _recurrent_layer(config: NetworkConfig, backend: str) -> Recurrent | None:
+def _recurrent_layer(config: NetworkConfig, backend: str, **factory: Any) -> Recurrent | None:
     cell, both_ways = config.cell, config.bidirectional
     arguments = (config.input_size + config.groups, config.hidden_size, backend)
     if cell == "none":
         return None
     if cell == "gru" and both_ways:
-        return BiGRU(*arguments)
-    return Recurrent(*arguments, cell=cell, bidirectional=both_ways, bias=cell != "paper-gru")
+        return BiGRU(*arguments, **factory)
+    return Recurrent(
+        *arguments, cell=cell, bidirectional=both_ways, bias=cell != "paper-gru", **factory
+    )
 
 
 def _mean(x: Tensor, lengths: Tensor | None) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.types import Device
 
 from hmlgsn_fast.nn.attributes import parameter
 from hmlgsn_fast.ops.checks import check_choice, check_words, checked_size
@@ -26,6 +27,8 @@ class Recurrent(nn.Module):
         cell: str,
         bidirectional: bool,
         bias: bool,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         check_choice("backend", backend, BACKENDS)
@@ -45,7 +48,7 @@ class Recurrent(nn.Module):
             for name, shape in shapes.items():
                 self._names.append(name + suffix)
                 if bias or name.startswith("weight"):
-                    values = torch.empty(shape).uniform_(-bound, bound)
+                    values = torch.empty(shape, device=device, dtype=dtype).uniform_(-bound, bound)
                     self.register_parameter(name + suffix, nn.Parameter(values))
         self.flatten_parameters()
 
@@ -100,10 +103,24 @@ class BiGRU(Recurrent):
     """
 
     def __init__(
-        self, input_size: int, hidden_size: int = 50, backend: str = "auto", *, bias: bool = True
+        self,
+        input_size: int,
+        hidden_size: int = 50,
+        backend: str = "auto",
+        *,
+        bias: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(
-            input_size, hidden_size, backend, cell="gru", bidirectional=True, bias=bias
+            input_size,
+            hidden_size,
+            backend,
+            cell="gru",
+            bidirectional=True,
+            bias=bias,
+            device=device,
+            dtype=dtype,
         )
 
     @classmethod

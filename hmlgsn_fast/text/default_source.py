@@ -29,6 +29,7 @@ _WORD_START = "\u2581"
 class DefaultSource:
     """32,000 tokens of 256 numbers. It falls back on bytes, so no word is ever unseen."""
 
+    cased = False
     knows_every_word = True
     identity = " ".join(CHECKSUMS.values())
 

@@ -28,6 +28,7 @@ class Source(Protocol):
     """Where tokens and their vectors come from."""
 
     table: NDArray[Any]
+    cased: bool  # whether `split` takes words in the case that they were typed in
     knows_every_word: bool
     identity: str
 
@@ -50,7 +51,7 @@ class Lexicon:
         self._source = source
         self._scale = scale
         self._tuning = tuning
-        self._cache = TokenCache(source.split, self.size)
+        self._cache = TokenCache(source.split, self.size, cased=source.cased)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -68,10 +69,15 @@ class Lexicon:
 
     @classmethod
     def from_vectors(
-        cls, vectors: WordVectors, *, stem: bool = False, mean_norm: float | None = None
+        cls,
+        vectors: WordVectors,
+        *,
+        stem: bool = False,
+        cased: bool = True,
+        mean_norm: float | None = None,
     ) -> Self:
         """Word vectors with NLTK's tokeniser. `mean_norm` rescales the table."""
-        source = WordSource(vectors._table, stem)
+        source = WordSource(vectors._table, stem, cased)
         return cls(source, _scale_to(mean_norm, source))
 
     def tokenize(self, texts: Iterable[str]) -> Tokens:
@@ -83,7 +89,8 @@ class Lexicon:
     def pieces(self, text: str) -> list[str]:
         """Return the spelling of each token that `tokenize` gives for one text."""
         (text,) = cut_to_limit(checked_texts([text]))
-        return [piece.value for word in normalize_words(text) for piece in self._source.split(word)]
+        words = normalize_words(text, self._source.cased)
+        return [piece.value for word in words for piece in self._source.split(word)]
 
     def rows(self, ids: ArrayLike) -> NDArray[np.float32]:
         """Return a fresh [n, dim] array of the vectors of ids below `size`."""
@@ -180,7 +187,8 @@ def _scale_to(mean_norm: float | None, source: Source) -> float:
 
 def _stored_source(description: Mapping[str, Any], files: Files) -> Source:
     if description["kind"] == "words":
-        return WordSource(VectorTable.from_arrays(files[VECTORS_FILE]), bool(description["stem"]))
+        table = VectorTable.from_arrays(files[VECTORS_FILE])
+        return WordSource(table, bool(description["stem"]), bool(description.get("cased")))
     if description["kind"] != "wordllama":
         raise ValueError(f"they are of the unknown kind {description['kind']!r}")
     if description["sha256"] != CHECKSUMS:

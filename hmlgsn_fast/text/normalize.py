@@ -34,11 +34,19 @@ _REPLACEMENTS: dict[int, str | None] = {
 }
 
 
+def check_ordered(texts: object, name: str) -> None:
+    """A dict or a table iterates over its keys, and a set has no order for results to follow."""
+    is_other = isinstance(texts, str | bytes | Mapping | set | frozenset) or hasattr(
+        texts, "columns"
+    )
+    if is_other or not isinstance(texts, Iterable):
+        raise TypeError(f"{name} is of type {type(texts).__name__}; expected a list of str")
+
+
 def checked_texts(texts: Iterable[str], name: str = "texts") -> list[str]:
     """Return `texts` as a list, or raise a TypeError that names the first that is not a str."""
     if type(texts) is not list:
-        if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
-            raise TypeError(f"{name} is of type {type(texts).__name__}; expected a list of str")
+        check_ordered(texts, name)
         texts = list(texts)
     if set(map(type, texts)) != {str}:
         for position, text in enumerate(texts):
@@ -62,14 +70,14 @@ def cut_to_limit(texts: list[str]) -> list[str]:
     return [text[:MAX_TEXT_CHARACTERS] for text in texts]
 
 
-def normalize_words(text: str) -> list[str]:
-    """Split at spaces into lower-case words in NFKC, with straight quotes and nothing invisible."""
+def normalize_words(text: str, cased: bool = False) -> list[str]:
+    """Split at spaces into words in NFKC, with straight quotes and nothing invisible."""
     if not (text.isascii() and text.isprintable()):
         text = text.translate(_REPLACEMENTS)
         if len(text) > MAX_MARKS:
             text = _limit_combining_marks(text)
         text = unicodedata.normalize("NFKC", text).translate(_REPLACEMENTS)  # NFKC makes new quotes
-    return text.lower().split()
+    return (text if cased else text.lower()).split()
 
 
 def _limit_combining_marks(text: str) -> str:

@@ -48,17 +48,17 @@ class _Generation(dict[str, bytes]):
     It only grows, so reading needs no lock.
     """
 
-    def __init__(self, split: Split, size: int) -> None:
+    def __init__(self, split: Split, size: int, cased: bool) -> None:
         self.unseen: list[str] = []
         self.footprint = 0
-        self._split, self._size = split, size
+        self._split, self._size, self._cased = split, size, cased
         self._unseen_ids: dict[str, int] = {}
         self._lock = threading.Lock()
 
     def __missing__(self, word: str) -> bytes:
         ids = array("q")
         with self._lock:
-            for normal in normalize_words(word):
+            for normal in normalize_words(word, self._cased):
                 for piece in self._split(normal):
                     ids.append(id_ if (id_ := piece.id) != UNSEEN else self._unseen_id(piece.value))
             packed = self[word] = ids.tobytes()
@@ -76,11 +76,14 @@ class _Generation(dict[str, bytes]):
 class TokenCache:
     """Tokenises texts, calling `split` once for each normalised word that it has not met."""
 
-    def __init__(self, split: Split, size: int, capacity: int = CACHE_BYTES) -> None:
+    def __init__(
+        self, split: Split, size: int, capacity: int = CACHE_BYTES, cased: bool = False
+    ) -> None:
         self._split = split
         self._size = size
         self._capacity = capacity
-        self._generation = _Generation(split, size)
+        self._cased = cased
+        self._generation = _Generation(split, size, cased)
 
     def tokenize(self, texts: list[str]) -> Tokens:
         generation = self._generation
@@ -88,7 +91,7 @@ class TokenCache:
         packed = [join(map(find, text.split())) for text in texts]
         # Calls in flight keep the full generation alive until they end.
         if generation.footprint > self._capacity and generation is self._generation:
-            self._generation = _Generation(self._split, self._size)
+            self._generation = _Generation(self._split, self._size, self._cased)
 
         ids = np.frombuffer(bytearray().join(packed), np.int64)
         lengths = np.fromiter(map(len, packed), np.int64, len(packed)) // _ID_BYTES

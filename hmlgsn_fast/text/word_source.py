@@ -15,7 +15,7 @@ from hmlgsn_fast.text.vectors.table import VectorTable
 
 VECTORS_FILE = "lexicon-vectors.safetensors"
 
-# The only runs of letters and digits that NLTK splits. Its patterns take a dotless i for an i.
+# The only runs of letters and digits that NLTK splits. Its patterns take a Turkish i for an i.
 _FUSED_WORDS = frozenset(["cannot", "gimme", "gonna", "gotta", "lemme", "wanna"])
 _TREEBANK_QUOTES = ("``", "''")
 _LEAST_COSINE_TO_BASE = 0.5
@@ -27,13 +27,16 @@ class WordPiece(NamedTuple):
 
 
 class WordSource:
-    def __init__(self, vectors: VectorTable, stem: bool) -> None:
+    cased = False  # for pickles from before the attribute
+
+    def __init__(self, vectors: VectorTable, stem: bool, cased: bool) -> None:
         self._vectors = vectors
         self._stem = stem
+        self.cased = cased
         self.table = vectors.rows
         self.mean_norm = vectors.mean_norm
         self.knows_every_word = vectors.subwords is not None
-        self.identity = f"{vectors.sha256.hex()} stem={stem}"
+        self.identity = f"{vectors.sha256.hex()} stem={stem}" + " cased" * cased
 
     def split(self, word: str) -> list[WordPiece]:
         find = self._find_by_stem if self._stem else self._find
@@ -53,14 +56,15 @@ class WordSource:
         return (direction * (length / np.linalg.norm(direction))).astype(np.float32)
 
     def to_stored(self) -> tuple[dict[str, object], Files]:
-        return {"kind": "words", "stem": self._stem}, {VECTORS_FILE: self._vectors.arrays()}
+        description = {"kind": "words", "stem": self._stem, "cased": self.cased}
+        return description, {VECTORS_FILE: self._vectors.arrays()}
 
     def _find(self, token: str) -> WordPiece:
         for spelling in _spellings(token):
             row = self._vectors.vocabulary.find(spelling)
             if row is not None:
-                return WordPiece(row, token)
-        return WordPiece(UNSEEN, token)
+                return WordPiece(row, token if spelling == token else token.lower())
+        return WordPiece(UNSEEN, token.lower())
 
     def _find_by_stem(self, token: str) -> WordPiece:
         """Take the vector of the token's base form, where the vectors agree that it is one.
@@ -75,6 +79,8 @@ class WordSource:
         own = self._find(token)
         if own.id == UNSEEN:
             return bases[0] if bases else WordPiece(UNSEEN, stem)
+        # In a cased table, "us" is no base form of "US".
+        bases = [own if base.value == token.lower() else base for base in bases]
         nearest = max(bases, key=lambda base: self._cosine(base, own), default=own)
         return nearest if self._cosine(nearest, own) >= _LEAST_COSINE_TO_BASE else own
 
@@ -89,7 +95,10 @@ def treebank_tokens(word: str) -> list[str]:
     NLTK splits off only a text's last full stop, and leaves the others to a sentence splitter that
     needs downloaded data. Word by word, every closing full stop is split off.
     """
-    if word.isalnum() and word.replace("\u0131", "i") not in _FUSED_WORDS:
+    if (
+        word.isalnum()
+        and word.casefold().replace("\u0131", "i").replace("\u0307", "") not in _FUSED_WORDS
+    ):
         return [word]
     return _tokenizer()(f" {word} ")
 
@@ -97,6 +106,8 @@ def treebank_tokens(word: str) -> list[str]:
 def _spellings(token: str) -> Iterator[str]:
     """Yield the ways in which a vector file may spell a normalised token, best first."""
     yield token
+    if token != token.lower():
+        yield (token := token.lower())
     if token in _TREEBANK_QUOTES:
         yield '"'
     yield token.capitalize()

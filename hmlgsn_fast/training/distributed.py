@@ -1,8 +1,9 @@
 """The processes that share a training run under torchrun. A lone process is rank 0 of 1."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,21 +12,23 @@ from torch.nn.parallel import DistributedDataParallel
 
 from hmlgsn_fast._support import torchrun
 
+Value = TypeVar("Value")
+
 
 @dataclass(frozen=True)
-class Ranks:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
     count: int = 1
 
     @property
-    def is_first(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def wrap(self, module: nn.Module) -> nn.Module:
         return module if self.count == 1 else DistributedDataParallel(module)
 
-    def share(self, batch: Tensor) -> tuple[Tensor, float]:
+    def shard(self, batch: Tensor) -> tuple[Tensor, float]:
         """This rank's part of a batch, and the factor on its mean loss.
 
         With that factor, the ranks' mean gradient is one process's gradient on the whole batch.
@@ -37,9 +40,20 @@ class Ranks:
     def any(self, flag: bool) -> bool:
         return self._sum(float(flag)) > 0
 
-    def first(self, value: float) -> float:
-        """Rank 0's value, so that rounding on another machine cannot split a decision."""
-        return self._sum(value if self.is_first else 0.0)
+    def broadcast(self, compute: Callable[[], Value]) -> Value:
+        """Rank 0's result on every rank. If it refuses its input, so do they all."""
+        if self.count == 1:
+            return compute()
+        outcome: list[Any] = [None]
+        if self.is_main:
+            try:
+                outcome[0] = compute()
+            except (ValueError, OSError) as error:
+                outcome[0] = error
+        dist.broadcast_object_list(outcome, device=self.device)
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]
 
     def mean(self, value: float) -> float:
         return self._sum(value) / self.count
@@ -53,7 +67,7 @@ class Ranks:
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Ranks]:
+def process_group(device: torch.device) -> Iterator[ProcessGroup]:
     """Join the caller's process group, or make one if a launcher started this process."""
     is_ours = torchrun.world_size() > 1 and not dist.is_initialized()
     if is_ours:
@@ -62,9 +76,9 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         if dist.is_available() and dist.is_initialized():
-            yield Ranks(device, dist.get_rank(), dist.get_world_size())
+            yield ProcessGroup(device, dist.get_rank(), dist.get_world_size())
         else:
-            yield Ranks(device)
+            yield ProcessGroup(device)
     finally:
         if is_ours:
             dist.destroy_process_group()

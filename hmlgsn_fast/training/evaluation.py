@@ -51,7 +51,7 @@ class Predictions:
         }
 
     def _measures(self) -> list[tuple[str, metrics.Metric, Floats]]:
-        # Ranks come from distances: far pairs keep their order after their scores underflow.
+        # ProcessGroup come from distances: far pairs keep their order after their scores underflow.
         return [
             ("pearson", metrics.pearson, self.scores),
             ("spearman", metrics.spearman, -self.distances),
@@ -86,7 +86,7 @@ def evaluate_in_full(parts: ModelParts, pairs: Pairs) -> tuple[dict[str, Any], P
         "genres": {genre: report(genres == genre) for genre in sorted(set(genres) - {""})},
         "score_range": list(pairs.score_range),
         "unlabelled": given - len(pairs),
-        "seen_in_training": overlap.count_remembered(pairs, parts.history),
+        "seen_in_training": overlap.count_seen(pairs, parts.history),
     }
     if result["seen_in_training"]:
         warnings.warn(
@@ -118,7 +118,7 @@ def labelled(pairs: Pairs) -> Pairs:
 def on_scale(pairs: Pairs, score_range: tuple[float, float]) -> Pairs:
     """Pairs whose scale was only guessed take this one, if their labels fit it and it is narrower.
 
-    A file scored 1 to 5 is read as 0 to 5 unless something else knows better.
+    A file scored 1 to 5 is read as 0 to 5 unless a model or a training file knows better.
     """
     low, high = score_range
     fits = all(pair.score is None or low <= pair.score <= high for pair in pairs)

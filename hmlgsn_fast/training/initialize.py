@@ -1,39 +1,49 @@
-"""The model that a run begins with: a fresh one as its recipe describes, or a saved one."""
+"""The model that a run starts from: a new one as its recipe describes, or a copy of a saved one."""
 
 import copy
 import hashlib
+import os
 import warnings
+from typing import Any
 
 import torch
 
 from hmlgsn_fast.inference.model import ModelParts
+from hmlgsn_fast.inference.weights import on_meta
 from hmlgsn_fast.nn import HMLGSN
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.text.vectors import WordVectors
 from hmlgsn_fast.training.recipe import Initial, Recipe
+from hmlgsn_fast.training.seeding import SeededInit
+
+# In float32: the weight, its gradient, Adam's two moments, and the best epoch's copy.
+BYTES_PER_WEIGHT = 5 * 4
 
 
-def fresh(recipe: Recipe, vectors: WordVectors | None) -> ModelParts:
-    """Draws on torch's global generator."""
-    mean_norm = recipe.vectors.mean_norm or None
+def new_model(
+    recipe: Recipe, vectors: WordVectors | None, seed: int, *, cased: bool = True
+) -> ModelParts:
+    mean_norm, stem = recipe.vectors.mean_norm or None, recipe.vectors.stem
     if vectors is not None:
-        lexicon = Lexicon.from_vectors(vectors, stem=recipe.vectors.stem, mean_norm=mean_norm)
+        lexicon = Lexicon.from_vectors(vectors, stem=stem, cased=cased, mean_norm=mean_norm)
     else:
-        if recipe.vectors.stem:
+        if stem:
             warnings.warn(
                 "training without the recipe's stemming, which needs word vectors (--vectors): "
                 "the default table holds pieces of words",
                 stacklevel=3,
             )
         lexicon = Lexicon.default(mean_norm=mean_norm)
-    network = HMLGSN(lexicon.dim, **(recipe.network or {}))
-    if recipe.initial.weight_std:
-        _initialise(network, recipe.initial)
+    config = {"input_size": lexicon.dim, **(recipe.network or {})}
+    _check_fits_in_memory(config)
+    with SeededInit(seed):
+        network = HMLGSN(**config, dtype=torch.float32)
+        if recipe.initial.weight_std:
+            _initialise(network, recipe.initial)
     return ModelParts(network, lexicon)
 
 
-def continued(start: ModelParts) -> ModelParts:
-    """A copy to train, which leaves the caller's weights as they are."""
+def trainable_copy(start: ModelParts) -> ModelParts:
     network = copy.deepcopy(start.network).float().requires_grad_()
     return ModelParts(network, start.lexicon, history=start.history)
 
@@ -43,6 +53,20 @@ def digest(parts: ModelParts) -> str:
     for weight in parts.network.state_dict().values():
         total.update(weight.cpu().numpy().tobytes())
     return total.hexdigest()
+
+
+def _check_fits_in_memory(config: dict[str, Any]) -> None:
+    """The system may promise such memory, and kill the process when it is used."""
+    count = sum(weight.numel() for weight in on_meta(config).parameters())
+    needed, there = (
+        count * BYTES_PER_WEIGHT,
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+    )
+    if needed > there:
+        raise ValueError(
+            f"a network of {count:,} weights needs {needed / 1e9:,.0f} GB to train, and this "
+            f"machine has {there / 1e9:,.0f}; lower network.hidden_size, groups or widths"
+        )
 
 
 @torch.no_grad()

@@ -20,8 +20,8 @@ from tqdm import tqdm
 
 from hmlgsn_fast.training import metrics
 from hmlgsn_fast.training.checkpoint import Checkpoints, State
-from hmlgsn_fast.training.distributed import Ranks
-from hmlgsn_fast.training.losses import Objective
+from hmlgsn_fast.training.distributed import ProcessGroup
+from hmlgsn_fast.training.losses import Loss
 from hmlgsn_fast.training.recipe import Recipe
 from hmlgsn_fast.training.student import Examples
 
@@ -39,19 +39,19 @@ class Progress:
     loss_sum: float = 0.0  # over this epoch's steps so far
     best_epoch: int = 0
     # Pearson's r on dev, then the negated squared error, which settles ties on tiny sets.
-    best_merit: list[float] = field(default_factory=lambda: [-math.inf])
+    best_metric: list[float] = field(default_factory=lambda: [-math.inf])
 
 
 class Loop:
     """One stage of training. `run` leaves the student with its best weights on dev."""
 
     def __init__(
-        self, objective: Objective, dev: Examples, recipe: Recipe, *, seed: int, ranks: Ranks
+        self, loss: Loss, dev: Examples, recipe: Recipe, *, seed: int, group: ProcessGroup
     ) -> None:
-        self.student, self.size, self.dev = objective.student, objective.size, dev
-        self.settings, self.seed, self.ranks = recipe.training, seed, ranks
+        self.student, self.size, self.dev = loss.student, loss.size, dev
+        self.settings, self.seed, self.group = recipe.training, seed, group
         self.steps_per_epoch = -(-self.size // self.settings.batch_size)
-        self.loss = ranks.wrap(objective)
+        self.loss = group.wrap(loss)
         self.weights = {n: p for n, p in self.student.named_parameters() if p.requires_grad}
         if not self.weights:
             raise ValueError(
@@ -59,8 +59,8 @@ class Loop:
             )
         self.optimizer = _optimizer(self.weights, recipe)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
-        self.average = _copied(self.weights) if self.settings.average else {}
-        self.best = _copied(self.weights)
+        self.ema = _cloned(self.weights) if self.settings.ema_decay else {}
+        self.best = _cloned(self.weights)
         self.progress = Progress()
 
     def run(
@@ -79,7 +79,7 @@ class Loop:
             logger.info("at the start: %s", self._validate(epoch=0))
 
         total = epochs * self.steps_per_epoch
-        is_shown = show_bar and self.ranks.is_first and sys.stderr.isatty()
+        is_shown = show_bar and self.group.is_main and sys.stderr.isatty()
         bar = tqdm(desc=stage, total=total, initial=self.progress.step, disable=not is_shown)
         with bar, _deferred_interrupts() as interrupted:
             for batch in self._batches(epochs):
@@ -87,14 +87,14 @@ class Loop:
                 bar.update()
                 epoch, into_epoch = divmod(self.progress.step, self.steps_per_epoch)
                 if not into_epoch:
-                    loss = self.ranks.mean(self.progress.loss_sum) / self.steps_per_epoch
+                    loss = self.group.mean(self.progress.loss_sum) / self.steps_per_epoch
                     self.progress.loss_sum = 0.0
                     report = self._validate(epoch)
                     checkpoints.save(stage, self._state())
                     logger.info(
                         "%s, epoch %d/%d: loss %.4f, %s", stage, epoch, epochs, loss, report
                     )
-                if self.ranks.any(interrupted.is_set()):
+                if self.group.any(interrupted.is_set()):
                     checkpoints.save(stage, self._state())
                     if checkpoints.folder:
                         logger.info("the state is saved; add --resume to go on")
@@ -114,7 +114,7 @@ class Loop:
 
     def _step(self, batch: Tensor, total: int) -> None:
         step, settings = self.progress.step, self.settings
-        seed_torch(self.ranks.device, self.seed, step, self.ranks.rank)
+        self.student.seed(self.seed, step, self.group.rank)
         if settings.schedule == "linear":
             factor = min((step + 1) / (WARMUP_SHARE * total), 1 - step / total)
             for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
@@ -122,7 +122,7 @@ class Loop:
 
         self.student.train()
         self.optimizer.zero_grad()
-        part, weight = self.ranks.share(batch)
+        part, weight = self.group.shard(batch)
         loss = self.loss(part) * weight
         loss.backward()
         if settings.clip:
@@ -130,8 +130,8 @@ class Loop:
         self.optimizer.step()
 
         # Corrected as Adam's moments are, or a short run would end with its initial weights.
-        share = (1 - settings.average) / (1 - settings.average ** (step + 1))
-        for name, average in self.average.items():
+        share = (1 - settings.ema_decay) / (1 - settings.ema_decay ** (step + 1))
+        for name, average in self.ema.items():
             average.lerp_(self.weights[name].detach(), share)
         self.progress.step += 1
         self.progress.loss_sum += loss.item()
@@ -139,23 +139,24 @@ class Loop:
     @torch.no_grad()
     def _validate(self, epoch: int) -> str:
         """Keep the (averaged) weights if they are the best so far, and say how they did."""
-        live = _copied(self.weights)
-        _assign(self.weights, self.average)
+        live = _cloned(self.weights)
+        _assign(self.weights, self.ema)
         scores = self.student.predict(self.student.distances(self.dev)).double().cpu().numpy()
         labels = self.dev.labels.double().cpu().numpy()
-        if self.ranks.any(not np.isfinite(scores).all()):
+        if self.group.any(not np.isfinite(scores).all()):
             raise ValueError(f"training diverged in epoch {epoch}; lower training.learning_rate")
         r = metrics.pearson(scores, labels)
-        merit = [-2.0 if r is None else round(r, 6), -metrics.mse(scores, labels)]
-        merit = [self.ranks.first(value) for value in merit]
-        if merit > self.progress.best_merit:
-            self.progress.best_epoch, self.progress.best_merit = epoch, merit
+        metric = [-2.0 if r is None else round(r, 6), -metrics.mse(scores, labels)]
+        # Rank 0's, so that rounding on another machine cannot split the decision.
+        metric = self.group.broadcast(lambda: metric)
+        if metric > self.progress.best_metric:
+            self.progress.best_epoch, self.progress.best_metric = epoch, metric
             _assign(self.best, self.weights)
         _assign(self.weights, live)
         return "dev Pearson " + ("undefined" if r is None else f"{r:.4f}")
 
     def _groups(self) -> dict[str, Mapping[str, Tensor]]:
-        return {"weights": self.weights, "average": self.average, "best": self.best}
+        return {"weights": self.weights, "ema": self.ema, "best": self.best}
 
     def _state(self) -> State:
         groups = self._groups()
@@ -176,16 +177,7 @@ class Loop:
             weight = self.weights[name]
             like = torch.empty_like(weight if tensor.dim() else tensor, device=weight.device)
             self.optimizer.state[weight][moment[0]] = like.copy_(tensor)
-        self.progress = Progress(**state.facts)
-
-
-def seed_torch(device: torch.device, *keys: int) -> None:
-    """Seed the CPU's generator and this device's, and leave other devices' alone."""
-    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
+        self.progress = Progress(**state.progress)
 
 
 def _optimizer(weights: dict[str, nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
@@ -197,7 +189,7 @@ def _optimizer(weights: dict[str, nn.Parameter], recipe: Recipe) -> torch.optim.
         ("network.rnn",): {},
         ("network.output",): {"lr": rate * RESIDUAL_RATE},
         ("gains", "shifts"): {"lr": recipe.vectors.learning_rate},
-        ("line",): {"weight_decay": 0.0},
+        ("affine",): {"weight_decay": 0.0},
     }
     groups = [
         {"params": members, **options[kind]}
@@ -209,7 +201,7 @@ def _optimizer(weights: dict[str, nn.Parameter], recipe: Recipe) -> torch.optim.
     return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
 
 
-def _copied(weights: Mapping[str, Tensor]) -> Weights:
+def _cloned(weights: Mapping[str, Tensor]) -> Weights:
     return {name: weight.detach().clone() for name, weight in weights.items()}
 
 

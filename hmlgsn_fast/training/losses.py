@@ -12,7 +12,7 @@ CLUSTER_SIZE = 10_000
 ROWS_PER_PASS = 1024
 
 
-class Objective(nn.Module):
+class Loss(nn.Module):
     """The mean loss over a batch of the numbers below `size`. An epoch visits each number once."""
 
     def __init__(self, student: Student, size: int) -> None:
@@ -21,7 +21,7 @@ class Objective(nn.Module):
         self.size = size
 
 
-class Supervised(Objective):
+class PairLoss(Loss):
     def __init__(self, student: Student, examples: Examples) -> None:
         super().__init__(student, len(examples.labels))
         self.examples = examples
@@ -34,33 +34,35 @@ class Supervised(Objective):
         return F.mse_loss(self.student.predict(distances), self.examples.labels[batch])
 
 
-class Distilled(Supervised):
+class TeacherLoss(PairLoss):
     """Adds near neighbours of a batch's sentences, and matches the teacher on every two of them.
 
-    Row i of `taught` is the teacher's unit vector for the student's sentence i.
+    Row i of `teacher_vectors` is the teacher's unit vector for the student's sentence i.
     """
 
     def __init__(
-        self, student: Student, examples: Examples, taught: Tensor, settings: Teacher
+        self, student: Student, examples: Examples, teacher_vectors: Tensor, settings: Teacher
     ) -> None:
         super().__init__(student, examples)
-        self.taught = taught
-        self.nearest = nearest(taught, settings.among)
+        self.teacher_vectors = teacher_vectors
+        self.nearest = nearest(teacher_vectors, settings.neighbour_pool)
         self.settings = settings
 
     def forward(self, batch: Tensor) -> Tensor:
         own = self.examples.sentences[batch].flatten()
         around = own[torch.arange(self.settings.neighbours) % len(own)]
-        extra = self.nearest[around, torch.randint(self.nearest.shape[1], around.shape)]
-        sentences = torch.cat([own, extra])
+        picks = torch.randint(self.nearest.shape[1], around.shape, generator=self.student.generator)
+        sentences = torch.cat([own, self.nearest[around, picks]])
         vectors = self.student(sentences)
-        taught = self.taught[sentences].to(vectors.device)
-        imitation = imitation_loss(self.student, vectors, (taught @ taught.T).clamp(0, 1))
+        teacher_vectors = self.teacher_vectors[sentences].to(vectors.device)
+        matching = similarity_matching_loss(
+            self.student, vectors, (teacher_vectors @ teacher_vectors.T).clamp(0, 1)
+        )
         labelled = self._pair_loss(vectors[: len(own)].unflatten(0, (-1, 2)), batch)
-        return labelled + self.settings.weight * imitation
+        return labelled + self.settings.weight * matching
 
 
-def imitation_loss(
+def similarity_matching_loss(
     student: Student, vectors: Tensor, targets: Tensor, power: float = 0.5
 ) -> Tensor:
     """Squared error on every two sentences. Most are unrelated, so similar ones count for more."""

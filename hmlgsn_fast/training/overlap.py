@@ -32,17 +32,17 @@ def without(pairs: Iterable[Pair], others: Iterable[Pair]) -> list[Pair]:
     return [pair for pair in pairs if pair_hash(pair) not in taken]
 
 
-def remember(pairs: Iterable[Pair], history: dict[str, Any]) -> str:
+def with_hashes(pairs: Iterable[Pair], history: dict[str, Any]) -> str:
     """These pairs and those that `history` remembers. Past the limit, a fair sample of them."""
-    hashes = sorted(_remembered(history) | set(map(pair_hash, pairs)))[:MAX_HASHES]
+    hashes = sorted(_stored_hashes(history) | set(map(pair_hash, pairs)))[:MAX_HASHES]
     return base64.b64encode(b"".join(hashes)).decode()
 
 
-def count_remembered(pairs: Iterable[Pair], history: dict[str, Any]) -> int:
-    hashes = _remembered(history)
+def count_seen(pairs: Iterable[Pair], history: dict[str, Any]) -> int:
+    hashes = _stored_hashes(history)
     return sum(pair_hash(pair) in hashes for pair in pairs) if hashes else 0
 
 
-def _remembered(history: dict[str, Any]) -> set[bytes]:
+def _stored_hashes(history: dict[str, Any]) -> set[bytes]:
     joined = base64.b64decode(history.get(HISTORY_KEY, ""))
     return {joined[start : start + HASH_BYTES] for start in range(0, len(joined), HASH_BYTES)}

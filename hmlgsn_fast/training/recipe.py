@@ -1,7 +1,6 @@
 """Recipes: every setting of a training run, read from TOML. docs/training.md lists them."""
 
 import dataclasses
-import math
 import os
 import tomllib
 from collections.abc import Mapping
@@ -9,11 +8,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hmlgsn_fast._support.files import StrPath, as_path
 from hmlgsn_fast.nn.config import NetworkConfig
 
 FOLDER = Path(__file__).parent / "recipes"
 CHOICES = {"training.optimizer": ("adamw", "adadelta"), "training.schedule": ("constant", "linear")}
-POSITIVE = {"training.batch_size", "training.epochs", "training.learning_rate", "teacher.among"}
+POSITIVE = {
+    *("training.batch_size", "training.epochs", "training.learning_rate"),
+    "teacher.neighbour_pool",
+}
+# These multiply the data, or the square of a batch. Other numbers need only fit in 32 bits.
+LARGEST = {
+    "training.synonyms": 1000,
+    "teacher.splices": 1000,
+    "teacher.neighbours": 10_000,
+    "teacher.neighbour_pool": 10_000,
+}
+OLD_KEYS = {"training.average": "ema_decay", "teacher.among": "neighbour_pool"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +52,7 @@ class Training:
     epochs: int = 10
     patience: int = 0  # 0 never stops early
     clip: float = 0.0  # 0 does not clip
-    average: float = 0.0  # 0 keeps no moving average
+    ema_decay: float = 0.0  # 0 keeps no moving average
     pretrain_epochs: int = 0
     freeze_recurrent: bool = False
     synonyms: int = 0
@@ -55,7 +66,7 @@ class Teacher:
     epochs: int = 0
     learning_rate: float = 1e-4
     neighbours: int = 96
-    among: int = 30
+    neighbour_pool: int = 30
     splices: int = 2
 
 
@@ -83,41 +94,49 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in FOLDER.glob("*.toml"))
 
 
-def locate_recipe(source: str | os.PathLike[str]) -> Path:
+def locate_recipe(source: StrPath) -> Path:
     if source in recipe_names():
         return FOLDER / f"{source}.toml"
-    if not os.path.isfile(source):
+    if not as_path(source).is_file():
         raise ValueError(
             f"there is no recipe {os.fspath(source)!r}; "
             f"give a TOML file or one of {', '.join(recipe_names())}"
         )
-    return Path(source)
+    return as_path(source)
 
 
-def load_recipe(
-    source: str | os.PathLike[str], settings: Mapping[str, Any] | None = None
-) -> Recipe:
+def load_recipe(source: StrPath, settings: Mapping[str, Any] | None = None) -> Recipe:
     """A named recipe or a TOML file, changed by settings such as {"training.epochs": 3}."""
     path = locate_recipe(source)
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = with_current_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         for key, value in (settings or {}).items():
             section, _, name = key.partition(".")
             if section == "network" and section not in tables:
                 raise ValueError(f"it goes on from a saved model, so {key} cannot be set")
             if isinstance(table := tables.setdefault(section, {}), dict):
-                table[name] = value
+                table[OLD_KEYS.get(key, name)] = value
         checked = {section: _checked(section, table) for section, table in tables.items()}
         network = checked.pop("network", None)
         NetworkConfig(1, **(network or {}))
         recipe = Recipe(path.stem, network, **{s: SECTIONS[s](**v) for s, v in checked.items()})
-        if recipe.training.average >= 1:
-            raise ValueError(f"training.average is {recipe.training.average}, but must be below 1")
+        if (decay := recipe.training.ema_decay) >= 1:
+            raise ValueError(f"training.ema_decay is {decay}, but must be below 1")
         if recipe.training.rescale and not recipe.training.calibrate:
             raise ValueError("training.rescale needs training.calibrate, to restore the scale")
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"recipe {os.fspath(source)}: {error}") from error
     return recipe
+
+
+def with_current_keys(tables: dict[str, Any]) -> dict[str, Any]:
+    for key, new in OLD_KEYS.items():
+        section, _, old = key.partition(".")
+        if isinstance(table := tables.get(section), dict) and old in table:
+            if new in table:
+                raise ValueError(f"{key} is the old name of {section}.{new}; give only one")
+            table[new] = table.pop(old)
+    return tables
 
 
 def _checked(section: str, table: object) -> dict[str, Any]:
@@ -140,7 +159,10 @@ def _value(key: str, value: Any, default: object) -> object:
     if key in CHOICES and value not in CHOICES[key]:
         raise ValueError(f"{key} is {value!r}, but must be {' or '.join(CHOICES[key])}")
     if isinstance(value, int | float):
-        if not math.isfinite(value) or (value < 0 and key != "initial.gate_bias"):
+        largest = LARGEST.get(key, 2**31 - 1 if kind is int else 1e30)
+        if not abs(value) <= largest:
+            raise ValueError(f"{key} is {value}, but must be finite and at most {largest:,}")
+        if value < 0 and key != "initial.gate_bias":
             raise ValueError(f"{key} is {value}, but must be finite and not negative")
         if value == 0 and key in POSITIVE:
             raise ValueError(f"{key} is 0, but must be positive")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from hmlgsn_fast.data import Pair, Pairs
 from hmlgsn_fast.training import overlap
 from hmlgsn_fast.training.augment import with_synonym, wordnet
-from hmlgsn_fast.training.evaluation import labelled
+from hmlgsn_fast.training.evaluation import labelled, on_scale
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def make_splits(
     if dev_file is None:
         train, dev = _hold_out(train, seed)
     else:
-        dev = normalised([_scaled_like(dev_file, files[0])])
+        dev = normalised([on_scale(dev_file, files[0].score_range)])
         if shared := len(dev) - len(overlap.without(dev, train)):
             warnings.warn(
                 f"{shared:,} of the {len(dev):,} dev pairs are also training pairs, "
@@ -92,15 +92,6 @@ def normalised(files: Sequence[Pairs]) -> list[Pair]:
             assert pair.score is not None
             pairs.append(replace(pair, score=(pair.score - low) / (high - low)))
     return pairs
-
-
-def _scaled_like(dev: Pairs, train: Pairs) -> Pairs:
-    """A dev file whose scale was only guessed has the training file's, if its labels fit."""
-    low, high = train.score_range
-    fits = all(pair.score is None or low <= pair.score <= high for pair in dev)
-    # Labels that all lie within 0 to 1 are on that scale, unless they are too few to tell.
-    is_unit = dev.score_range == (0, 1) and len(dev) >= 20
-    return Pairs(dev, (low, high), dev.name) if fits and not (dev.range_stated or is_unit) else dev
 
 
 def _hold_out(pairs: list[Pair], seed: int) -> tuple[list[Pair], list[Pair]]:

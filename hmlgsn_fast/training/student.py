@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from hmlgsn_fast.data import Pair
 from hmlgsn_fast.nn import HMLGSN
 from hmlgsn_fast.text.lexicon import Lexicon, Tokens
+from hmlgsn_fast.training.seeding import seed_of
 
 PAIRS_PER_PASS = 256
 
@@ -36,7 +37,7 @@ class Student(nn.Module):
         device: torch.device | str = "cpu",
     ) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.training = network, network.training
         self.lexicon = lexicon
         self.device = torch.device(device)
         self._numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
@@ -51,10 +52,18 @@ class Student(nn.Module):
         self._is_known = torch.from_numpy(self._ids < lexicon.size)
 
         # A tuned row is exp(gain) * row + shift, so that weight decay pulls it to where it began.
-        self.gains = nn.Parameter(torch.zeros(len(table), 1)) if tune_vectors else None
-        self.shifts = nn.Parameter(torch.zeros(table.shape)) if tune_vectors else None
-        self.line: nn.Parameter | None = None
+        self.gains = nn.Parameter(self._table.new_zeros(len(table), 1)) if tune_vectors else None
+        self.shifts = nn.Parameter(torch.zeros_like(self._table)) if tune_vectors else None
+        self.affine: nn.Parameter | None = None
         self.to(device)
+        self.generator = torch.Generator()
+        self._dropout_generator = (
+            self.generator if self.device.type == "cpu" else torch.Generator(self.device)
+        )
+
+    def seed(self, *keys: int) -> None:
+        for generator in (self.generator, self._dropout_generator):
+            generator.manual_seed(seed_of(*keys))
 
     def numbers(self, texts: Iterable[str]) -> Tensor:
         return torch.tensor([self._numbers[text] for text in texts], dtype=torch.int64)
@@ -66,7 +75,14 @@ class Student(nn.Module):
 
     def forward(self, sentences: Tensor) -> Tensor:
         """Sentence numbers of any shape to their vectors."""
-        return self.network.encode_packed(*self.packed(sentences)).unflatten(0, sentences.shape)
+        return self.encode(*self.packed(sentences)).unflatten(0, sentences.shape)
+
+    def encode(self, words: Tensor, lengths: Tensor) -> Tensor:
+        self.network.training = False  # its own dropout would draw on the global generator
+        if self.training and (kept := 1 - self.network.config.dropout) < 1:
+            mask = torch.empty_like(words).bernoulli_(kept, generator=self._dropout_generator)
+            words = words * mask.div_(kept)
+        return self.network.encode_packed(words, lengths)
 
     def packed(self, sentences: Tensor) -> tuple[Tensor, Tensor]:
         """The word vectors of these sentences end to end, and their lengths."""
@@ -83,7 +99,7 @@ class Student(nn.Module):
     def predict(self, distances: Tensor) -> Tensor:
         """What the loss compares with labels."""
         scores = self.network.similarity(distances)
-        return scores if self.line is None else self.line[0] * scores + self.line[1]
+        return scores if self.affine is None else self.affine[0] * scores + self.affine[1]
 
     @torch.no_grad()
     def distances(self, examples: Examples) -> Tensor:
@@ -93,14 +109,14 @@ class Student(nn.Module):
         return torch.cat([self.network.distance(*self(pairs).unbind(1)) for pairs in passes])
 
     def rescale(self, examples: Examples) -> None:
-        """Learn a straight line from scores to labels too, starting from the best one.
+        """Learn an affine map from scores to labels too, starting from the best one.
 
         A model then need not unlearn anything just because new labels run higher or lower.
         """
         scores, labels = self.network.similarity(self.distances(examples)), examples.labels
         slope = ((scores - scores.mean()) * labels).mean() / scores.var(correction=0)
         slope = slope.nan_to_num(1.0, 1.0, 1.0).clamp(min=0.5)  # nearer must stay more similar
-        self.line = nn.Parameter(torch.stack([slope, labels.mean() - slope * scores.mean()]))
+        self.affine = nn.Parameter(torch.stack([slope, labels.mean() - slope * scores.mean()]))
 
     def coverage(self) -> float:
         """The share of running words that have a row in the table."""

@@ -1,6 +1,7 @@
 """A sentence-transformers model as a teacher: load it, fine-tune it on pairs, embed text."""
 
 import logging
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -23,8 +24,10 @@ WARMUP_SHARE = 0.1
 def load(name: str, device: str = "cpu") -> "SentenceTransformer":
     """Open a teacher by its Hugging Face Hub name or its folder."""
     package = import_optional("sentence_transformers", extra="teacher", purpose="--teacher")
-    teacher: SentenceTransformer = package.SentenceTransformer(name, device=device)
-    return teacher
+    teacher: SentenceTransformer = package.SentenceTransformer(
+        os.path.expanduser(name), device=device
+    )
+    return teacher.float()  # Adam's squared gradients underflow in half precision
 
 
 def embed(teacher: "SentenceTransformer", texts: Sequence[str]) -> Tensor:

@@ -1,12 +1,11 @@
 """A whole run: choose the recipe, prepare the pairs, train each stage, calibrate and save."""
 
 import logging
-import os
 import random
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from hmlgsn_fast import __version__
 from hmlgsn_fast._support.devices import resolve_device
+from hmlgsn_fast._support.files import StrPath, as_path
 from hmlgsn_fast.data import Pair, Pairs
 from hmlgsn_fast.inference.calibration import Calibration
 from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
@@ -24,15 +24,15 @@ from hmlgsn_fast.training import teacher as teaching
 from hmlgsn_fast.training.augment import splices
 from hmlgsn_fast.training.checkpoint import Checkpoints, State
 from hmlgsn_fast.training.evaluation import Predictions
-from hmlgsn_fast.training.loop import Loop, seed_torch
-from hmlgsn_fast.training.losses import Distilled, Objective, Supervised
+from hmlgsn_fast.training.loop import Loop
+from hmlgsn_fast.training.losses import Loss, PairLoss, TeacherLoss
 from hmlgsn_fast.training.recipe import Recipe, load_recipe
+from hmlgsn_fast.training.seeding import global_seed
 from hmlgsn_fast.training.splits import Splits, make_splits, sentences, synonym_copies
 from hmlgsn_fast.training.student import Examples, Student
 
 logger = logging.getLogger(__name__)
 
-StrPath = str | os.PathLike[str]
 # A sentence-transformers model by name or folder, or a function from texts to unit vectors.
 Teacher = str | Callable[[Sequence[str]], Tensor]
 
@@ -66,37 +66,53 @@ def train(
         recipe = "distilled" if teacher else "fine-tune" if vectors is None else "tuned"
     chosen = load_recipe(recipe, settings)
     _check_arguments(chosen, start, vectors, pretrain, teacher, seed)
-    folder = None if out is None else Path(out)
+    folder = None if out is None else as_path(out)
     if folder is not None:
         check_destination(folder)
     elif resume:
         raise ValueError("resuming needs the folder that the run was saving in (out)")
     if start is None and chosen.network is None:
         start = load_model()
+    if start is not None and out is not None:
+        start.to_stored()  # a network that cannot be saved is refused before it is trained
     splits = make_splits([pairs] if isinstance(pairs, Pairs) else pairs, dev, pretrain, seed)
 
     where = resolve_device(device)
-    gpus = [where] if where.type == "cuda" else []
-    with distributed.joined(where) as group, torch.random.fork_rng(gpus), torch.enable_grad():
-        seed_torch(where, seed)
-        parts = initialize.fresh(chosen, vectors) if start is None else initialize.continued(start)
-        identity = {
+    with distributed.process_group(where) as group, _default_modes(where):
+        checkpoints = Checkpoints(folder, group, resume=resume)
+        cased = checkpoints.saved_identity.get("cased", True)
+        if start is None:
+            parts = initialize.new_model(chosen, vectors, seed, cased=cased)
+        else:
+            parts = initialize.trainable_copy(start)
+        checkpoints.identity = {
             "recipe": asdict(replace(chosen, name="")),
             "seed": seed,
             "pairs": splits.digest(),
             "starting weights or vectors": initialize.digest(parts),
             "teacher": teacher if isinstance(teacher, str) else None,
+            "cased": cased,
         }
-        checkpoints = Checkpoints(folder, identity, resume=resume, writes=group.is_first)
         run = _Run(chosen, splits, seed, group, checkpoints, progress)
         parts = run.fit(parts, teacher, is_continued=start is not None)
         if start is not None:
-            parts = _no_worse(parts, start, splits)
-        if folder is not None and group.is_first:
+            parts = _better_of(parts, start, splits)
+        if folder is not None and group.is_main:
             save_model(parts, folder)
             checkpoints.remove()
             logger.info("saved the model in %s", folder)
     return parts
+
+
+@contextmanager
+def _default_modes(device: torch.device) -> Iterator[None]:
+    """Sets aside the caller's `inference_mode`, `no_grad` and `autocast`."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
+        yield
 
 
 @dataclass
@@ -104,7 +120,7 @@ class _Run:
     recipe: Recipe
     splits: Splits
     seed: int
-    ranks: distributed.Ranks
+    group: distributed.ProcessGroup
     checkpoints: Checkpoints
     show_bar: bool
 
@@ -120,7 +136,7 @@ class _Run:
             parts.lexicon,
             texts + sentences(splits.dev, splits.pretrain),
             tune_vectors=recipe.vectors.tune,
-            device=self.ranks.device,
+            device=self.group.device,
         )
         examples, dev = student.examples(pairs), student.examples(splits.dev)
         _report_coverage(student)
@@ -129,8 +145,8 @@ class _Run:
             student.rescale(examples)
 
         if splits.pretrain:
-            objective: Objective = Supervised(student, student.examples(splits.pretrain))
-            self._stage("pretraining", objective, dev, settings.pretrain_epochs, is_continued)
+            loss: Loss = PairLoss(student, student.examples(splits.pretrain))
+            self._stage("pretraining", loss, dev, settings.pretrain_epochs, is_continued)
         elif settings.pretrain_epochs:
             warnings.warn(
                 "training without the recipe's pre-training, which needs its own pairs "
@@ -148,10 +164,12 @@ class _Run:
                 )
 
         if teacher is None:
-            objective = Supervised(student, examples)
+            loss = PairLoss(student, examples)
         else:
-            objective = Distilled(student, examples, self._taught(teacher, texts), recipe.teacher)
-        best_epoch = self._stage("training", objective, dev, settings.epochs, is_continued)
+            loss = TeacherLoss(
+                student, examples, self._teacher_vectors(teacher, texts), recipe.teacher
+            )
+        best_epoch = self._stage("training", loss, dev, settings.epochs, is_continued)
         if not settings.calibrate:
             _warn_if_saturated(student, dev, "after training")
 
@@ -172,14 +190,14 @@ class _Run:
             },
             "best_epoch": best_epoch,
             "dev": _dev_figures(trained, splits),
-            overlap.HISTORY_KEY: overlap.remember(splits.train + splits.pretrain, parts.history),
+            overlap.HISTORY_KEY: overlap.with_hashes(splits.train + splits.pretrain, parts.history),
         }
         return trained
 
     def _stage(
-        self, name: str, objective: Objective, dev: Examples, epochs: int, may_keep_start: bool
+        self, name: str, loss: Loss, dev: Examples, epochs: int, may_keep_start: bool
     ) -> int:
-        loop = Loop(objective, dev, self.recipe, seed=self.seed, ranks=self.ranks)
+        loop = Loop(loss, dev, self.recipe, seed=self.seed, group=self.group)
         best_epoch = loop.run(
             epochs,
             self.checkpoints,
@@ -190,14 +208,15 @@ class _Run:
         logger.info("%s: keeping epoch %d, the best on dev", name, best_epoch)
         return best_epoch
 
-    def _taught(self, teacher: Teacher, texts: list[str]) -> Tensor:
+    def _teacher_vectors(self, teacher: Teacher, texts: list[str]) -> Tensor:
         if state := self.checkpoints.load("teacher"):
             return state.tensors["vectors"]
         if callable(teacher):
             return teacher(texts)
-        seed_torch(self.ranks.device, self.seed)
-        model, settings = teaching.load(teacher, str(self.ranks.device)), self.recipe.teacher
-        teaching.fine_tune(model, self.splits.train, settings.epochs, settings.learning_rate)
+        settings, device = self.recipe.teacher, self.group.device
+        with global_seed(device, self.seed):
+            model = teaching.load(teacher, str(device))
+            teaching.fine_tune(model, self.splits.train, settings.epochs, settings.learning_rate)
         logger.info("the teacher is reading %d sentences", len(texts))
         vectors = teaching.embed(model, texts)
         self.checkpoints.save("teacher", State({"vectors": vectors}, {}))
@@ -252,10 +271,12 @@ def _dev_figures(parts: ModelParts, splits: Splits) -> dict[str, Any]:
     return figures | {"mse": figures["mse"] * (high - low) ** 2}
 
 
-def _no_worse(trained: ModelParts, start: ModelParts, splits: Splits) -> ModelParts:
+def _better_of(trained: ModelParts, start: ModelParts, splits: Splits) -> ModelParts:
     """Compares the finished models, since rounding tuned vectors and calibrating both move r."""
     unchanged = replace(
-        initialize.continued(start), calibration=start.calibration, score_range=splits.score_range
+        initialize.trainable_copy(start),
+        calibration=start.calibration,
+        score_range=splits.score_range,
     )
     unchanged.network.cpu().eval()
     before = _dev_figures(unchanged, splits)

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from hmlgsn_fast import __version__, available_backends
+from hmlgsn_fast import SentenceSimilarity, __version__, available_backends
 from hmlgsn_fast._support import chunks
 from hmlgsn_fast.cli import COMMANDS, info, main
 from hmlgsn_fast.cli.terminal import progress_bar, reporting
 from hmlgsn_fast.ops.backends.cpu import instruction_set
+from tests.models import tiny_parts
 
 PROGRAM = [sys.executable, "-m", "hmlgsn_fast"]
 
@@ -149,3 +150,20 @@ def test_info_names_the_backends_and_the_instruction_set(hmlgsn, model):
     assert (facts["backend"], facts["instruction_set"]) == ("cpu", instruction_set())
     assert facts["network"]["hidden_size"] == 5
     assert f"instruction set  {instruction_set()}\n" in hmlgsn("info").out
+
+
+def test_a_bugs_type_error_is_not_reported_as_bad_input(hmlgsn, monkeypatch):
+    monkeypatch.setattr(info, "run", lambda args: len(None))
+    with pytest.raises(TypeError, match="has no len"):
+        hmlgsn("info")
+
+
+@pytest.mark.parametrize("scale", [1e39, 3e38, 1e25])
+def test_a_manifest_that_overflows_float32_is_refused(hmlgsn, model, scale):
+    SentenceSimilarity(tiny_parts(residual=True, metric="cosine")).save("model")
+    manifest = json.loads(Path("model/hmlgsn.json").read_text())
+    manifest["lexicon"]["scale"] = scale
+    Path("model/hmlgsn.json").write_text(json.dumps(manifest))
+    run = hmlgsn("score", "a dog", "the cat", "--model", "model")
+    assert (run.status, run.out) == (2, "")
+    assert "float32" in run.err.splitlines()[-1]

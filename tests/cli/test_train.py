@@ -50,3 +50,24 @@ def test_bad_input_is_one_line_and_status_2(hmlgsn, arguments, message):
     run = hmlgsn("train", "pairs.csv", "--out", "new", "--score-range", 0, 5, *arguments)
     assert (run.status, run.out, run.err.count("\n")) == (2, "", 1)
     assert message in run.err
+
+
+@pytest.mark.parametrize(
+    "setting", ["hidden_size=1000000", "groups=2000000000", "widths=[999999999999]"]
+)
+def test_a_network_too_large_for_the_machine_is_refused(hmlgsn, setting):
+    run = hmlgsn(
+        "train", "pairs.csv", "--recipe=tuned", "--out=new", "-q", f"--set=network.{setting}"
+    )
+    assert run.status == 2
+    assert "GB to train" in run.err
+    assert run.err.count("\n") == 1
+
+
+def test_model_is_another_name_for_start(hmlgsn):
+    runs = [
+        hmlgsn("train", "pairs.csv", flag, "model", "--out", "new", "--epochs", 1)
+        for flag in ("--start", "--model")
+    ]
+    assert runs[0] == runs[1]
+    assert load_model("new").network.config.input_size == 8

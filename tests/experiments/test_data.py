@@ -2,7 +2,7 @@ import numpy as np
 
 from experiments import triples
 from experiments.bundled import corpus
-from experiments.bundled.training_data import Material
+from experiments.bundled.training_data import TrainingData
 from experiments.datasets import Datasets
 from experiments.reproduce.worker import Worker, finished
 from hmlgsn_fast.training.overlap import sentence_key
@@ -17,7 +17,7 @@ def test_msrvid_has_its_original_split(shared):
 
 def test_no_training_pair_of_the_bundled_model_has_a_held_out_sentence(shared, tmp_path):
     datasets = Datasets(shared / "data")
-    used = set(sentences(Material(datasets, tmp_path).pairs))
+    used = set(sentences(TrainingData(datasets, tmp_path).pairs))
     held_out = set(sentences(*datasets.sick, datasets.stsb.dev, datasets.stsb.test))
     assert held_out & set(sentences(datasets.stsb.train))
     assert used

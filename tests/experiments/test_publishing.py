@@ -1,9 +1,11 @@
 import pytest
 
-from experiments import publishing
+from experiments import publishing, scorers, triples
 from experiments.bundled import report as bundled
+from experiments.datasets import Datasets
 from experiments.reproduce import report as papers
 from experiments.reproduce import runs
+from hmlgsn_fast.inference.model import load_model
 from hmlgsn_fast.training.recipe import load_recipe
 
 
@@ -31,3 +33,18 @@ def test_every_run_has_valid_settings_and_a_name_of_its_own():
     for run in runs.RUNS:
         assert by_name[run.name] == run
         assert load_recipe(run.recipe, run.settings).network
+
+
+def test_the_bundled_weights_give_their_published_figures():
+    published = publishing.read_json(publishing.RESULTS / "bundled.json")["bundled"]
+    found = triples.accuracy(scorers.of_model(load_model()), "test")
+    assert found == pytest.approx(published["triples"], abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["stsb", "sick"])
+def test_the_bundled_weights_give_their_published_correlations(shared, name):
+    published = publishing.read_json(publishing.RESULTS / "bundled.json")["bundled"][name]
+    pairs = getattr(Datasets(shared / "data"), name).test
+    found = scorers.correlations(scorers.of_model(load_model()), pairs)
+    for metric in ("pearson", "spearman"):
+        assert found[metric] == pytest.approx(published[metric], abs=1e-5)

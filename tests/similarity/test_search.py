@@ -96,3 +96,11 @@ def test_the_corpus_is_not_held(model):
 def test_bad_arguments(model, options, error, message):
     with pytest.raises(error, match=message):
         model.search("a", **{"corpus": CORPUS, **options})
+
+
+@pytest.mark.parametrize("texts", [{"a dog": "a cat"}, {"a dog"}, frozenset(["a"]), b"dog", 5])
+def test_a_corpus_is_refused_as_encode_would_refuse_it(texts):
+    model = SentenceSimilarity(tiny_parts())
+    for call in (model.encode, lambda corpus: model.search("dog", corpus)):
+        with pytest.raises(TypeError, match=f"of type {type(texts).__name__}; expected a list"):
+            call(texts)

@@ -150,3 +150,16 @@ def test_a_damaged_description_is_refused(words, change):
         Lexicon.from_stored({**description, **change}, files)
     with pytest.raises(ValueError, match="lack 'kind'"):
         Lexicon.from_stored({}, files)
+
+
+@pytest.mark.parametrize("stem", [False, True])
+def test_a_cased_table_gives_each_spelling_its_own_row(read, stem):
+    words = [b"us", b"US", b"iPhone", b"Paris", b"dog"]
+    vectors = read(as_text(words, 1 + random_rows(5, 64) / 10))
+    lexicon = Lexicon.from_vectors(vectors, stem=stem)
+    for each in (lexicon, pickle.loads(pickle.dumps(lexicon))):
+        tokens = each.tokenize(["US us Us iPhone paris PARIS DOG Zyx zyx"])
+        assert tokens.ids.tolist() == [1, 0, 0, 2, 3, 3, 4, 5, 5]
+    uncased = Lexicon.from_vectors(vectors, stem=stem, cased=False)
+    assert uncased.tokenize(["US iPhone"]).ids.tolist() == [0, 5]
+    assert uncased.fingerprint != lexicon.fingerprint

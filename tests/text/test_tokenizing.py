@@ -54,10 +54,11 @@ def test_cached_tokens_are_those_of_the_tokeniser_on_whole_texts(lexicon, tokeni
 
 
 @settings(max_examples=300)
-@given(PROSE, st.sampled_from(["", ".", '."', ".)", "..."]))
-@example("cannot g\u0131mme gimme gonna gotta lemme wanna d'ye more'n", "")
-def test_word_by_word_gives_the_tokens_of_nltk_on_a_whole_sentence(text, stop):
-    words = normalize_words(text + stop)
+@given(PROSE, st.sampled_from(["", ".", '."', ".)", "..."]), st.booleans())
+@example("cannot g\u0131mme gimme gonna gotta lemme wanna d'ye more'n", "", False)
+@example("CanNot G\u0130MME Gonna WANNA D'ye", "", True)
+def test_word_by_word_gives_the_tokens_of_nltk_on_a_whole_sentence(text, stop, cased):
+    words = normalize_words(text + stop, cased)
     whole = NLTKWordTokenizer().tokenize(f" {' '.join(words)} ")
     assert [token for word in words for token in treebank_tokens(word)] == whole
 
@@ -171,7 +172,7 @@ def test_words_find_their_rows_however_the_file_spells_them(read):
     lexicon = word_lexicon(read, dict(zip(words, random_rows(9, 2), strict=True)))
     tokens = lexicon.tokenize(['US paris. Nasa "café" didn\u2019t.'])
     assert [words[i] for i in tokens.ids] == [
-        *("us", "Paris", ".", "NASA", '"', "cafe\u0301", '"', "did", "n't", "."),
+        *("US", "Paris", ".", "NASA", '"', "cafe\u0301", '"', "did", "n't", "."),
     ]
 
 

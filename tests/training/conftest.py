@@ -1,7 +1,10 @@
+import signal
+
 import pytest
 
 from hmlgsn_fast import load_pairs, load_vectors
 from hmlgsn_fast.training import train
+from hmlgsn_fast.training.loop import Loop
 from tests.models import EXAMPLES
 
 SMALL = {"network.groups": 4, "network.hidden_size": 6, "training.batch_size": 8}
@@ -27,3 +30,24 @@ def fit(sample, vectors):
         return train(settings=settings, **options)
 
     return run
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Counts steps, and calls `steps.actions[n]` just before step n."""
+    step = Loop._step
+
+    def counted(*arguments):
+        counted.count += 1
+        counted.actions.pop(counted.count, lambda: None)()
+        step(*arguments)
+
+    counted.count, counted.actions = 0, {}
+    monkeypatch.setattr(Loop, "_step", counted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield counted
+    signal.signal(signal.SIGINT, previous)
+
+
+def press_ctrl_c():
+    signal.raise_signal(signal.SIGINT)

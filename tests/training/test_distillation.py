@@ -54,7 +54,9 @@ def tiny_teacher(tmp_path, sample):
     return str(tmp_path / "teacher")
 
 
-def test_a_sentence_transformer_is_fine_tuned_and_teaches(fit, sample, tiny_teacher):
+@pytest.mark.parametrize("stored_as", [torch.float32, torch.float16])
+def test_a_sentence_transformer_is_fine_tuned_and_teaches(fit, sample, tiny_teacher, stored_as):
+    teacher.load(tiny_teacher).to(stored_as).save(tiny_teacher)
     pairs, model = normalised([sample]), teacher.load(tiny_teacher)
 
     def error():

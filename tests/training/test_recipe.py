@@ -28,7 +28,11 @@ def test_a_copy_can_be_edited_and_settings_win(tmp_path):
         ("training.epochs", True, "same kind"),
         ("training.epochs", 0, "must be positive"),
         ("training.clip", float("nan"), "finite"),
-        ("training.average", 1, "below 1"),
+        ("training.learning_rate", 1e39, "at most"),
+        ("training.clip", 10**400, "too large"),
+        ("training.batch_size", 10**30, "at most"),
+        ("teacher.neighbours", 10**6, "at most 10,000"),
+        ("training.ema_decay", 1, "below 1"),
         ("training.optimizer", "sgd", "adamw or adadelta"),
         ("network.cell", "rnn", "cell"),
         ("network.widths", [4], "odd"),
@@ -38,6 +42,17 @@ def test_a_copy_can_be_edited_and_settings_win(tmp_path):
 def test_a_bad_setting_is_named(key, value, message):
     with pytest.raises(ValueError, match=f"recipe tuned: .*{message}"):
         load_recipe("tuned", {key: value})
+
+
+def test_old_keys_still_set_their_values(tmp_path):
+    path = tmp_path / "old.toml"
+    path.write_text("[training]\naverage = 0.5\n")
+    recipe = load_recipe(path, {"teacher.among": 7})
+    assert (recipe.training.ema_decay, recipe.teacher.neighbour_pool) == (0.5, 7)
+    assert load_recipe("tuned", {"training.average": 0.25}).training.ema_decay == 0.25
+    path.write_text("[training]\naverage = 0.5\nema_decay = 0.9\n")
+    with pytest.raises(ValueError, match="give only one"):
+        load_recipe(path)
 
 
 def test_a_missing_or_broken_file_is_named(tmp_path):

@@ -1,12 +1,11 @@
-import signal
 import subprocess
 import sys
 
 import pytest
 
 from hmlgsn_fast.inference.model import load_model
-from hmlgsn_fast.training.loop import Loop
 from tests.models import EXAMPLES, same_weights
+from tests.training.conftest import press_ctrl_c
 
 # Everything that has state: dropout, tuned vectors, the line, the schedule and two stages.
 STATEFUL = {
@@ -17,27 +16,6 @@ STATEFUL = {
     "training.freeze_recurrent": True,
     "training.epochs": 3,
 }
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    """Counts steps, and calls `steps.actions[n]` just before step n."""
-    step = Loop._step
-
-    def counted(*arguments):
-        counted.count += 1
-        counted.actions.pop(counted.count, lambda: None)()
-        step(*arguments)
-
-    counted.count, counted.actions = 0, {}
-    monkeypatch.setattr(Loop, "_step", counted)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield counted
-    signal.signal(signal.SIGINT, previous)
-
-
-def press_ctrl_c():
-    signal.raise_signal(signal.SIGINT)
 
 
 def crash():
@@ -81,9 +59,19 @@ def test_another_runs_state_is_refused(fit, sample, unfinished):
         fit(out=unfinished)
 
 
-def test_a_damaged_state_is_refused(fit, unfinished):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-9],
+        lambda data: data[:-40] + bytes(8) + data[-32:],
+        lambda data: data.replace(b'step\\": 2', b'step\\": 1'),
+        lambda data: data.replace(b"sha256", b"sha000"),
+    ],
+    ids=["cut short", "zeroed weights", "another step", "no checksum"],
+)
+def test_a_damaged_state_is_refused(fit, unfinished, damage):
     (state,) = (unfinished / "training-state").iterdir()
-    state.write_bytes(state.read_bytes()[:-9])
+    state.write_bytes(damage(state.read_bytes()))
     with pytest.raises(ValueError, match="is damaged"):
         fit(out=unfinished, resume=True)
 

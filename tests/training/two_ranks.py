@@ -11,7 +11,7 @@ from hmlgsn_fast import load_pairs
 from hmlgsn_fast.cli import main
 from hmlgsn_fast.training import distributed
 from hmlgsn_fast.training.loop import Loop
-from hmlgsn_fast.training.losses import Supervised
+from hmlgsn_fast.training.losses import PairLoss
 from hmlgsn_fast.training.recipe import Recipe, Training
 from hmlgsn_fast.training.splits import normalised, sentences
 from hmlgsn_fast.training.student import Student
@@ -32,17 +32,24 @@ def gradients(group):
     student = Student(parts.network, parts.lexicon, sentences(pairs), tune_vectors=True)
     examples = student.examples(pairs)
     still = Recipe("still", training=Training(learning_rate=0.0))
-    loop = Loop(Supervised(student, examples), examples, still, seed=0, ranks=group)
+    loop = Loop(PairLoss(student, examples), examples, still, seed=0, group=group)
     found = {}
     for size in BATCH_SIZES:
-        loop._step(torch.arange(size), total=1)
+        loop._step(torch.arange(size), 1)
         found |= {f"{size}/{n}": w.grad.contiguous().clone() for n, w in loop.weights.items()}
     return found
 
 
+def resume(folder, group, holder):
+    """As on two nodes: each rank has a folder of its own, and only one of them has the state."""
+    out = folder / f"{'' if group.rank == holder else 'no-'}state-{holder}"
+    return main([*COMMAND, str(out), "--resume", "--quiet"])
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    with distributed.joined(torch.device("cpu")) as group:
+    with distributed.process_group(torch.device("cpu")) as group:
         safetensors.torch.save_file(gradients(group), folder / f"rank-{os.environ['RANK']}")
-        status = main([*COMMAND, str(folder / "model")])
-    sys.exit(status)
+        statuses = [main([*COMMAND, str(folder / "model")])]
+        statuses += [resume(folder, group, holder) for holder in range(2)]
+    sys.exit(statuses != [0, 0, 2])
