@@ -1,24 +1,33 @@
 # Every target sets up .venv first, but for gpu-check, which uses the Python that it finds.
 PYTHON ?= python3
 VENV ?= .venv
-# SICK, STS Benchmark and SemEval, for the text benchmarks and the experiments.
-DATA ?= ../shared/data
-VECTORS ?= words.bin
+# The public data sets, for some tests, the text benchmarks and the experiments: `make data`.
+DATA ?= data
+# The word vectors of `make reproduce`. Only this default is made when it is missing.
+VECTORS ?= data/words.bin
 export DATA
 
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 NATIVE := $(shell find csrc -type f) setup.py $(wildcard build_tools/*.py)
 CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test gradcheck lint bench bench-docs bench-streaming gpu-check gpu-rehearse reproduce bundled-model
+.PHONY: demo test test-slow test-all gradcheck lint bench bench-docs bench-streaming
+.PHONY: gpu-check gpu-rehearse data reproduce bundled-model
 
 demo: $(VENV)/.installed
 	@$(BIN)/hmlgsn info
 	@$(BIN)/hmlgsn score --input examples/demo.csv
 
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: $(VENV)/.dev
+	$(PYTEST) $(ARGS)
 
 gradcheck: $(VENV)/.dev
 	$(BIN)/python -m pytest tests/ops tests/nn -v -k gradcheck
@@ -30,12 +39,9 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
-bench-docs: REPORT = --page docs/performance.md
+bench-docs: PUBLISH = --publish
 bench bench-docs: $(VENV)/.dev
-	mkdir -p results
-	TOKENIZERS_PARALLELISM=false OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest bench/test_speed.py -q \
-		--benchmark-quiet --benchmark-json results/bench.json $(ARGS)
-	$(BIN)/python -m bench.report results/bench.json $(REPORT)
+	TOKENIZERS_PARALLELISM=false OPENBLAS_NUM_THREADS=1 $(BIN)/python -m bench $(PUBLISH) $(ARGS)
 
 bench-streaming: $(VENV)/.dev
 	$(BIN)/python -m bench.streaming
@@ -46,7 +52,13 @@ gpu-check:
 gpu-rehearse: $(VENV)/.dev
 	$(BIN)/python tools/gpu_check.py --rehearse
 
-reproduce: $(VENV)/.dev
+data: $(VENV)/.installed
+	$(BIN)/python -m experiments.download --data $(DATA) $(ARGS)
+
+data/words.bin: | $(VENV)/.dev
+	$(BIN)/python -m experiments.word_vectors $@
+
+reproduce: $(VENV)/.dev $(VECTORS)
 	$(BIN)/python -m experiments.reproduce --data $(DATA) --vectors $(VECTORS) $(ARGS)
 
 bundled-model: $(VENV)/.dev
@@ -57,7 +69,7 @@ $(BIN)/python:
 
 # The build tools go into the environment, so that ninja's work is kept between builds.
 $(VENV)/.installed: pyproject.toml $(NATIVE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(TORCH) 'setuptools>=70.1' 'pybind11>=2.13' ninja
+	$(BIN)/python -m pip install --quiet $(TORCH) 'setuptools>=77' 'pybind11>=2.13' ninja
 	$(BIN)/python -m pip install --quiet --no-build-isolation $(TORCH) --editable .
 	touch $@
 

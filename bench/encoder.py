@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 import hmlgsn_fast as hf
+from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
 
 from . import onnx_peers
-from .contest import OURS, Contender, Contest, gflops
+from .case import Case, gflops
 from .torch_peers import Encoder
 from .workloads import (
     FEATURES,
@@ -35,7 +36,7 @@ def make_network() -> tuple[hf.HMLGSN, list[nn.Conv1d], nn.GRU]:
     return net, net.cnn.to_convs(), net.rnn.to_gru()
 
 
-def forward(work: Workload, *, sort: bool = False) -> dict[str, Contender]:
+def forward(work: Workload, *, sort: bool = False) -> Benchmark:
     net, convs, gru = make_network()
     batches = work.sorted_batches() if sort else [(work.x, work.lengths)]
     arrays = [(x.numpy(), lengths.int().numpy()) for x, lengths in batches]
@@ -48,23 +49,23 @@ def forward(work: Workload, *, sort: bool = False) -> dict[str, Contender]:
         EAGER: partial(each, Encoder(convs, gru), batches),
     }
     for form in onnx_peers.FORMS:
-        runs[form] = partial(each, onnx_peers.encoder(form, convs, gru), arrays)
-    return {name: Contender(run) for name, run in runs.items()}
+        runs[form] = partial(each, onnx_peers.encoder(form, net), arrays)
+    return Benchmark({name: Candidate(run) for name, run in runs.items()})
 
 
-def training(work: Workload) -> dict[str, Contender]:
+def training(work: Workload) -> Benchmark:
     net, convs, gru = make_network()
 
     def step(encode: Callable[..., Tensor]) -> tuple[Tensor, ...]:
         return torch.autograd.grad(encode(work.x, work.lengths).sum(), list(net.parameters()))
 
     encoders: dict[str, Callable[..., Tensor]] = {OURS: net.encode, EAGER: Encoder(convs, gru)}
-    return {
-        name: Contender(partial(step, encode), trains=True) for name, encode in encoders.items()
-    }
+    return Benchmark(
+        {name: Candidate(partial(step, encode), grad=True) for name, encode in encoders.items()}
+    )
 
 
-def epoch() -> dict[str, Contender]:
+def epoch() -> Benchmark:
     """AdamW steps on random vectors in SICK's lengths; both sides of a pair are one batch."""
     net, convs, gru = make_network()
     peer = copy.deepcopy(Encoder(convs, gru))
@@ -80,25 +81,26 @@ def epoch() -> dict[str, Contender]:
             nn.functional.mse_loss(scores, labels).backward()
             optimiser.step()
 
-    return {
-        OURS: Contender(partial(train, net, net.encode), trains=True, comparable=None),
-        EAGER: Contender(partial(train, peer, peer), trains=True, comparable=None),
-    }
-
-
-def _forward_contest(work: Workload, *, sort: bool = False) -> Contest:
-    return Contest(
-        "Encoder, forward",
-        work.name + ", sorted into batches of 64" * sort,
-        [OURS, EAGER, *onnx_peers.FORMS],
-        partial(forward, work, sort=sort),
-        notes={"GFLOP/s": gflops((LAYER_FLOP + GRU_FLOP) * sum(work.word_counts))},
+    return Benchmark(
+        {
+            OURS: Candidate(partial(train, net, net.encode), grad=True, outputs=None),
+            EAGER: Candidate(partial(train, peer, peer), grad=True, outputs=None),
+        }
     )
 
 
-CONTESTS = [
-    *(_forward_contest(work) for work in (ONE, SMALL, LARGE, LONG)),
-    _forward_contest(LARGE, sort=True),
-    Contest("Encoder, forward and backward", SMALL.name, [OURS, EAGER], partial(training, SMALL)),
-    Contest("Encoder, forward and backward", "an epoch of SICK's size", [OURS, EAGER], epoch, 2),
+def _forward_case(work: Workload, *, sort: bool = False) -> Case:
+    return Case(
+        "Encoder, forward",
+        work.name + ", sorted into batches of 64" * sort,
+        partial(forward, work, sort=sort),
+        columns={"GFLOP/s": gflops((LAYER_FLOP + GRU_FLOP) * sum(work.word_counts))},
+    )
+
+
+CASES = [
+    *(_forward_case(work) for work in (ONE, SMALL, LARGE, LONG)),
+    _forward_case(LARGE, sort=True),
+    Case("Encoder, forward and backward", SMALL.name, partial(training, SMALL)),
+    Case("Encoder, forward and backward", "an epoch of SICK's size", epoch, 2),
 ]

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 import hmlgsn_fast as hf
+from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
 
 from . import onnx_peers
-from .contest import OURS, Contender, Contest, gflops
+from .case import Case, gflops
 from .torch_peers import Convs, ShiftedAdds
 from .workloads import FEATURES, LARGE, LAYER_FLOP, LONG, ONE, SMALL, Workload
 
-EAGER = {"nn.Conv1d": Convs, "one product": ShiftedAdds}
+EAGER = {"nn.Conv1d": Convs, "single matmul": ShiftedAdds}
 COMPILED = [f"torch.compile, {name}" for name in EAGER]
 
 
@@ -23,7 +24,7 @@ def make_layer() -> hf.GroupCNN:
     return hf.GroupCNN(FEATURES, backend="cpu")
 
 
-def forward(work: Workload) -> dict[str, Contender]:
+def forward(work: Workload) -> Benchmark:
     layer = make_layer()
     convs = layer.to_convs()
     runs = {OURS: partial(layer, work.x, work.lengths)}
@@ -32,31 +33,35 @@ def forward(work: Workload) -> dict[str, Contender]:
         runs[name] = partial(peer(convs), work.x)
         runs[compiled] = partial(torch.compile(peer(convs), dynamic=False), work.x)
     for form in onnx_peers.FORMS:
-        runs[form] = partial(onnx_peers.layer(form, convs), work.x.numpy())
-    return {
-        name: Contender(run, comparable=lambda out: [torch.as_tensor(out) * work.is_real])
-        for name, run in runs.items()
-    }
+        runs[form] = partial(onnx_peers.layer(form, layer), work.x.numpy())
+    return Benchmark(
+        {
+            name: Candidate(run, outputs=lambda out: [torch.as_tensor(out) * work.is_real])
+            for name, run in runs.items()
+        }
+    )
 
 
-def sorted_forward(work: Workload) -> dict[str, Contender]:
+def sorted_forward(work: Workload) -> Benchmark:
     layer, batches = make_layer(), work.sorted_batches()
     peers: dict[str, Callable[[Tensor], Any]] = {
         name: peer(layer.to_convs()) for name, peer in EAGER.items()
     }
     for form in onnx_peers.FORMS:
-        session = onnx_peers.layer(form, layer.to_convs())
+        session = onnx_peers.layer(form, layer)
         peers[form] = partial(lambda run, x: run(x.numpy()), session)
     runs = {OURS: partial(lambda run: [run(*batch) for batch in batches], layer)}
     for name, peer in peers.items():
         runs[name] = partial(lambda run: [run(x) for x, _ in batches], peer)
-    return {
-        name: Contender(run, comparable=lambda outs: [out[:, :3] for out in outs])
-        for name, run in runs.items()
-    }
+    return Benchmark(
+        {
+            name: Candidate(run, outputs=lambda outs: [out[:, :3] for out in outs])
+            for name, run in runs.items()
+        }
+    )
 
 
-def training(work: Workload) -> dict[str, Contender]:
+def training(work: Workload) -> Benchmark:
     layer, x = make_layer(), work.x.clone().requires_grad_()
     with torch.no_grad():
         # Where two widths all but tie, rounding picks the winner; send no gradient there.
@@ -68,32 +73,32 @@ def training(work: Workload) -> dict[str, Contender]:
 
     runs = {OURS: partial(step, layer, work.lengths)}
     runs |= {name: partial(step, peer(layer.to_convs())) for name, peer in EAGER.items()}
-    return {
-        name: Contender(run, trains=True, comparable=lambda grads: [grads[0] * work.is_real])
-        for name, run in runs.items()
-    }
+    return Benchmark(
+        {
+            name: Candidate(run, grad=True, outputs=lambda grads: [grads[0] * work.is_real])
+            for name, run in runs.items()
+        }
+    )
 
 
-CONTESTS = [
+CASES = [
     *(
-        Contest(
+        Case(
             "Layer, forward",
             work.name,
-            [OURS, *EAGER, *COMPILED, *onnx_peers.FORMS],
             partial(forward, work),
-            notes={"GFLOP/s": gflops(LAYER_FLOP * sum(work.word_counts))},
+            columns={"GFLOP/s": gflops(LAYER_FLOP * sum(work.word_counts))},
         )
         for work in (ONE, SMALL, LARGE, LONG)
     ),
-    Contest(
+    Case(
         "Layer, forward",
         f"{LARGE.name}, sorted into batches of 64",
-        [OURS, *EAGER, *onnx_peers.FORMS],
         partial(sorted_forward, LARGE),
-        notes={"GFLOP/s": gflops(LAYER_FLOP * sum(LARGE.word_counts))},
+        columns={"GFLOP/s": gflops(LAYER_FLOP * sum(LARGE.word_counts))},
     ),
     *(
-        Contest("Layer, forward and backward", work.name, [OURS, *EAGER], partial(training, work))
+        Case("Layer, forward and backward", work.name, partial(training, work))
         for work in (SMALL, LONG)
     ),
 ]

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 import hmlgsn_fast as hf
+from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
 from hmlgsn_fast.inference.folded import FoldedEncoder
 from hmlgsn_fast.inference.model import load_model
 from hmlgsn_fast.text.lexicon import Tokens
 
-from .contest import OURS, Contender, Contest, gflops
+from .case import Case, gflops
 from .encoder import make_network
 from .layer import make_layer
 from .workloads import (
@@ -74,51 +75,53 @@ def _backward(out: torch.Tensor, leaves: list[torch.Tensor]) -> Run:
     return partial(torch.autograd.grad, out, leaves, torch.randn_like(out), retain_graph=True)
 
 
-def against_mm(make: Callable[[], Run]) -> dict[str, Contender]:
+def against_mm(make: Callable[[], Run]) -> Benchmark:
     a, b, out = torch.randn(3, 1024, 1024)
     runs: dict[str, Run] = {OURS: make(), MM: partial(torch.mm, a, b, out=out)}
-    return {name: Contender(run, comparable=None) for name, run in runs.items()}
+    return Benchmark({name: Candidate(run, outputs=None) for name, run in runs.items()})
 
 
-def two_threads(make: Callable[[], Run]) -> dict[str, Contender]:
+def two_threads(make: Callable[[], Run]) -> Benchmark:
     run = make()
-    return {
-        OURS: Contender(run, threads=2, comparable=None),
-        ONE_THREAD: Contender(run, comparable=None),
-    }
+    return Benchmark(
+        {
+            OURS: Candidate(run, threads=2, outputs=None),
+            ONE_THREAD: Candidate(run, outputs=None),
+        }
+    )
 
 
-def tenfold() -> dict[str, Contender]:
+def tenfold() -> Benchmark:
     small = layer_forward()
     runs = {OURS: layer_forward(TENFOLD), ONE_TENTH: lambda: [small().shape for _ in range(10)]}
-    return {name: Contender(run, comparable=None) for name, run in runs.items()}
+    return Benchmark({name: Candidate(run, outputs=None) for name, run in runs.items()})
 
 
-def _share_of_mm(row: str, make: Callable[[], Run], flop_per_word: float) -> Contest:
+def _share_of_mm(row: str, make: Callable[[], Run], flop_per_word: float) -> Case:
     flop = flop_per_word * WORDS
-    notes = {
+    columns = {
         "kFLOP a word": lambda *_: f"{flop_per_word / 1e3:.0f}",
         "GFLOP/s": gflops(flop),
         "share of torch.mm's rate": lambda mm, ours: f"{flop / ours / (MM_FLOP / mm):.0%}",
     }
-    return Contest(RATE_TABLE, row, [OURS, MM], partial(against_mm, make), notes=notes)
+    return Case(RATE_TABLE, row, partial(against_mm, make), columns=columns)
 
 
 RATE_TABLE = "Arithmetic rate, 1,024 sentences"
 _RECURRENCE_FLOP = 2 * 2 * 3 * HIDDEN * HIDDEN
-CONTESTS = [
+CASES = [
     _share_of_mm("layer, forward", layer_forward, LAYER_FLOP),
     _share_of_mm("layer, backward", layer_backward, 2 * LAYER_FLOP / len(WIDTHS)),
     _share_of_mm("Bi-GRU, forward", gru_forward, GRU_FLOP),
     _share_of_mm("Bi-GRU, backward to its weights", gru_backward, GRU_FLOP + _RECURRENCE_FLOP),
     _share_of_mm("folded encoder", folded, GRU_FLOP - 2 * 2 * 3 * HIDDEN * FEATURES),
     *(
-        Contest("Scaling", f"two threads, {row}", [OURS, ONE_THREAD], partial(two_threads, make))
+        Case("Scaling", f"two threads, {row}", partial(two_threads, make))
         for row, make in [
             ("layer", layer_forward),
             ("encoder", encoder_forward),
             ("folded encoder", folded),
         ]
     ),
-    Contest("Scaling", f"layer, {TENFOLD.name}", [OURS, ONE_TENTH], tenfold),
+    Case("Scaling", f"layer, {TENFOLD.name}", tenfold),
 ]

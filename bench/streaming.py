@@ -17,6 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from hmlgsn_fast._support.markdown import table
+
 WORDS_PER_SENTENCE = 8
 MAX_MEMORY_GROWTH = 1.25
 MAX_TIME_GROWTH_PER_ROW = 1.1
@@ -76,14 +78,14 @@ def main() -> int:
     few, many = args.rows
     threads = os.environ.get("OMP_NUM_THREADS", "unset")
     print(f"{platform.machine()}, {os.cpu_count()} cores, OMP_NUM_THREADS {threads}\n")
-    print(f"| command | {few:,} rows | {many:,} rows | memory | time |\n|---|---|---|---|---|")
-    is_bounded = True
+    lines, is_bounded = [], True
     for name, (small, large) in results.items():
         memory, seconds = large[0] / small[0], large[1] / small[1]
-        cells = " | ".join(f"{mib:.0f} MiB, {elapsed:.1f} s" for mib, elapsed in (small, large))
-        print(f"| `{name}` | {cells} | {memory:.2f}x | {seconds:.1f}x |")
+        cells = (f"{mib:.0f} MiB, {elapsed:.1f} s" for mib, elapsed in (small, large))
+        lines.append([f"`{name}`", *cells, f"{memory:.2f}x", f"{seconds:.1f}x"])
         is_bounded &= memory <= MAX_MEMORY_GROWTH
         is_bounded &= seconds <= MAX_TIME_GROWTH_PER_ROW * many / few
+    print(table(["command", f"{few:,} rows", f"{many:,} rows", "memory", "time"], lines))
     return 0 if is_bounded else 1
 
 

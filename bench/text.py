@@ -1,6 +1,6 @@
 """Text to vectors with the bundled model, tokenising included.
 
-Each contender warms up on the train files of STS Benchmark and SICK. It is then timed on the
+Each candidate warms up on the train files of STS Benchmark and SICK. It is then timed on the
 sentences of their dev and test files that it has not seen, each once.
 """
 
@@ -10,14 +10,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import pytest
-
 import hmlgsn_fast as hf
+from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
 from hmlgsn_fast.text.default_source import default_source
 
-from .contest import OURS, Contender, Contest
+from .case import Case, Unavailable
 
-DATA = Path(os.environ.get("DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
+DATA = Path(os.environ.get("DATA") or "data")
 TRAIN_FILES = ["stsb/sts-train.csv", "sick/SICK_train.txt"]
 TIMED_FILES = [
     "stsb/sts-dev.csv",
@@ -34,7 +33,7 @@ Encode = Callable[[Sequence[str]], Any]
 def sentences() -> tuple[list[str], list[str]]:
     """Those to warm up on, and those to time."""
     if not DATA.is_dir():
-        pytest.skip(f"needs SICK and STS Benchmark in {DATA}; set DATA to name another folder")
+        raise Unavailable(f"needs SICK and STS Benchmark in {DATA}; run `make data`")
     train, timed = (
         dict.fromkeys(
             text
@@ -67,13 +66,13 @@ def load_minilm() -> Encode:
     try:
         model = SentenceTransformer(f"sentence-transformers/{MINILM}", device="cpu")
     except OSError as error:
-        pytest.skip(f"cannot download {MINILM}: {error}")
+        raise Unavailable(f"cannot download {MINILM}: {error}") from error
     return partial(model.encode, show_progress_bar=False)
 
 
-def contender(
+def candidate(
     load: Callable[[], Encode], run: Callable[[Encode], Any], warm_up: int | None
-) -> Contender:
+) -> Candidate:
     """A fresh model for every timing, so that none has met the timed sentences."""
     loaded: list[Encode] = []
 
@@ -82,7 +81,7 @@ def contender(
         if warm_up != 0:
             loaded[0](sentences()[0][:warm_up])
 
-    return Contender(lambda: run(loaded[0]), setup, comparable=None)
+    return Candidate(lambda: run(loaded[0]), outputs=None, setup=setup)
 
 
 def all_at_once(encode: Encode) -> None:
@@ -98,13 +97,13 @@ def one_by_one(encode: Encode) -> None:
         encode([text])
 
 
-def against(peer: str, run: Callable[[Encode], Any], warm: bool = True) -> dict[str, Contender]:
+def against(peer: str, run: Callable[[Encode], Any], warm: bool = True) -> Benchmark:
     sentences()
     warm_up = None if warm else 0
-    ours = contender(load_ours, run, warm_up)
+    ours = candidate(load_ours, run, warm_up)
     if peer == MINILM:  # it keeps nothing between calls, so a short warm-up is as good
-        return {OURS: ours, peer: contender(load_minilm, run, 256)}
-    return {OURS: ours, peer: contender(load_wordllama, run, warm_up)}
+        return Benchmark({OURS: ours, peer: candidate(load_minilm, run, 256)})
+    return Benchmark({OURS: ours, peer: candidate(load_wordllama, run, warm_up)})
 
 
 _RATES = {
@@ -118,7 +117,7 @@ _ROWS: list[tuple[str, str, Callable[[Encode], Any], bool, int]] = [
     ("with no warm-up", WORDLLAMA, all_at_once, False, 3),
     ("one sentence a call", WORDLLAMA, one_by_one, True, 3),
 ]
-CONTESTS = [
-    Contest("Text to vectors", row, [OURS, peer], partial(against, peer, run, warm), turns, _RATES)
-    for row, peer, run, warm, turns in _ROWS
+CASES = [
+    Case("Text to vectors", row, partial(against, peer, run, warm), rounds, _RATES)
+    for row, peer, run, warm, rounds in _ROWS
 ]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,14 @@ def read_json(path: Path) -> Results:
 
 
 def write_results(path: Path, results: Results) -> None:
-    """A line per entry, so that a rerun gives a readable diff."""
-    lines = (f"{json.dumps(name)}: {json.dumps(results[name])}" for name in sorted(results))
+    """A line per entry, and per item of a list, so that a rerun gives a readable diff."""
+
+    def dumps(value: Any) -> str:
+        if isinstance(value, list):
+            return "[\n" + ",\n".join(map(json.dumps, value)) + "\n]"
+        return json.dumps(value)
+
+    lines = (f"{json.dumps(name)}: {dumps(results[name])}" for name in sorted(results))
     write(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
@@ -30,12 +36,6 @@ def write(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
         file.write(content)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Markdown; nothing at all if there are no rows."""
-    lines = ["| " + " | ".join(row) + " |\n" for row in rows]
-    return f"| {' | '.join(header)} |\n{'|---' * len(header)}|\n{''.join(lines)}" if lines else ""
 
 
 def filled(page: str, blocks: Mapping[str, str]) -> str:

@@ -19,6 +19,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))  # the package is not installed yet
+
+from hmlgsn_fast._support.markdown import table  # noqa: E402
+
 SOURCES = ("build_tools", "csrc", "hmlgsn_fast", "triton_kernels", "setup.py", "README.md")
 NEEDED = ("torch", "triton", "numpy", "pip", "setuptools", "pybind11", "pytest", "hypothesis")
 
@@ -190,7 +194,7 @@ def checking_steps(rehearse: bool) -> list[Step]:
         pytest_step("large offsets", "tests/gpu/test_kernels.py", "-k", "offsets_over"),
         *(sanitizer_step(*pair, rehearse) for pair in [*sanitized, ("memcheck", "triton")]),
         # This also leaves torch.compile's caches warm for the timed run, which has the GPU alone.
-        benchmark_step("contenders agree", rehearse, "--check-only"),
+        benchmark_step("candidates agree", rehearse, "--check-only"),
     ]
 
 
@@ -206,10 +210,11 @@ def report(results: list[Result], rehearse: bool, seconds: float) -> str:
             "**A rehearsal on the CPU: no GPU and no sanitizer ran, and the times mean nothing.**",
             "",
         ]
-    lines += ["| step | result | seconds | last line |", "|---|---|--:|---|"]
-    for result in results:
-        last = "".join(result.output.strip().splitlines()[-1:])[:100].replace("|", " ")
-        lines.append(f"| {result.step.name} | {result.status} | {result.seconds:.0f} | {last} |")
+    rows = (
+        (r.step.name, r.status, f"{r.seconds:.0f}", r.output.strip().rpartition("\n")[2][:100])
+        for r in results
+    )
+    lines.append(table(("step", "result", "seconds", "last line"), rows))
     for result in results:
         if result.step.name == "benchmarks":
             lines += ["", "## Benchmarks", "", result.output.strip()]

@@ -1,6 +1,6 @@
 """Times the GPU backends in bfloat16, and prints Markdown tables with each target met or missed.
 
-Exits with status 1 if a contender raises or disagrees with the reference. A missed target is a
+Exits with status 1 if a candidate raises or disagrees with the reference. A missed target is a
 result, not a failure.
 """
 
@@ -8,6 +8,7 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,52 +16,51 @@ from typing import Any
 import torch
 
 import hmlgsn_fast as hf
+from hmlgsn_fast._support.markdown import table
+from hmlgsn_fast.diagnostics.benchmark import Benchmark, Candidate, Timings, duration
 
-from .contest import Contest, disqualified, microseconds
-from .layer import WORDS, layer_contest
-from .network import gru_contest, step_contest
+from .case import Case
+from .layer import WORDS, layer_case
+from .network import gru_case, step_case
 
 ROOFLINE_WANTED = 0.5
 
 
-def contests(device: torch.device, backends: list[str]) -> Iterator[Callable[[], Contest]]:
+def cases(device: torch.device, backends: list[str]) -> Iterator[Callable[[], Case]]:
     """Built one at a time, since the large ones hold gigabytes."""
     real = device.type == "cuda"
     few, many = (128, 2**20 // WORDS) if real else (4, 6)
     compiler = partial(torch.compile, dynamic=False, backend="inductor" if real else "aot_eager")
     for backward in (False, True):
-        layer = partial(layer_contest, device=device, backends=backends, compiler=compiler)
+        layer = partial(layer_case, device=device, backends=backends, compiler=compiler)
         yield partial(layer, few, ragged=True, backward=backward)
         yield partial(layer, many, ragged=False, backward=backward)
-    yield partial(step_contest, few, device, backends)
+    yield partial(step_case, few, device, backends)
     for sentences in (2 * few, many // 4):
         for backward in (False, True):
-            yield partial(gru_contest, sentences, device, backward=backward)
+            yield partial(gru_case, sentences, device, backward=backward)
 
 
 def copy_bandwidth(device: torch.device, rounds: int, seconds: float) -> float:
-    """Bytes read and written a microsecond by a copy far larger than any cache."""
+    """Bytes read and written a second by a copy far larger than any cache."""
     source = torch.randn(2**28 if device.type == "cuda" else 2**16, device=device)
     target = torch.empty_like(source)
-    times = microseconds({"copy": lambda: [target.copy_(source)]}, device, rounds, seconds)
-    return 2 * source.nbytes / times["copy"]["median"]
+    copy = Candidate(partial(target.copy_, source), outputs=None)
+    timings = Benchmark({"copy": copy}, on_gpu=source.is_cuda).run(rounds, seconds)
+    return 2 * source.nbytes / timings.median("copy")
 
 
-def verdicts(contest: Contest, times: dict[str, float], bandwidth: float) -> dict[str, str]:
-    """For each of ours. Speed-ups are judged only if every rival ran."""
-    rivals = [times[name] for name in contest.rivals if name in times]
-    notes = {}
-    for name in contest.ours.keys() & times.keys():
-        parts = []
-        if rivals:
-            speedup = min(rivals) / times[name]
-            wanted = contest.speedup_wanted if len(rivals) == len(contest.rivals) else None
-            parts.append(f"{speedup:.2f}x the best rival{_judged(speedup, wanted, '{:g}x')}")
-        if contest.least_bytes:
-            share = contest.least_bytes / bandwidth / times[name]
-            parts.append(f"{share:.0%} of the roofline{_judged(share, ROOFLINE_WANTED, '{:.0%}')}")
-        notes[name] = "; ".join(parts)
-    return notes
+def verdict(case: Case, timings: Timings, name: str, bandwidth: float) -> str:
+    """Speed-ups are judged only if every peer ran."""
+    parts = []
+    if timings.best_peer:
+        speedup = timings.speedup(name)
+        wanted = case.speedup_wanted if case.peers.keys() <= timings.seconds.keys() else None
+        parts.append(f"{speedup:.2f}x the best peer{_judged(speedup, wanted, '{:g}x')}")
+    if case.least_bytes:
+        share = case.least_bytes / bandwidth / timings.median(name)
+        parts.append(f"{share:.0%} of the roofline{_judged(share, ROOFLINE_WANTED, '{:.0%}')}")
+    return "; ".join(parts)
 
 
 def _judged(value: float, wanted: float | None, style: str) -> str:
@@ -69,11 +69,17 @@ def _judged(value: float, wanted: float | None, style: str) -> str:
     return f" (target {style.format(wanted)}: {'met' if value >= wanted else 'MISSED'})"
 
 
-def print_table(name: str, times: dict[str, dict[str, float]], notes: dict[str, str]) -> None:
-    print(f"\n### {name}\n\n| contender | median, µs | quartiles | |\n|---|--:|--:|---|")
-    for contender, time in times.items():
-        spread = f"{time['q1']:.1f} to {time['q3']:.1f}"
-        print(f"| {contender} | {time['median']:.1f} | {spread} | {notes.get(contender, '')} |")
+def print_table(case: Case, timings: Timings, bandwidth: float) -> None:
+    rows = (
+        [
+            name,
+            duration(timings.median(name)),
+            f"{duration(min(times))} to {duration(max(times))}",
+            verdict(case, timings, name, bandwidth) if name in case.ours else "",
+        ]
+        for name, times in timings.seconds.items()
+    )
+    print(f"\n### {case.name}\n\n" + table(["candidate", "median", "range", ""], rows), end="")
 
 
 def main() -> int:
@@ -96,27 +102,25 @@ def main() -> int:
     bandwidth = copy_bandwidth(device, *timing)
     hardware = "a CPU, in rehearsal" if args.rehearse else torch.cuda.get_device_name()
     print(
-        f"On {hardware}, with torch {torch.__version__}. A copy moves {bandwidth / 1e6:.2f} TB/s."
+        f"On {hardware}, with torch {torch.__version__}. A copy moves {bandwidth / 1e12:.2f} TB/s."
     )
-    record: dict[str, Any] = {"hardware": hardware, "torch": torch.__version__, "contests": {}}
-    record |= {"cudnn": torch.backends.cudnn.version(), "copy_bytes_per_microsecond": bandwidth}
+    record: dict[str, Any] = {"hardware": hardware, "torch": torch.__version__, "cases": {}}
+    record |= {"cudnn": torch.backends.cudnn.version(), "copy_bytes_per_second": bandwidth}
 
     failed = False
-    for build in contests(device, backends):
+    for build in cases(device, backends):
         torch.compiler.reset()  # Or the later sizes would pass the limit on recompilations.
-        contest = build()
-        reasons = disqualified(contest)
-        failed |= bool(reasons)
+        case = build()
+        benchmark = case.benchmark(on_gpu=not args.rehearse)
+        timings = benchmark.run(0) if args.check_only else benchmark.run(*timing)
+        failed |= bool(timings.failures)
         if not args.check_only:
-            agreed = {n: w for n, w in (contest.ours | contest.rivals).items() if n not in reasons}
-            times = microseconds(agreed, device, *timing)
-            medians = {name: time["median"] for name, time in times.items()}
-            print_table(contest.name, times, verdicts(contest, medians, bandwidth))
-            record["contests"][contest.name] = {"microseconds": times, "disqualified": reasons}
-        for name, reason in reasons.items():
-            print(f"\nDISQUALIFIED from {contest.name}: {name}. {reason}")
+            print_table(case, timings, bandwidth)
+            record["cases"][case.name] = asdict(timings)
+        for name, reason in timings.failures.items():
+            print(f"\nFAILED in {case.name}: {name}. {reason}")
         sys.stdout.flush()
-        if args.json:  # After each contest, in case the time runs out.
+        if args.json:  # After each case, in case the time runs out.
             args.json.write_text(json.dumps(record, indent=1))
     return int(failed)
 

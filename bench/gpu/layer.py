@@ -10,7 +10,7 @@ from torch.nn import functional
 import hmlgsn_fast as hf
 from hmlgsn_fast import reference
 
-from .contest import Contest, Work
+from .case import Case, Work
 
 FEATURES, GROUPS, WIDTHS, WORDS = 300, 16, (3, 5, 7), 32
 
@@ -42,7 +42,7 @@ def one_conv(
     return reference.without_padding(by_width.max(2).values.tanh(), lengths)
 
 
-def layer_contest(
+def layer_case(
     sentences: int,
     device: torch.device,
     backends: Sequence[str],
@@ -50,7 +50,7 @@ def layer_contest(
     *,
     ragged: bool,
     backward: bool,
-) -> Contest:
+) -> Case:
     torch.manual_seed(0)
     module = hf.GroupCNN(FEATURES, GROUPS, WIDTHS).to(device, torch.bfloat16)
     x = torch.randn(sentences, WORDS, FEATURES, device=device, dtype=torch.bfloat16)
@@ -71,11 +71,11 @@ def layer_contest(
 
     plain = {"a conv1d per width": conv_per_width, "one padded conv2d": one_conv}
     size = f"{sentences:,} ragged sentences" if ragged else f"{sentences * WORDS:,} words"
-    return Contest(
+    return Case(
         f"layer, {size}, {'forward and backward' if backward else 'forward'}",
         expected=work(reference.multi_width_conv_max, exact),
         ours={name: work(partial(hf.multi_width_conv_max, backend=name)) for name in backends},
-        rivals={f"eager, {name}": work(layer) for name, layer in plain.items()}
+        peers={f"eager, {name}": work(layer) for name, layer in plain.items()}
         | {f"compiled, {name}": work(compiler(layer)) for name, layer in plain.items()},
         speedup_wanted=3,
         least_bytes=None if ragged or backward else x.nbytes + grad_out.nbytes,

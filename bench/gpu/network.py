@@ -14,13 +14,13 @@ import hmlgsn_fast as hf
 from hmlgsn_fast import reference
 from hmlgsn_fast.ops.backends import cudnn
 
-from .contest import Contest, Work
+from .case import Case, Work
 from .layer import FEATURES, GROUPS, WORDS, conv_per_width
 
 HIDDEN = 50
 
 
-def gru_contest(sentences: int, device: torch.device, *, backward: bool) -> Contest:
+def gru_case(sentences: int, device: torch.device, *, backward: bool) -> Case:
     """Each form gets the lengths, and the weights, where it likes them."""
     torch.manual_seed(0)
     module = hf.BiGRU(FEATURES + GROUPS, HIDDEN).bfloat16()
@@ -44,19 +44,19 @@ def gru_contest(sentences: int, device: torch.device, *, backward: bool) -> Cont
 
         return run
 
-    return Contest(
+    return Case(
         f"Bi-GRU, {sentences:,} sentences, {'forward and backward' if backward else 'forward'}",
         expected=work("packed", torch.float32),
         ours={"unpacked": work("unpacked")},
-        rivals={"packed": work("packed")},
+        peers={"packed": work("packed")},
     )
 
 
-def step_contest(pairs: int, device: torch.device, backends: Sequence[str]) -> Contest:
+def step_case(pairs: int, device: torch.device, backends: Sequence[str]) -> Case:
     """Forward, backward and Adam, with a learning rate of zero so that the results can be compared.
 
     Gradients are not compared here: rounding flips the sign of small terms of the L1 distance.
-    The other contests compare those of each layer.
+    The other cases compare those of each layer.
     """
     torch.manual_seed(0)
     model = hf.HMLGSN(FEATURES, dropout=0.0).bfloat16()
@@ -88,11 +88,11 @@ def step_contest(pairs: int, device: torch.device, backends: Sequence[str]) -> C
         return net(words[:pairs], lengths[:pairs], words[pairs:], lengths[pairs:])
 
     plain = partial(_plain_scores, lengths=lengths, on_host=on_host)
-    return Contest(
+    return Case(
         f"training step, {pairs:,} pairs",
         expected=work(plain, "reference", torch.float32),
         ours={name: work(fused, name) for name in backends},
-        rivals={"plain PyTorch": work(plain, "reference")},
+        peers={"plain PyTorch": work(plain, "reference")},
         speedup_wanted=2,
     )
 

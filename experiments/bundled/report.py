@@ -6,7 +6,8 @@ from typing import Any
 from experiments import scorers, triples
 from experiments.bundled import other_text
 from experiments.datasets import Datasets
-from experiments.publishing import Results, table
+from experiments.publishing import Results
+from hmlgsn_fast._support.markdown import table
 
 MODELS = {
     "bundled": "bundled",

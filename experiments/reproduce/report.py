@@ -5,8 +5,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from experiments.publishing import DOCS, Results, table, update_page, write
+from experiments.publishing import DOCS, Results, update_page, write
 from experiments.reproduce import runs
+from hmlgsn_fast._support.markdown import table
 
 FIGURE = "accuracy-sweeps.png"
 METRICS = ("pearson", "spearman", "mse")

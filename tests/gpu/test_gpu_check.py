@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from bench.gpu.contest import Contest, disqualified
+from bench.gpu.case import Case
 from tools.gpu_check import Runner, Step, report
 
 
@@ -29,12 +29,12 @@ def test_every_kind_of_failure_is_reported(tmp_path):
     assert "a wrong result" in text
 
 
-def test_only_contenders_that_agree_are_timed():
+def test_only_candidates_that_agree_are_timed():
     truth = torch.arange(5.0)
-    contest = Contest(
+    case = Case(
         "a test",
         expected=lambda: [truth, truth],
         ours={"right": lambda: [truth, truth.bfloat16()], "off": lambda: [truth, truth * 1.05]},
-        rivals={"nan": lambda: [truth, truth * torch.nan], "short": lambda: [truth]},
+        peers={"nan": lambda: [truth, truth * torch.nan], "short": lambda: [truth]},
     )
-    assert disqualified(contest).keys() == {"off", "nan", "short"}
+    assert case.benchmark(on_gpu=False).run(1, 0).failures.keys() == {"off", "nan", "short"}

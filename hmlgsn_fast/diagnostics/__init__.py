@@ -1,0 +1,1 @@
+"""Timing and checking the layers on the machine at hand."""
