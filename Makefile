@@ -40,7 +40,7 @@ lint: $(VENV)/.dev
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
 bench-docs: PUBLISH = --publish
-bench bench-docs: $(VENV)/.dev
+bench bench-docs: $(VENV)/.bench
 	TOKENIZERS_PARALLELISM=false OPENBLAS_NUM_THREADS=1 $(BIN)/python -m bench $(PUBLISH) $(ARGS)
 
 bench-streaming: $(VENV)/.dev
@@ -75,4 +75,8 @@ $(VENV)/.installed: pyproject.toml $(NATIVE) | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --no-build-isolation $(TORCH) --editable '.[dev]'
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --no-build-isolation $(TORCH) --editable '.[bench]'
 	touch $@
