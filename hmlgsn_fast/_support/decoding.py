@@ -1,67 +1,54 @@
-"""Bytes to lines of text, in whichever usual encoding and with whichever line ends."""
+"""Decodes a byte stream into lines of text."""
 
-import codecs
 import io
 import logging
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from hmlgsn_fast._support.streams import peek, refuse_foreign
+from charset_normalizer import from_bytes
+
+from hmlgsn_fast._support.streams import SIGNATURE_BYTES, check_format, peek
 
 MAX_ROW_CHARACTERS = 1 << 24
+DETECTION_BYTES = 1 << 20
 
-_BYTE_ORDER_MARKS = {  # UTF-32's come first, as one of them starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+# charset_normalizer's measure of garbled text. Its default of 0.2 refuses short files with several
+# accents; Cyrillic read as Windows-1252 is mostly above 1.
+_MAX_CHAOS = 0.35
 _UNDECODED = re.compile("[\udc80-\udcff]")
-# How other code pages look when they are read as Windows-1252: an unassigned byte, a run of
-# accented letters, or a capital or a symbol inside a word.
-_NOT_WESTERN = re.compile(
-    r"[\udc80-\udcff]|[À-ÿ]{4}|[^\x00-\x7f]{6}|[a-z][À-ÖØ-ÞŠŽŒŸ]"
-    r"|[a-z][\u201aƒ„†‡\u02c6‰\u02dc¡£¤¥¦§¨¬¯±³¶\u00b8¹¼¾¿][a-z]"
-)
 
 logger = logging.getLogger(__name__)
 
 
 def decode(stream: BinaryIO, encoding: str | None, name: str) -> Iterator[str]:
     """Yield lines with their ends. One that is over the limit comes in several parts."""
-    head, stream = peek(stream, 512)
-    refuse_foreign(head, "text")
-    encoding = encoding or _declared_encoding(head)
+    head, stream = peek(stream, SIGNATURE_BYTES if encoding else DETECTION_BYTES)
+    check_format(head, "text")
+    remedy = (
+        f"save the file as UTF-8, or give {'the right' if encoding else 'its'} --encoding "
+        "(encoding= in Python)"
+    )
+    encoding = encoding or _detect_encoding(head, name)
+    if encoding is None:
+        raise ValueError(f"it is not UTF-8, UTF-16, UTF-32 or Windows-1252; {remedy}")
     try:
-        text = io.TextIOWrapper(stream, encoding or "utf-8", "surrogateescape", newline="")
+        # Escapes, unlike an exception, show which line holds the bad bytes.
+        text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
     except LookupError:
         raise ValueError(f"{encoding!r} is not a text encoding; try utf-8 or cp1252") from None
-    lines = iter(lambda: text.readline(MAX_ROW_CHARACTERS + 1), "")
-    may_be_western = encoding is None
-    is_western = False
     try:
-        for number, line in enumerate(lines, 1):
+        for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
             if "\0" in line:
-                raise _undecodable(f"line {number} holds a zero byte, so it is not text", encoding)
+                raise ValueError(f"line {number} holds a zero byte, so it is not text; {remedy}")
             if not line.isascii():
-                # The first line that is not ASCII settles the encoding, however late it comes.
-                if not _UNDECODED.search(line):
-                    if is_western:
-                        raise _undecodable(f"line {number} is UTF-8, unlike those before", encoding)
-                    may_be_western = False
-                elif may_be_western:
-                    line = _as_western(line, number)
-                    if not is_western:
-                        logger.info("%s is not UTF-8; reading it as Windows-1252", name)
-                    is_western = True
-                else:
-                    raise _undecodable(f"line {number} is not {encoding or 'UTF-8'}", encoding)
-                line = line.removeprefix("\ufeff")
+                if _UNDECODED.search(line):
+                    raise ValueError(f"line {number} is not valid {encoding}; {remedy}")
+                line = line.removeprefix("\ufeff")  # concatenated files repeat it
             yield line
     except UnicodeError:
-        raise _undecodable(f"it is not valid {encoding}", encoding) from None
+        raise ValueError(f"it is not valid {encoding}; {remedy}") from None
 
 
 def within_limit(lines: Iterable[str]) -> Iterator[str]:
@@ -71,26 +58,24 @@ def within_limit(lines: Iterable[str]) -> Iterator[str]:
         yield line
 
 
-def _declared_encoding(head: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # UTF-16 without a mark has a zero in every other byte of its Latin text.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) <= len(head) / 32:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def _as_western(line: str, number: int) -> str:
-    line = line.encode("utf-8", "surrogateescape").decode("cp1252", "surrogateescape")
-    if _NOT_WESTERN.search(line):
-        raise _undecodable(f"line {number} is neither UTF-8 nor, by its look, Windows-1252", None)
-    return line
-
-
-def _undecodable(cause: str, encoding: str | None) -> ValueError:
-    which = "the right" if encoding else "its"
-    return ValueError(
-        f"{cause}; save the file as UTF-8, or give {which} --encoding (encoding= in Python)"
+def _detect_encoding(head: bytes, name: str) -> str | None:
+    if len(head) == DETECTION_BYTES:
+        # At a multiple of four, two ASCII bytes end a character in every candidate.
+        ends = (end for end in range(len(head), 0, -4) if head[end - 2 : end].isascii())
+        head = head[: next(ends, 0)]
+    # Almost any bytes decode as UTF-16, so without a byte order mark it needs Latin text's zeros.
+    is_wide = 4 * head[:512].count(0) > len(head[:512])
+    candidates = ["utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"]
+    # With a threshold, valid UTF-8 that looks garbled (emoji, symbols) loses to Windows-1252.
+    matches = from_bytes(
+        head,
+        cp_isolation=["utf_16", "utf_32", *candidates],
+        threshold=math.inf,
+        preemptive_behaviour=False,
     )
+    best = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
+    if best is None or (best.encoding == "cp1252" and best.chaos > _MAX_CHAOS):
+        return None
+    if best.encoding == "cp1252":
+        logger.info("%s is not UTF-8; reading it as Windows-1252", name)
+    return best.encoding.replace("_", "-")

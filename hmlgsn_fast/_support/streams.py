@@ -1,4 +1,4 @@
-"""Opens a file or standard input as bytes, unpacking gzip, and names files of the wrong kind."""
+"""Opens a file or standard input as bytes, unpacking gzip, and rejects unsupported formats."""
 
 import gzip
 import io
@@ -7,23 +7,30 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO
+
+import puremagic
 
 from hmlgsn_fast._support.files import StrPath, as_path
 
+SIGNATURE_BYTES = 512
+
 _GZIP_MAGIC = b"\x1f\x8b"
-_FOREIGN_KINDS = {
+_BINARY_BYTES = re.compile(rb"[\x00-\x08]")
+_BY_EXTENSION = {  # as puremagic names the formats
+    ".zip": "a zip archive or a workbook, not {wanted}; unpack it, or save it as CSV",
+    ".xls": "an Excel workbook or another Office file, not {wanted}; save it as CSV",
+    ".tar": "a tar archive, not {wanted}; unpack it",
+    ".pickle": "a Python pickle, which is never opened; export its {wanted}",
+    **dict.fromkeys((".bz2", ".xz", ".zst"), "compressed, but not with gzip; unpack it"),
+}
+_BY_PATTERN = {  # formats that puremagic 1.x lacks, or cannot tell from text
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[^>\n]*>\s*<|\?xml )": (
         "a web page (HTML or XML), not {wanted}; download the file itself"
     ),
     rb"version https://git-lfs": "a Git LFS pointer, not {wanted}; run `git lfs pull`",
-    rb"PK\x03\x04": "a zip archive or a workbook, not {wanted}; unpack it, or save it as CSV",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook, not {wanted}; save it as CSV",
     rb"PAR1\x15": "Parquet; read it with pandas, or save it as CSV or JSON Lines",
-    rb"BZh\d1AY&SY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd": "compressed, but not with gzip; unpack it",
-    rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive, not {wanted}; unpack it",
-    rb"\x80[\x02-\x05][c\x95}\]]": "a Python pickle, which is never opened; export its {wanted}",
     rb"%PDF-\d": "a PDF, not {wanted}",
 }
 
@@ -41,23 +48,33 @@ def open_bytes(path: StrPath) -> Iterator[BinaryIO]:
         else:
             stream = stack.enter_context(open(as_path(path), "rb"))
         head, stream = peek(stream, len(_GZIP_MAGIC))
-        yield io.BufferedReader(_Gunzipped(stream)) if head == _GZIP_MAGIC else stream
+        yield io.BufferedReader(_GzipStream(stream)) if head == _GZIP_MAGIC else stream
 
 
 def peek(stream: BinaryIO, count: int) -> tuple[bytes, BinaryIO]:
     """Return a stream's first bytes, and a stream that still starts with them."""
     head = stream.read(count)
-    return head, io.BufferedReader(_Rewound(head, stream), 1 << 16)
+    return head, io.BufferedReader(_PrefixedStream(head, stream), 1 << 16)
 
 
-def refuse_foreign(head: bytes, wanted: str) -> None:
-    """Raise a ValueError if these first bytes belong to a kind of file that is not read here."""
-    for signature, description in _FOREIGN_KINDS.items():
-        if re.match(signature, head):
-            raise ValueError(f"this is {description.format(wanted=wanted)}")
+def check_format(head: bytes, wanted: str) -> None:
+    """Raise a ValueError if these first bytes belong to a known format that is not read here."""
+    head = head[:SIGNATURE_BYTES]
+    found = [cause for pattern, cause in _BY_PATTERN.items() if re.match(pattern, head)]
+    if _BINARY_BYTES.search(head):  # many signatures are ordinary letters, such as "BZh"
+        with suppress(puremagic.PureError):
+            extensions = {
+                match.extension
+                for match in puremagic.magic_string(head)
+                # Any text that opens with "(" would pass for a pickle of protocol 0.
+                if not (match.extension == ".pickle" and match.byte_match.isascii())
+            }
+            found += [cause for key, cause in _BY_EXTENSION.items() if key in extensions]
+    if found:
+        raise ValueError(f"this is {found[0].format(wanted=wanted)}")
 
 
-class _Rewound(io.RawIOBase):
+class _PrefixedStream(io.RawIOBase):
     def __init__(self, head: bytes, rest: Any) -> None:
         self._head = io.BytesIO(head)
         self._rest = rest
@@ -69,7 +86,7 @@ class _Rewound(io.RawIOBase):
         return self._head.readinto(buffer) or int(self._rest.readinto1(buffer))
 
 
-class _Gunzipped(io.RawIOBase):
+class _GzipStream(io.RawIOBase):
     """Turns the three kinds of error that a damaged gzip stream raises into a ValueError."""
 
     def __init__(self, packed: BinaryIO) -> None:

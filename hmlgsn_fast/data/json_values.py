@@ -1,4 +1,7 @@
-"""Streams the values of JSON Lines, or the items of a JSON array, each with its line."""
+"""Streams the values of JSON Lines, or the items of a JSON array, each with its line.
+
+Streaming JSON libraries give no line numbers, and reject the NaN that `json.dumps` writes.
+"""
 
 import json
 import re
@@ -43,7 +46,7 @@ def json_values(parts: Iterator[str]) -> Iterator[tuple[int, Any]]:
 
 
 class _Scanner:
-    """A window on the text, which grows only until it holds one whole value."""
+    """A buffer over the text, which grows only until it holds one whole value."""
 
     def __init__(self, parts: Iterator[str]) -> None:
         self._parts = parts
@@ -77,14 +80,16 @@ class _Scanner:
                 value, end = self._decode(self._text, self._position)
             except json.JSONDecodeError as error:
                 line = self.line + self._text.count("\n", self._position, error.pos)
-                may_be_cut = error.msg.startswith("Unterminated") or len(error.doc) - error.pos < 16
-                if may_be_cut:
+                is_truncated = (
+                    error.msg.startswith("Unterminated") or len(error.doc) - error.pos < 16
+                )
+                if is_truncated:
                     self._check_length(len(self._text))
-                if not (may_be_cut and self._read_more()):
+                if not (is_truncated and self._read_more()):
                     raise ValueError(f"line {line}: invalid JSON ({error.msg})") from None
             except (RecursionError, ValueError):
                 raise ValueError(
-                    f"line {self.line}: the JSON is nested too deeply, or has an endless number"
+                    f"line {self.line}: the JSON is nested too deeply, or a number is too long"
                 ) from None
             else:
                 self._check_length(end)

@@ -1,4 +1,4 @@
-"""The ways in: all pairs at once, pairs as a stream, and texts as a stream."""
+"""Entry points: load all pairs, stream pairs, or stream texts."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from hmlgsn_fast.data.options import Options, option
 from hmlgsn_fast.data.pairs import Pairs
 from hmlgsn_fast.data.records import read_records, rows_of_json, rows_of_object
 from hmlgsn_fast.data.rows import Rows
-from hmlgsn_fast.data.scores import USUAL_RANGES, check_in_range, usual_range
+from hmlgsn_fast.data.scores import DEFAULT_RANGES, check_in_range, infer_range
 from hmlgsn_fast.data.tables import read_table
 
 _HEAD_CHARACTERS = 4096
@@ -34,7 +34,7 @@ def load_pairs(
     header: bool | None = None,
     encoding: str | None = None,
 ) -> Pairs:
-    """Read sentence pairs. Whatever is not given is told from the content.
+    """Read sentence pairs. Whatever is not given is detected from the content.
 
     Args:
         source: a CSV, TSV, JSON Lines or JSON file, gzipped or not; "-" for standard input; a list
@@ -51,7 +51,7 @@ def load_pairs(
         ValueError: the data is damaged or ambiguous. The message names the line and the remedy.
         TypeError: a Python object holds something other than a str where a text should be.
     """
-    options = Options.checked(score_range, columns, delimiter, quoting, header, encoding)
+    options = Options(score_range, columns, delimiter, quoting, header, encoding)
     if isinstance(source, str | os.PathLike):
         with _open_rows(source, options) as rows:
             return _collect(rows)
@@ -62,22 +62,12 @@ def load_pairs(
 
 
 @contextmanager
-def open_pairs(
-    path: StrPath,
-    *,
-    score_range: Sequence[float] | None = None,
-    columns: str | Sequence[str | int] | None = None,
-    delimiter: str | None = None,
-    quoting: str | None = None,
-    header: bool | None = None,
-    encoding: str | None = None,
-) -> Iterator[Rows]:
+def open_pairs(path: StrPath, **options: Any) -> Iterator[Rows]:
     """Stream a file's rows in bounded memory. The options are those of `load_pairs`.
 
     Labels are checked against a range only if it is given, or is that of a known format.
     """
-    options = Options.checked(score_range, columns, delimiter, quoting, header, encoding)
-    with _open_rows(path, options) as rows:
+    with _open_rows(path, Options(**options)) as rows:
         yield rows
 
 
@@ -87,20 +77,20 @@ def open_texts(path: StrPath, *, encoding: str | None = None) -> Iterator[Iterat
     name = name_of(path)
     with open_bytes(path) as stream:
         lines = within_limit(decode(stream, encoding, name))
-        yield _naming_each(name, (line.rstrip("\r\n") for line in lines))
+        yield _iter_prefixing_errors(name, (line.rstrip("\r\n") for line in lines))
 
 
 @contextmanager
 def _open_rows(path: StrPath, options: Options) -> Iterator[Rows]:
     name = name_of(path)
     with open_bytes(path) as stream:
-        with _naming(name):
+        with _prefix_errors(name):
             head, lines = _peek(decode(stream, options.encoding, name))
             if options.delimiter is None and looks_like_json(head):
                 layout, records = read_records(rows_of_json(json_values(lines)), options, "line {}")
             else:
                 layout, records = read_table(within_limit(lines), options, name)
-        yield Rows(name, layout, _naming_each(name, records), options.score_range)
+        yield Rows(name, layout, _iter_prefixing_errors(name, records), options.score_range)
 
 
 def _peek(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
@@ -119,12 +109,12 @@ def _collect(rows: Rows) -> Pairs:
     pairs = []
     for pair, _, line in rows:
         try:
-            check_in_range(pair.score, USUAL_RANGES[-1])
+            check_in_range(pair.score, DEFAULT_RANGES[-1])
         except ValueError as error:
             raise rows.located(error, line) from None
         pairs.append(pair)
     scores = [pair.score for pair in pairs if pair.score is not None]
-    low, high = usual_range(scores)
+    low, high = infer_range(scores)
     if scores:
         logger.info(
             "%s: taking the scores in %r to run from %g to %g; for another scale, give %s",
@@ -134,14 +124,14 @@ def _collect(rows: Rows) -> Pairs:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
-    """Put the file's name before a reader's errors."""
+def _prefix_errors(name: str) -> Iterator[None]:
+    """Prefix a reader's errors with the file's name."""
     try:
         yield
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
 
 
-def _naming_each(name: str, items: Iterator[Item]) -> Iterator[Item]:
-    with _naming(name):
+def _iter_prefixing_errors(name: str, items: Iterator[Item]) -> Iterator[Item]:
+    with _prefix_errors(name):
         yield from items

@@ -1,9 +1,7 @@
-"""The options that settle what a pair file leaves open."""
+"""The options of the pair readers."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
 
 from hmlgsn_fast.data.pairs import ScoreRange
 
@@ -16,42 +14,29 @@ def option(name: str) -> str:
     return f"--{name.replace('_', '-')} ({name}= in Python)"
 
 
-@dataclass(frozen=True)
 class Options:
-    """None leaves an option to be told from the content."""
+    """The keywords of `load_pairs`, validated. One that is None is detected from the content."""
 
-    score_range: ScoreRange | None = None
-    columns: tuple[str, ...] | None = None
-    delimiter: str | None = None
-    quoting: str | None = None
-    header: bool | None = None
-    encoding: str | None = None
-
-    @classmethod
-    def checked(
-        cls,
-        score_range: Sequence[float] | None,
-        columns: str | Sequence[str | int] | None,
-        delimiter: str | None,
-        quoting: str | None,
-        header: bool | None,
-        encoding: str | None,
-    ) -> Self:
+    def __init__(
+        self,
+        score_range: Sequence[float] | None = None,
+        columns: str | Sequence[str | int] | None = None,
+        delimiter: str | None = None,
+        quoting: str | None = None,
+        header: bool | None = None,
+        encoding: str | None = None,
+    ) -> None:
         if quoting not in (None, *QUOTINGS):
             raise ValueError(f"quoting is {quoting!r}; expected one of {', '.join(QUOTINGS)}")
         if header not in (None, True, False):
             raise TypeError(f"header is {header!r}; expected True, False or None")
-        return cls(
-            None if score_range is None else _checked_range(score_range),
-            None if columns is None else _checked_columns(columns),
-            None if delimiter is None else _checked_delimiter(delimiter),
-            quoting,
-            header,
-            encoding,
-        )
+        self.score_range = None if score_range is None else _parse_range(score_range)
+        self.columns = None if columns is None else _parse_columns(columns)
+        self.delimiter = None if delimiter is None else _parse_delimiter(delimiter)
+        self.quoting, self.header, self.encoding = quoting, header, encoding
 
 
-def _checked_range(score_range: Sequence[float]) -> ScoreRange:
+def _parse_range(score_range: Sequence[float]) -> ScoreRange:
     try:
         low, high = map(float, score_range)
     except (TypeError, ValueError):
@@ -61,14 +46,14 @@ def _checked_range(score_range: Sequence[float]) -> ScoreRange:
     return low, high
 
 
-def _checked_columns(columns: str | Sequence[str | int]) -> tuple[str, ...]:
+def _parse_columns(columns: str | Sequence[str | int]) -> tuple[str, ...]:
     names = tuple(map(str, columns.split(",") if isinstance(columns, str) else columns))
     if len(names) not in (2, 3):
         raise ValueError(f"columns is {columns!r}; expected LEFT,RIGHT or LEFT,RIGHT,SCORE")
     return names
 
 
-def _checked_delimiter(delimiter: str) -> str:
+def _parse_delimiter(delimiter: str) -> str:
     delimiter = _DELIMITER_NAMES.get(delimiter, delimiter)
     if len(delimiter) != 1 or delimiter in "\r\n\"'\\":
         raise ValueError(

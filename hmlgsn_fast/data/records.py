@@ -16,16 +16,18 @@ Numbered = Iterator[tuple[int, Any]]
 _PAIR_FIELDS = [field.name for field in dataclasses.fields(Pair)]
 
 
-def read_records(values: Numbered, options: Options, place: str) -> tuple[Layout, Iterator[Record]]:
-    """Read rows that are mappings or sequences. `place` words a row's number for messages."""
-    records = _named(values, options, place)
+def read_records(
+    values: Numbered, options: Options, location: str
+) -> tuple[Layout, Iterator[Record]]:
+    """Read rows that are mappings or sequences. `location` formats row numbers."""
+    records = _as_records(values, options, location)
     sample = list(islice(records, SAMPLE_ROWS))
     keys = list(dict.fromkeys(key for _, cells in sample for key in cells))
     if not sample:
         keys = list(options.columns or _PAIR_FIELDS[:3])
     _check_width(len(keys))
     rows = [[cells.get(key) for key in keys] for _, cells in sample]
-    layout = find_layout(keys, rows, len(keys), options.columns or _in_order(keys, rows))
+    layout = find_layout(keys, rows, len(keys), options.columns or _positional_columns(keys, rows))
     return dataclasses.replace(layout, names=keys), chain(sample, records)
 
 
@@ -80,7 +82,7 @@ def _rows_of_columns(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     return (dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True))
 
 
-def _named(values: Numbered, options: Options, place: str) -> Iterator[Record]:
+def _as_records(values: Numbered, options: Options, location: str) -> Iterator[Record]:
     names: list[str] = []
     for count, (number, value) in enumerate(values):
         if isinstance(value, Pair):
@@ -90,30 +92,30 @@ def _named(values: Numbered, options: Options, place: str) -> Iterator[Record]:
             yield number, {str(key): cell for key, cell in cells.items()}
         elif isinstance(value, str | bytes) or not isinstance(value, Iterable):
             raise ValueError(
-                f"{place.format(number)} is {reprlib.repr(value)}; expected two texts and, if "
+                f"{location.format(number)} is {reprlib.repr(value)}; expected two texts and, if "
                 "labelled, a score"
             )
         else:
             row = list(value)
-            if count == 0 and _names_columns(row, options):
+            if count == 0 and _is_header_row(row, options):
                 names = list(map(str, row))
                 continue
             names += _default_names(len(names), len(row))
             yield number, dict(zip(names, row, strict=False))
 
 
-def _names_columns(row: list[Any], options: Options) -> bool:
+def _is_header_row(row: list[Any], options: Options) -> bool:
     if options.header is not None:
         return options.header
     return len(row) > 2 and all(isinstance(c, str) for c in row) and is_header(row, options.columns)
 
 
 def _default_names(start: int, stop: int) -> list[str]:
-    return [f"column{place + 1}" for place in range(start, stop)]
+    return [f"column{index + 1}" for index in range(start, stop)]
 
 
-def _in_order(keys: list[str], rows: list[list[Any]]) -> list[str] | None:
-    """Take short tuples as left, right and score, unless they plainly start with the score."""
+def _positional_columns(keys: list[str], rows: list[list[Any]]) -> list[str] | None:
+    """Take short tuples as left, right and score, unless they clearly start with the score."""
     if keys != _default_names(0, len(keys)) or len(keys) > 3:
         return None
     if len(keys) == 3 and all(not isinstance(r[0], str) and isinstance(r[2], str) for r in rows):

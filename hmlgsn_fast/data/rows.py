@@ -43,8 +43,8 @@ class Rows:
 
     def __post_init__(self) -> None:
         self.score_range = self.score_range or self.layout.score_range
-        if self.layout.doubt:
-            warnings.warn(f"{self.name}: {self.layout.doubt}", stacklevel=2)
+        if self.layout.warning:
+            warnings.warn(f"{self.name}: {self.layout.warning}", stacklevel=2)
 
     @property
     def header(self) -> list[str]:
@@ -54,8 +54,8 @@ class Rows:
         layout = self.layout
         left, right = layout.names[layout.left], layout.names[layout.right]
         score, genre, source = (
-            None if place is None else layout.names[place]
-            for place in (layout.score, layout.genre, layout.source)
+            None if index is None else layout.names[index]
+            for index in (layout.score, layout.genre, layout.source)
         )
         for line, cells in self.records:
             try:
@@ -73,9 +73,9 @@ class Rows:
             yield Row(pair, cells, line)
 
     def located(self, error: Exception, line: int) -> Exception:
-        """Return the same kind of error, saying where it arose."""
-        place = f"{self.name}: line {line}" if self.in_file else f"{self.name}[{line}]"
-        return type(error)(f"{place}: {error}")
+        """Return the same kind of error, prefixed with its location."""
+        index = f"{self.name}: line {line}" if self.in_file else f"{self.name}[{line}]"
+        return type(error)(f"{index}: {error}")
 
     def _text(self, cells: dict[str, Any], column: str) -> str:
         cell = cells.get(column)

@@ -1,4 +1,4 @@
-"""Labels: reading one from a cell, and the scale that they lie on."""
+"""Parses scores, and checks or infers their range."""
 
 import math
 import re
@@ -12,10 +12,10 @@ from typing import Any
 from hmlgsn_fast.data.options import option
 from hmlgsn_fast.data.pairs import ScoreRange
 
-USUAL_RANGES: tuple[ScoreRange, ...] = ((0.0, 1.0), (0.0, 5.0))
+DEFAULT_RANGES: tuple[ScoreRange, ...] = ((0.0, 1.0), (0.0, 5.0))
 
 _NUMBER = re.compile(r"[-+]?+(\d++(\.\d*+)?|\.\d++)([eE][-+]?\d++)?")
-_PLAIN_SIGNS = str.maketrans(",\uff0e\u2212", "..-")  # a comma, a wide stop, a true minus
+_TO_ASCII = str.maketrans(",\uff0e\u2212", "..-")  # comma, full-width stop, minus sign
 
 
 def is_blank(cell: object) -> bool:
@@ -27,7 +27,7 @@ def is_blank(cell: object) -> bool:
 
 def is_number(cell: object) -> bool:
     if isinstance(cell, str):
-        return _NUMBER.fullmatch(cell.translate(_PLAIN_SIGNS).strip()) is not None
+        return _NUMBER.fullmatch(cell.translate(_TO_ASCII).strip()) is not None
     return isinstance(cell, Real | Decimal) and not is_blank(cell)
 
 
@@ -38,7 +38,7 @@ def parse_score(cell: Any) -> float | None:
     score = math.nan
     if is_number(cell):
         with suppress(OverflowError):
-            score = float(cell.translate(_PLAIN_SIGNS).strip() if isinstance(cell, str) else cell)
+            score = float(cell.translate(_TO_ASCII).strip() if isinstance(cell, str) else cell)
     if not math.isfinite(score):
         raise ValueError(
             f"the score is {reprlib.repr(cell)}; expected a number, or a blank for no label"
@@ -55,7 +55,7 @@ def check_in_range(score: float | None, score_range: ScoreRange) -> None:
         )
 
 
-def usual_range(scores: Sequence[float]) -> ScoreRange:
-    """Return the narrowest usual scale that holds the scores, or else the widest."""
+def infer_range(scores: Sequence[float]) -> ScoreRange:
+    """Return the narrowest default range that holds the scores, or else the widest."""
     highest = max(scores, default=0.0)
-    return next((scale for scale in USUAL_RANGES if highest <= scale[1]), USUAL_RANGES[-1])
+    return next((scale for scale in DEFAULT_RANGES if highest <= scale[1]), DEFAULT_RANGES[-1])

@@ -1,17 +1,19 @@
 """Input past a limit is refused before the rest is read, and the docs state today's limits."""
 
+import csv
 import io
 import itertools
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from hmlgsn_fast._support.decoding import MAX_ROW_CHARACTERS
-from hmlgsn_fast.data import load_pairs, open_texts
-from hmlgsn_fast.data.frames import MAX_TITLE_ROWS
+from hmlgsn_fast.data import load_pairs, open_pairs, open_texts
 from hmlgsn_fast.data.rows import MAX_COLUMNS, SAMPLE_ROWS
+from hmlgsn_fast.data.schema import MAX_TITLE_ROWS
 from hmlgsn_fast.text.normalize import MAX_MARKS, MAX_TEXT_CHARACTERS
 from hmlgsn_fast.text.vectors import load_vectors
 from hmlgsn_fast.text.vectors.subwords import MAX_NGRAM
@@ -67,6 +69,35 @@ def test_endless_input_is_refused(monkeypatch, reader, start, filler, message):
 def test_a_cell_may_be_longer_than_the_csv_module_allows_by_default(read):
     text = "a, " * 100_000
     assert read(f'text1,text2\n"{text}",b\n') == [(text, "b", None)]
+
+
+def test_a_quoted_cell_may_fill_the_longest_row(read):
+    text = "a" * (MAX_ROW_CHARACTERS - len('"",b\n'))
+    assert read(f'"{text}",b\n', quoting="double") == [(text, "b", None)]
+
+
+@pytest.fixture
+def long_cells(saved):
+    """A file with long cells past its sample, while the process's own limit is low."""
+    texts = ["a, b"] * 2 * SAMPLE_ROWS + [f"{n}, " * 50_000 for n in range(8)]
+    before = csv.field_size_limit(100)
+    yield saved("text1,text2\n" + "".join(f'"{text}",b\n' for text in texts)), texts
+    csv.field_size_limit(before)
+
+
+def test_interleaved_readers_leave_the_csv_limit_alone(long_cells):
+    path, texts = long_cells
+    with open_pairs(path) as first, open_pairs(path) as second:
+        for one, other, text in zip(first, second, texts, strict=True):
+            assert (one.pair.left, other.pair.left, csv.field_size_limit()) == (text, text, 100)
+
+
+def test_readers_in_threads_leave_the_csv_limit_alone(long_cells):
+    path, texts = long_cells
+    with ThreadPoolExecutor(4) as pool:
+        for pairs in pool.map(load_pairs, [path] * 4):
+            assert [pair.left for pair in pairs] == texts
+    assert csv.field_size_limit() == 100
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import pickle
 from collections import namedtuple
+from random import Random
 
 import numpy as np
 import pandas as pd
@@ -70,6 +71,29 @@ GOOD = json.dumps(RECORDS[0])
 def test_json_refusals(read, content, message):
     with pytest.raises(ValueError, match=f"input: .*{message}"):
         read(content)
+
+
+def random_value(random, depth):
+    if depth == 0 or random.random() < 0.2:
+        return random.choice(["a b", "", "3", 1, 2.5, None, True, float("nan"), 10**400])
+    values = [random_value(random, depth - 1) for _ in range(random.randint(0, 4))]
+    names = random.sample([*NAMES, "data", "columns", "genre", "0"], len(values))
+    return random.choice([values, dict(zip(names, values, strict=True))])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_json_of_any_shape_reads_or_is_a_value_error(read):
+    refused = 0
+    for seed in range(1000):
+        random = Random(seed)
+        values = [random_value(random, random.randint(1, 3)) for _ in range(random.randint(1, 2))]
+        try:
+            triples = read("\n".join(map(json.dumps, values)))
+        except ValueError:
+            refused += 1
+        else:
+            assert all(isinstance(text, str) for triple in triples for text in triple[:2])
+    assert 100 < refused < 1000
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_texts_line_up_with_the_lines_of_the_file(saved, encoding):
 )
 def test_memory_does_not_grow_with_the_file(saved, render):
     def peak(count):
-        path = saved(render([(f"word {n:06}" * 8, "b c", 1) for n in range(count)]))
+        path = saved(render([(f"word {n:06}" * 32, "b c", 1) for n in range(count)]))
         tracemalloc.start()
         try:
             with open_pairs(path) as rows:
@@ -47,7 +47,16 @@ def test_memory_does_not_grow_with_the_file(saved, render):
         finally:
             tracemalloc.stop()
 
+    # Both files are longer than the head that decides the encoding.
     assert peak(12_000) < 1.25 * peak(3_000)
+
+
+def test_importing_the_readers_leaves_the_csv_limit_alone():
+    code = (
+        "import csv; limit = csv.field_size_limit(); import hmlgsn_fast.data;"
+        "assert csv.field_size_limit() == limit"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_readers_import_nothing_heavy():

@@ -1,4 +1,5 @@
 import os
+import sys
 import tracemalloc
 
 import pytest
@@ -65,6 +66,24 @@ def test_without_a_place_for_the_cache_it_warns_and_loads(path, cache):
     cache.touch()
     with pytest.warns(UserWarning, match="HMLGSN_CACHE"):
         assert_array_equal(load_vectors(path)["w1"], ROWS[1])
+
+
+def test_the_cache_variable_may_start_with_a_tilde(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HMLGSN_CACHE", "~/vectors")
+    load_vectors(path)
+    assert len(list((tmp_path / "home/vectors").iterdir())) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have their own cache folder")
+@pytest.mark.parametrize("xdg", [True, False])
+def test_the_default_cache_is_the_users_cache_folder(path, tmp_path, monkeypatch, xdg):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg") if xdg else "")
+    monkeypatch.delenv("HMLGSN_CACHE")
+    load_vectors(path)
+    assert len(list((tmp_path / ("xdg" if xdg else ".cache") / "hmlgsn_fast").iterdir())) == 1
 
 
 def test_the_cache_keeps_ngrams_and_the_warning(path):

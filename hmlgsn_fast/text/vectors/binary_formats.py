@@ -21,7 +21,7 @@ _SUPERVISED = 3
 _END_OF_SENTENCE = b"</s>"
 
 
-class _Bytes:
+class _FieldReader:
     """Reads fields from a stream, and raises EOFError if it ends inside one."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -61,7 +61,7 @@ class _Bytes:
 
 def read_word2vec(stream: BinaryIO, builder: TableBuilder) -> None:
     """After the header, each word ends in a space, and its floats may end in a newline."""
-    source = _Bytes(stream)
+    source = _FieldReader(stream)
     promised, dim = map(int, source.until(b"\n").split())
     check_header(promised, dim)
     for block in _blocks(promised, dim):
@@ -82,14 +82,14 @@ def read_word2vec(stream: BinaryIO, builder: TableBuilder) -> None:
 
 def read_fasttext(stream: BinaryIO, builder: TableBuilder) -> None:
     """Read the settings, the dictionary and the input matrix: words, then n-gram buckets."""
-    source = _Bytes(stream)
+    source = _FieldReader(stream)
     try:
         _read_fasttext(source, builder)
     except EOFError:
         raise ValueError("this fastText model is cut short") from None
 
 
-def _read_fasttext(source: _Bytes, builder: TableBuilder) -> None:
+def _read_fasttext(source: _FieldReader, builder: TableBuilder) -> None:
     (version,) = source.unpack("<4xi")
     if version not in _FASTTEXT_VERSIONS:
         raise ValueError(f"it is in fastText's format {version}; only 11 and 12 are known")
@@ -105,7 +105,7 @@ def _read_fasttext(source: _Bytes, builder: TableBuilder) -> None:
         raise ValueError("it is a quantised fastText model (.ftz); use the .bin or .vec instead")
     if shape != [len(words) + buckets, dim]:
         raise ValueError(f"it is damaged: the matrix is not {len(words) + buckets:,} x {dim:,}")
-    own_rows = _read_matrix(source, builder, len(words), dim)
+    word_rows = _read_matrix(source, builder, len(words), dim)
     bucket_rows = _read_matrix(source, builder, buckets, dim)
     output_rows, output_dim = source.unpack("<x2q")
     source.skip(4 * output_rows * output_dim)  # unused, but a file cut here is still cut
@@ -115,7 +115,7 @@ def _read_fasttext(source: _Bytes, builder: TableBuilder) -> None:
     subwords = Subwords(bucket_rows, shortest, longest) if buckets and longest else None
     builder.subwords = subwords
     for block in _blocks(len(words), dim):
-        block_words, rows = words[block.start : block.stop], own_rows[block]
+        block_words, rows = words[block.start : block.stop], word_rows[block]
         if subwords is not None:
             for word, row in zip(block_words, rows, strict=True):
                 if word != _END_OF_SENTENCE:
@@ -124,7 +124,7 @@ def _read_fasttext(source: _Bytes, builder: TableBuilder) -> None:
         builder.add(block_words, rows)
 
 
-def _read_dictionary(source: _Bytes, dim: int) -> list[bytes]:
+def _read_dictionary(source: _FieldReader, dim: int) -> list[bytes]:
     entries, word_count, pruned = source.unpack("<2i12xq")
     check_header(word_count, dim)
     if entries < word_count:
@@ -138,7 +138,7 @@ def _read_dictionary(source: _Bytes, dim: int) -> list[bytes]:
 
 
 def _read_matrix(
-    source: _Bytes, builder: TableBuilder, count: int, dim: int
+    source: _FieldReader, builder: TableBuilder, count: int, dim: int
 ) -> NDArray[np.float32]:
     spool = builder.spool()
     for block in _blocks(count, dim):

@@ -6,7 +6,10 @@ import os
 import tempfile
 from pathlib import Path
 
+from platformdirs import user_cache_dir
+
 from hmlgsn_fast._support.arrays import map_arrays, write_arrays
+from hmlgsn_fast._support.files import as_path
 from hmlgsn_fast.text.vectors.table import VectorTable
 
 _LAYOUT_VERSION = 2
@@ -15,9 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("HMLGSN_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hmlgsn_fast")
+    return as_path(os.environ.get("HMLGSN_CACHE") or user_cache_dir("hmlgsn_fast", appauthor=False))
 
 
 class CacheEntry:
@@ -41,10 +42,10 @@ class CacheEntry:
             return None
 
     def write(self, table: VectorTable, anomalies: str) -> None:
-        """Write whole or not at all, since other processes may be reading the same file."""
+        """Write atomically, since other processes may be reading the same file."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.path.parent) as scratch:
-            draft = Path(scratch, self.path.name)
-            write_arrays(draft, table.arrays(), {"stamp": self._stamp, "anomalies": anomalies})
-            draft.replace(self.path)
+            partial = Path(scratch, self.path.name)
+            write_arrays(partial, table.arrays(), {"stamp": self._stamp, "anomalies": anomalies})
+            partial.replace(self.path)
         logger.info("vectors cached in %s", self.path)

@@ -1,4 +1,4 @@
-"""Opens a file of word vectors, telling its format by content."""
+"""Opens a file of word vectors, detecting its format from the content."""
 
 import codecs
 import re
@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hmlgsn_fast._support.files import StrPath, as_path
-from hmlgsn_fast._support.streams import open_bytes, peek, refuse_foreign
+from hmlgsn_fast._support.streams import check_format, open_bytes, peek
 from hmlgsn_fast.text.vectors.binary_formats import FASTTEXT_MAGIC, read_fasttext, read_word2vec
-from hmlgsn_fast.text.vectors.cache import CacheEntry, cache_folder
+from hmlgsn_fast.text.vectors.cache import CacheEntry
 from hmlgsn_fast.text.vectors.table import VectorTable, WordVectors
 from hmlgsn_fast.text.vectors.table_builder import MAPPED_FROM_BYTES, TableBuilder
-from hmlgsn_fast.text.vectors.text_format import header_of, numbers_in, read_resaved_text, read_text
+from hmlgsn_fast.text.vectors.text_format import header_of, numbers_in, read_decoded_text, read_text
 
 _HEAD_BYTES = 1 << 16
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
@@ -38,7 +38,7 @@ def load_vectors(path: StrPath) -> WordVectors:
 
 def _read_and_cache(path: Path, entry: CacheEntry | None) -> tuple[VectorTable, str]:
     with open_bytes(path) as stream, ExitStack() as spools:
-        builder = TableBuilder(cache_folder(), spools)
+        builder = TableBuilder(spools)
         try:
             head, stream = peek(stream, _HEAD_BYTES)
             if head.startswith(codecs.BOM_UTF8):
@@ -63,10 +63,10 @@ def _read_and_cache(path: Path, entry: CacheEntry | None) -> tuple[VectorTable, 
 def _reader_for(head: bytes) -> Callable[[BinaryIO, TableBuilder], None]:
     if head.startswith(FASTTEXT_MAGIC):
         return read_fasttext
-    refuse_foreign(head, "vectors")
+    check_format(head, "vectors")
     first, _, body = head.partition(b"\n")
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\r" in first.strip():
-        return read_resaved_text
+        return read_decoded_text
     header = header_of(first)
     return read_word2vec if header and _is_binary(body, dim=header[1]) else read_text
 
@@ -76,7 +76,7 @@ def _is_binary(body: bytes, dim: int) -> bool:
     lines = body.lstrip().split(b"\n", 5)[:5]
     if all(numbers_in(line) >= dim for line in lines if line.strip()):
         return False
-    # Either binary, or text with a fault that the text reader will name.
+    # Either binary, or text with an error that the text reader will name.
     first_row = body.partition(b" ")[2][: 4 * dim]
     return bool(_CONTROL_BYTES.search(body)) or not all(map(_could_be_text, first_row.split(b"\n")))
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_NGRAM = 32
-_ROWS_AT_ONCE = 256
+_BATCH_ROWS = 256
 
 _FNV_OFFSET, _FNV_PRIME = 2166136261, 16777619
 # fastText hashes signed chars, so a byte above 127 enters with its sign extended.
@@ -23,8 +23,8 @@ class Subwords:
         """Return the sum of a word's n-gram vectors, and how many they are."""
         ids = self._ids(word)
         total = np.zeros(self.buckets.shape[1])
-        for start in range(0, len(ids), _ROWS_AT_ONCE):
-            total += self.buckets[ids[start : start + _ROWS_AT_ONCE]].sum(axis=0, dtype=np.float64)
+        for start in range(0, len(ids), _BATCH_ROWS):
+            total += self.buckets[ids[start : start + _BATCH_ROWS]].sum(axis=0, dtype=np.float64)
         return total, len(ids)
 
     def _ids(self, word: bytes) -> list[int]:
@@ -38,7 +38,7 @@ class Subwords:
             for last in range(first, min(first + self.longest, characters)):
                 for byte in marked[starts[last] : starts[last + 1]]:
                     value = (value ^ _SIGN_EXTENDED[byte]) * _FNV_PRIME & 0xFFFFFFFF
-                is_lone_mark = first == last and first in (0, characters - 1)
-                if last - first + 1 >= self.shortest and not is_lone_mark:
+                is_boundary_only = first == last and first in (0, characters - 1)
+                if last - first + 1 >= self.shortest and not is_boundary_only:
                     found.append(value % len(self.buckets))
         return found

@@ -1,11 +1,10 @@
-"""Collects the rows that a reader finds into a table, checking them on the way."""
+"""Validates a reader's rows and collects them into a table."""
 
 import mmap
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -31,13 +30,12 @@ def check_header(words: int, dim: int) -> None:
 
 
 class Spool:
-    """A float32 matrix that grows as rows arrive, and moves to a nameless file once it is large.
+    """A float32 matrix that grows as rows arrive, and moves to a temporary file once it is large.
 
     Memory thus follows what a file holds, never what it claims.
     """
 
-    def __init__(self, folder: Path | None, files: ExitStack) -> None:
-        self._folder = folder
+    def __init__(self, files: ExitStack) -> None:
         self._files = files
         self._memory = bytearray()
         self._file: IO[bytes] | None = None
@@ -45,7 +43,7 @@ class Spool:
     def append(self, rows: NDArray[np.float32]) -> None:
         self._memory += rows.tobytes()
         if self._file is None and len(self._memory) >= MAPPED_FROM_BYTES:
-            self._file = self._files.enter_context(_temporary_file(self._folder))
+            self._file = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         if self._file is not None:
             self._file.write(self._memory)
             self._memory.clear()
@@ -59,8 +57,7 @@ class Spool:
 
 
 class TableBuilder:
-    def __init__(self, spool_folder: Path | None, files: ExitStack) -> None:
-        self._spool_folder = spool_folder
+    def __init__(self, files: ExitStack) -> None:
         self._files = files
         self._rows = self.spool()
         self._words: dict[bytes, None] = {}
@@ -72,15 +69,15 @@ class TableBuilder:
         self.subwords: Subwords | None = None
 
     def spool(self) -> Spool:
-        return Spool(self._spool_folder, self._files)
+        return Spool(self._files)
 
     def add(self, words: Sequence[bytes], rows: NDArray[np.float32]) -> None:
         finite = np.isfinite(rows).all(axis=1)
         if not finite.all():
             place = int(finite.argmin())
             raise ValueError(
-                f"row {self.rows_read + place + 1:,}, for {shown(words[place])}, holds a NaN or an "
-                "infinity"
+                f"row {self.rows_read + place + 1:,}, for {excerpt(words[place])}, holds a NaN "
+                "or an infinity"
             )
         kept = rows[[self._add_word(word) for word in words]]
         self._rows.append(kept)
@@ -100,7 +97,7 @@ class TableBuilder:
         )
 
     def anomalies(self) -> str:
-        """Describe the odd words that were met, or return "" if there were none."""
+        """Describe the irregular words, or return "" if there were none."""
         return "; ".join(
             f"{kind}: {count:,}, such as {self._examples[kind]}"
             for kind, count in self._anomalies.items()
@@ -108,34 +105,24 @@ class TableBuilder:
 
     def _add_word(self, word: bytes) -> bool:
         if len(word) > MAX_WORD_BYTES:
-            raise ValueError(f"the word {shown(word)} is over {MAX_WORD_BYTES:,} bytes long")
+            raise ValueError(f"the word {excerpt(word)} is over {MAX_WORD_BYTES:,} bytes long")
         try:
             if len(word.decode().split()) > 1:
-                self._note("words with a space, which no text will match", word)
+                self._record_anomaly("words with a space, which no text will match", word)
         except UnicodeDecodeError:
-            self._note("words with invalid UTF-8, kept with escapes", word)
+            self._record_anomaly("words with invalid UTF-8, kept with escapes", word)
             word = word.decode(errors="backslashreplace").encode()
         if word in self._words:
-            self._note("repeated words, which keep their first vector", word)
+            self._record_anomaly("repeated words, which keep their first vector", word)
             return False
         self._words[word] = None
         return True
 
-    def _note(self, kind: str, word: bytes) -> None:
+    def _record_anomaly(self, kind: str, word: bytes) -> None:
         self._anomalies[kind] += 1
-        self._examples.setdefault(kind, shown(word))
+        self._examples.setdefault(kind, excerpt(word))
 
 
-def shown(word: bytes) -> str:
-    """Quote a file's bytes for a message: short, and with nothing that a terminal would obey."""
+def excerpt(word: bytes) -> str:
+    """Quote a file's bytes for a message: short, and with control characters escaped."""
     return repr(word[:40].decode(errors="replace"))
-
-
-def _temporary_file(folder: Path | None) -> IO[bytes]:
-    """Prefer the cache's disk, since the system's temporary folder is often held in memory."""
-    try:
-        if folder is not None:
-            folder.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=folder)
-    except OSError:
-        return tempfile.TemporaryFile()

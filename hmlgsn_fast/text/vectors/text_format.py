@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmlgsn_fast._support.decoding import decode
-from hmlgsn_fast.text.vectors.table_builder import BLOCK_BYTES, TableBuilder, check_header, shown
+from hmlgsn_fast.text.vectors.table_builder import BLOCK_BYTES, TableBuilder, check_header, excerpt
 
 MAX_LINE_BYTES = 1 << 22
 
@@ -35,7 +35,7 @@ def read_text(stream: BinaryIO, builder: TableBuilder) -> None:
     _read_lines(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), builder)
 
 
-def read_resaved_text(stream: BinaryIO, builder: TableBuilder) -> None:
+def read_decoded_text(stream: BinaryIO, builder: TableBuilder) -> None:
     """Read a file that an editor or a shell has put into UTF-16, or given lone CR line ends."""
     _read_lines(map(str.encode, decode(stream, None, "the vector file")), builder)
 
@@ -52,7 +52,7 @@ def _read_lines(lines: Iterable[bytes], builder: TableBuilder) -> None:
         promised, dim = None, min(counts, key=lambda count: (-counts[count], count))
         if dim == 0:
             raise ValueError(
-                f"it starts with {shown(first[0][1])}, which is not a word and its numbers; "
+                f"it starts with {excerpt(first[0][1])}, which is not a word and its numbers; "
                 "expected fastText, word2vec or GloVe vectors"
             )
     else:
@@ -120,7 +120,7 @@ def _parse_slowly(number: int, text: bytes) -> NDArray[np.float32]:
     fields = text.split(b" ")
     for field in fields:
         if not _is_number(field):
-            raise ValueError(f"line {number:,} has {shown(field)} where a number should be")
+            raise ValueError(f"line {number:,} has {excerpt(field)} where a number should be")
     with np.errstate(over="ignore"):  # the builder refuses the infinity
         return np.array(list(map(float, fields)), np.float32)
 

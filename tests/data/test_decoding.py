@@ -1,0 +1,175 @@
+"""Encodings, and files that are not text."""
+
+import bz2
+import io
+import itertools
+import logging
+import lzma
+import os
+import pickle
+import tarfile
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+
+from hmlgsn_fast._support.decoding import DETECTION_BYTES
+from hmlgsn_fast.data import open_texts
+
+UNUSUAL = [
+    *(
+        "a",
+        "é",
+        "ß",
+        "Ã©",
+        "👩‍🔬",
+        "✅✅",
+        "猫",
+        "卉熬葛画",
+        "エゲォス",
+        "죠좝둥",
+        "слово",
+        "مرحبا",
+    ),
+    *("℃ ㎡ №", "$$$#", "\x1b[32m", "\x01\x02", "\x7f", "\x85", "\u200b", "charset=cp1252 "),
+]
+ASCII_HEAD = (b"a" * 63 + b"\n") * (DETECTION_BYTES // 64)
+
+
+@pytest.fixture
+def texts(saved):
+    def read_texts(content, **options):
+        with open_texts(saved(content), **options) as lines:
+            return list(lines)
+
+    return read_texts
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_is_never_refused_or_misread(texts, encoding):
+    for text in [*UNUSUAL, *map("".join, itertools.product(UNUSUAL, repeat=2))]:
+        assert texts(text.encode(encoding)) == [text]
+        assert texts(f"{text}\n".encode(encoding) * 3) == [text] * 3
+
+
+def test_an_empty_file_holds_no_texts(texts):
+    assert texts(b"") == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("shift", range(4))
+def test_the_head_may_end_inside_a_character(texts, encoding, shift):
+    lines = ["It rains. " * 60 + "a" * shift, "😀" * (DETECTION_BYTES // 4)]
+    assert texts("\n".join(lines).encode(encoding)) == lines
+
+
+def test_utf_8_may_follow_an_ascii_head(texts):
+    assert texts(ASCII_HEAD + "café 猫\n".encode())[-1] == "café 猫"
+
+
+def test_another_encoding_after_an_ascii_head_is_refused_with_its_line(texts):
+    content = ASCII_HEAD + b"caf\xe9\n"
+    with pytest.raises(ValueError, match=r"input: line 16385 is not valid utf-8.*--encoding"):
+        texts(content)
+    assert texts(content, encoding="cp1252")[-1] == "café"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["é", "café", "Où est l\u2019hôtel ?", "Größe: 5 €", "¿Qué pasó, señor?", "Hyvää huomenta"],
+)
+def test_short_windows_1252_is_read_and_logged(texts, caplog, text):
+    with caplog.at_level(logging.INFO):
+        assert texts(text.encode("cp1252")) == [text]
+    assert "reading it as Windows-1252" in caplog.text
+
+
+@pytest.mark.parametrize("repeats", [1, 1000])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Человек играет на гитаре.", "cp1251"),
+        ("Человек играет на гитаре.", "koi8-r"),
+        ("Человек играет на гитаре.", "cp866"),
+        ("Ένας άνδρας παίζει κιθάρα.", "cp1253"),
+        ("一个人在弹吉他", "gbk"),
+        ("男がギターを弾いている", "shift-jis"),
+    ],
+)
+def test_other_code_pages_need_the_option(texts, text, encoding, repeats):
+    content = f"{text}\n".encode(encoding) * repeats
+    with pytest.raises(ValueError, match=r"^\S*input: .*--encoding.*$"):
+        texts(content)
+    assert texts(content, encoding=encoding) == [text] * repeats
+
+
+def test_a_pipe_is_read_before_it_ends():
+    source, sink = os.pipe()
+    with open(source, "rb"), open(sink, "wb") as writer, ThreadPoolExecutor(2) as pool:
+
+        def first_and_rest():
+            with open_texts(f"/dev/fd/{source}") as lines:
+                yield next(lines)
+                yield sum(1 for _ in lines)
+
+        results = first_and_rest()
+        pool.submit(writer.write, ASCII_HEAD * 2)
+        try:
+            assert pool.submit(next, results).result(timeout=60) == "a" * 63
+        finally:
+            rest = pool.submit(next, results)
+            writer.close()
+        assert rest.result() == 2 * DETECTION_BYTES // 64 - 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize(
+    "start", ["BM", "MZ", "ID3", "GIF89a", "(", "PK", "BZh", "PAR1", "%PDF", "<h1>", "<html>"]
+)
+def test_a_text_may_start_like_a_file_signature(texts, start, encoding):
+    text = f"{start} is the name of a café."
+    assert texts(text.encode(encoding)) == [text]
+
+
+def test_a_text_may_hold_the_signature_of_tar(texts):
+    text = "a" * 255 + " mustard \x1b[0m"
+    assert texts(text) == [text]
+
+
+def written(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def write_zip(file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("pairs.csv", "a,b\n")
+
+
+def write_tar(file):
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("pairs.csv"))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (written(write_zip), "zip archive"),
+        (written(write_tar), "tar archive"),
+        (written(pd.DataFrame({"a": ["b"]}).to_parquet), "Parquet"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600), "Excel workbook"),
+        (bz2.compress(b"a,b\n"), "compressed"),
+        (lzma.compress(b"a,b\n"), "compressed"),
+        (b"\x28\xb5\x2f\xfd\x04\x58\x21\x00\x00a,b\n", "compressed"),
+        *((pickle.dumps([("a", "b")], protocol), "pickle") for protocol in range(2, 6)),
+        (b"%PDF-1.7\n1 0 obj\n", "PDF"),
+        (b'\n<html lang="en">\n<head>', "web page"),
+        (b'<?xml version="1.0"?>\n<Error>', "web page"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@pytest.mark.parametrize("encoding", [None, "latin-1"])
+def test_an_unsupported_format_is_named(texts, content, cause, encoding):
+    with pytest.raises(ValueError, match=f"input: this is .*{cause}"):
+        texts(content, encoding=encoding)
