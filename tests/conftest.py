@@ -1,10 +1,11 @@
+import os
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+DATA = Path(os.environ.get("DATA") or Path(__file__).parents[1] / "data").expanduser().resolve()
 
 settings.register_profile(
     "seeded",
@@ -38,7 +39,12 @@ def target(request):
 
 
 @pytest.fixture(scope="session")
-def shared():
-    if not (SHARED / "data").is_dir():
-        pytest.skip("needs the public data sets in ../shared")
-    return SHARED
+def public_data():
+    """`public_data("sick", "stsb")` is the folder that holds those sets, or skips the test."""
+
+    def holding(*names):
+        if missing := [name for name in names if not (DATA / name).is_dir()]:
+            pytest.skip(f"needs {' and '.join(missing)} in {DATA}; run `make data`")
+        return DATA
+
+    return holding

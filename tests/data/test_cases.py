@@ -53,8 +53,8 @@ def test_a_refusal_is_one_line_with_the_file_and_the_cause(name, message):
 
 
 @pytest.mark.parametrize(("split", "count"), [("train", 5749), ("dev", 1500), ("test", 1379)])
-def test_sts_benchmark(shared, split, count):
-    path = shared / "data/stsb" / f"sts-{split}.csv"
+def test_sts_benchmark(public_data, split, count):
+    path = public_data("stsb") / f"stsb/sts-{split}.csv"
     pairs = load_pairs(path)
     rows = [line.split("\t") for line in path.read_text("utf-8").split("\n") if line]
     assert len(pairs) == count
@@ -66,13 +66,13 @@ def test_sts_benchmark(shared, split, count):
 @pytest.mark.parametrize(
     ("split", "count"), [("train", 4500), ("trial", 500), ("test_annotated", 4927)]
 )
-def test_sick(shared, split, count):
-    pairs = load_pairs(shared / "data/sick" / f"SICK_{split}.txt")
+def test_sick(public_data, split, count):
+    pairs = load_pairs(public_data("sick") / f"sick/SICK_{split}.txt")
     assert (len(pairs.labelled()), pairs.score_range) == (count, (1, 5))
 
 
-def test_semeval_keeps_its_quotes_and_its_scale(shared):
-    paths = list((shared / "data/semeval").glob("*/*.tsv"))
+def test_semeval_keeps_its_quotes_and_its_scale(public_data):
+    paths = list(public_data("semeval").glob("semeval/*/*.tsv"))
     assert paths
     for path in paths:
         pairs = load_pairs(path)

@@ -9,14 +9,14 @@ from hmlgsn_fast.training.overlap import sentence_key
 from hmlgsn_fast.training.splits import sentences
 
 
-def test_msrvid_has_its_original_split(shared):
-    train, dev, test = Datasets(shared / "data").msrvid
+def test_msrvid_has_its_original_split(public_data):
+    train, dev, test = Datasets(public_data("stsb")).msrvid
     # Six of the other 675 training pairs repeat a dev pair.
     assert (len(train), len(dev), len(test)) == (669, 75, 750)
 
 
-def test_no_training_pair_of_the_bundled_model_has_a_held_out_sentence(shared, tmp_path):
-    datasets = Datasets(shared / "data")
+def test_no_training_pair_of_the_bundled_model_has_a_held_out_sentence(public_data, tmp_path):
+    datasets = Datasets(public_data("sick", "stsb"))
     used = set(sentences(TrainingData(datasets, tmp_path).pairs))
     held_out = set(sentences(*datasets.sick, datasets.stsb.dev, datasets.stsb.test))
     assert held_out & set(sentences(datasets.stsb.train))

@@ -42,9 +42,9 @@ def test_the_bundled_weights_give_their_published_figures():
 
 
 @pytest.mark.parametrize("name", ["stsb", "sick"])
-def test_the_bundled_weights_give_their_published_correlations(shared, name):
+def test_the_bundled_weights_give_their_published_correlations(public_data, name):
     published = publishing.read_json(publishing.RESULTS / "bundled.json")["bundled"][name]
-    pairs = getattr(Datasets(shared / "data"), name).test
+    pairs = getattr(Datasets(public_data(name)), name).test
     found = scorers.correlations(scorers.of_model(load_model()), pairs)
     for metric in ("pearson", "spearman"):
         assert found[metric] == pytest.approx(published[metric], abs=1e-5)

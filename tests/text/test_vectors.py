@@ -100,6 +100,13 @@ def test_odd_words_keep_the_rows_aligned_with_one_warning(read, header):
     assert_array_equal([vectors[word] for word in vectors], rows[[0, 1, 2, 3, 4, 5, 7]])
 
 
+@pytest.mark.parametrize("word", ["BM", "MZ", "ID3", "BZh", "PAR1", "%PDF"])
+@pytest.mark.parametrize("write", [as_text, as_word2vec])
+def test_a_first_word_may_look_like_a_file_signature(read, word, write):
+    options = {"header": False} if write is as_text else {}
+    assert list(read(write([word.encode(), b"b", b"c"], ROWS, **options))) == [word, "b", "c"]
+
+
 def test_decimal_commas(read):
     assert_array_equal(read(b"a 0,5 -1,25\n")["a"], [0.5, -1.25])
 
@@ -117,9 +124,9 @@ def test_fasttext_averages_a_word_with_its_ngrams(read, ngrams):
         assert_allclose(vectors[word], expected, atol=1e-6)
 
 
-def test_a_real_fasttext_model_equals_the_text_that_fasttext_wrote(shared):
+def test_a_real_fasttext_model_equals_the_text_that_fasttext_wrote(public_data):
     binary, text = (
-        load_vectors(shared / f"data/vectors/crime-and-punishment.{suffix}")
+        load_vectors(public_data("vectors") / f"vectors/crime-and-punishment.{suffix}")
         for suffix in ("bin", "vec")
     )
     assert list(binary) == list(text)
@@ -128,9 +135,9 @@ def test_a_real_fasttext_model_equals_the_text_that_fasttext_wrote(shared):
 
 
 @pytest.mark.parametrize("suffix", ["txt", "nodims"])
-def test_real_word2vec_files_agree(shared, suffix):
-    binary = load_vectors(shared / "data/vectors/similarity.bin")
-    text = load_vectors(shared / f"data/vectors/similarity.{suffix}")
+def test_real_word2vec_files_agree(public_data, suffix):
+    binary = load_vectors(public_data("vectors") / "vectors/similarity.bin")
+    text = load_vectors(public_data("vectors") / f"vectors/similarity.{suffix}")
     assert (len(binary), list(binary)) == (41, list(text))
     assert_allclose([binary[w] for w in text], [text[w] for w in text], atol=1e-6)
 

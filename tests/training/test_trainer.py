@@ -20,8 +20,9 @@ def test_the_pairs_are_learnt(fit, sample):
     assert evaluate(fit(settings, pairs=sample, dev=sample), sample)["pearson"] > 0.95
 
 
-def test_a_little_of_sick_beats_the_mean_of_the_vectors(shared):
-    pairs, dev = (load_pairs(shared / f"data/sick/SICK_{name}.txt") for name in ("train", "trial"))
+def test_a_little_of_sick_beats_the_mean_of_the_vectors(public_data):
+    sick = public_data("sick") / "sick"
+    pairs, dev = (load_pairs(sick / f"SICK_{name}.txt") for name in ("train", "trial"))
     result = evaluate(train(pairs, dev, recipe="tuned", settings={"training.epochs": 3}), dev)
     assert result["pearson"] > result["baseline"]["pearson"]
     assert result["score_range"] == [1, 5]

@@ -1,0 +1,121 @@
+"""Get the public data sets from their own git repositories. Those already there are kept."""
+
+import argparse
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    repository: str
+    folder: str
+    files: tuple[str, ...]
+
+
+class DataSet(NamedTuple):
+    credit: str
+    sources: tuple[Source, ...]
+    sha256: str  # of the files, joined in this order: the copies behind the published figures
+
+
+_SICK = ("SICK_train.txt", "SICK_trial.txt", "SICK_test_annotated.txt")
+_STSB = ("sts-train.csv", "sts-dev.csv", "sts-test.csv")
+_SEMEVAL = (
+    *(f"2012/{name}.train.tsv" for name in ("MSRpar", "SMTeuroparl")),
+    *(f"2012/{name}.test.tsv" for name in ("MSRpar", "OnWN", "SMTeuroparl", "SMTnews")),
+    *(f"2013/{name}.test.tsv" for name in ("FNWN", "OnWN", "headlines")),
+    *("2012/00-readme.train.txt", "2012/00-readme.test.txt", "2013/00-readme.test.txt"),
+)
+_FASTTEXT = ("crime-and-punishment.bin", "crime-and-punishment.vec")
+_WORD2VEC = ("similarity.bin", "similarity.txt", "similarity.nodims")
+
+DATA_SETS = {
+    "sick": DataSet(
+        "SICK, by Marelli et al. 2014; CC BY-NC-SA 3.0",
+        (Source("brmson/dataset-sts", "data/sts/sick2014", _SICK),),
+        "5e923b70b6678cdc4104281fc133d55a8e61c309ca418d352028b5930bf48343",
+    ),
+    "stsb": DataSet(
+        "STS Benchmark, by Cer et al. 2017; scores CC BY-SA 4.0, texts as NOTICE says",
+        (Source("zhangzhenhu/Semantic-Texual-Similarity-Toolkits", "data/stsbenchmark", _STSB),),
+        "38a06c61c117fbefe21ecd986bc078a260e207713583043cc84990e3d2153253",
+    ),
+    "semeval": DataSet(
+        "SemEval STS, by Agirre et al. 2012 and 2013; each year's readme has the terms",
+        (Source("brmson/dataset-sts", "data/sts/semeval-sts", _SEMEVAL),),
+        "84d91e8c5eb73dd71b06fc3a3be092d8dfaac576bb0761f03db2fe5eca597847",
+    ),
+    "vectors": DataSet(
+        "test data of gensim (LGPL-2.1) and finalfusion (MIT or Apache-2.0)",
+        (
+            Source("piskvorky/gensim", "gensim/test/test_data", _FASTTEXT),
+            Source("finalfusion/finalfusion-rust", "testdata", _WORD2VEC),
+        ),
+        "ec3a04ca6331f4baeaa6080ce592da51ec389bc7a6aa5962994b9d5409274648",
+    ),
+}
+
+
+def git(*arguments: str | Path) -> bytes:
+    # A repository that has gone would otherwise ask for a password.
+    environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+    done = subprocess.run(["git", *arguments], env=environment, capture_output=True)
+    if done.returncode != 0:
+        raise OSError(f"git failed: {' '.join(done.stderr.decode(errors='replace').split())}")
+    return done.stdout
+
+
+def fetch(source: Source, base_url: str) -> dict[str, bytes]:
+    """Read a source's files without a checkout, which would fetch the whole repository."""
+    with tempfile.TemporaryDirectory() as clone:
+        url = f"{base_url.rstrip('/')}/{source.repository}"
+        git("clone", "--quiet", "--bare", "--depth=1", "--filter=blob:none", "--", url, clone)
+        return {
+            name: git("--git-dir", clone, "cat-file", "blob", f"HEAD:{source.folder}/{name}")
+            for name in source.files
+        }
+
+
+def download(data_set: DataSet, folder: Path, base_url: str) -> None:
+    """Create `folder` whole, or not at all."""
+    files: dict[str, bytes] = {}
+    for source in data_set.sources:
+        files |= fetch(source, base_url)
+    if hashlib.sha256(b"".join(files.values())).hexdigest() != data_set.sha256:
+        raise OSError("its files have changed, so they may not give the published figures")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        partial = Path(scratch, folder.name)
+        for name, content in files.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).write_bytes(content)
+        partial.rename(folder)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m experiments.download", description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="gets a folder for each set")
+    parser.add_argument("--only", nargs="+", choices=DATA_SETS, default=list(DATA_SETS))
+    parser.add_argument("--base-url", default="https://github.com", help="or a mirror's address")
+    args = parser.parse_args(argv)
+    status = 0
+    for name in args.only:
+        folder = args.data.expanduser() / name
+        try:
+            if not (folder.is_dir() and any(folder.iterdir())):
+                download(DATA_SETS[name], folder, args.base_url)
+        except OSError as error:
+            print(f"error: {name}: {error}", file=sys.stderr)
+            status = 2
+        else:
+            print(f"{folder}: {DATA_SETS[name].credit}")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
