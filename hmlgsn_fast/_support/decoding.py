@@ -14,8 +14,8 @@ from hmlgsn_fast._support.streams import SIGNATURE_BYTES, check_format, peek
 MAX_ROW_CHARACTERS = 1 << 24
 DETECTION_BYTES = 1 << 20
 
-# charset_normalizer's measure of garbled text. Its default of 0.2 refuses short files with several
-# accents; Cyrillic read as Windows-1252 is mostly above 1.
+# charset_normalizer's measure of garbled text. Finnish reaches 0.3, over its default limit of 0.2.
+# English beside Cyrillic, Greek or Chinese, read as Windows-1252, starts at 0.38.
 _MAX_CHAOS = 0.35
 _UNDECODED = re.compile("[\udc80-\udcff]")
 

@@ -18,20 +18,8 @@ from hmlgsn_fast._support.decoding import DETECTION_BYTES
 from hmlgsn_fast.data import open_texts
 
 UNUSUAL = [
-    *(
-        "a",
-        "é",
-        "ß",
-        "Ã©",
-        "👩‍🔬",
-        "✅✅",
-        "猫",
-        "卉熬葛画",
-        "エゲォス",
-        "죠좝둥",
-        "слово",
-        "مرحبا",
-    ),
+    *("a", "é", "ß", "Ã©", "👩‍🔬", "✅✅"),
+    *("猫", "卉熬葛画", "エゲォス", "죠좝둥", "слово", "مرحبا"),
     *("℃ ㎡ №", "$$$#", "\x1b[32m", "\x01\x02", "\x7f", "\x85", "\u200b", "charset=cp1252 "),
 ]
 ASCII_HEAD = (b"a" * 63 + b"\n") * (DETECTION_BYTES // 64)
@@ -85,11 +73,25 @@ def test_short_windows_1252_is_read_and_logged(texts, caplog, text):
     assert "reading it as Windows-1252" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Un élève a été arrêté près de l'hôtel.", "Un homme joue de la guitare."],
+        ["O avião está a descolar.", "As crianças estão à mesa."],
+        ["Mies soittää kitaraa.", "Tyttö syö jäätelöä.", "Kissa nukkuu sängyssä."],
+    ],
+    ids=["French", "Portuguese", "Finnish"],
+)
+def test_western_languages_are_read_as_windows_1252(texts, lines):
+    assert texts("\n".join(lines * 100).encode("cp1252")) == lines * 100
+
+
 @pytest.mark.parametrize("repeats", [1, 1000])
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
         ("Человек играет на гитаре.", "cp1251"),
+        ("A man plays the guitar.\tЧеловек играет на гитаре.", "cp1251"),  # noqa: RUF001
         ("Человек играет на гитаре.", "koi8-r"),
         ("Человек играет на гитаре.", "cp866"),
         ("Ένας άνδρας παίζει κιθάρα.", "cp1253"),

@@ -110,7 +110,7 @@ def test_readers_in_threads_leave_the_csv_limit_alone(long_cells):
         ("title rows above a header", MAX_TITLE_ROWS),
         ("rows that decide the delimiter and the columns", SAMPLE_ROWS),
         ("words", MAX_WORDS),
-        ("numbers a word", MAX_DIM),
+        ("dimensions", MAX_DIM),
         ("one word", MAX_WORD_BYTES),
         ("one line of a text file", MAX_LINE_BYTES),
         ("a fastText n-gram", MAX_NGRAM),
