@@ -26,6 +26,16 @@ heavy = {name for name in loaded if name.partition(".")[0] not in sys.stdlib_mod
 assert not heavy, heavy
 """
 
+WITHOUT_WORDLLAMA = """
+import sys
+sys.modules["wordllama"] = None  # as if it were not installed
+import torch, hmlgsn_fast as hf, hmlgsn_fast.cli
+
+x, lengths = torch.ones(1, 2, 3), torch.tensor([2])
+hf.HMLGSN(3)(x, lengths, x, lengths).sum().backward()
+sys.exit(hmlgsn_fast.cli.main(["score", "A dog runs.", "A cat sleeps."]))
+"""
+
 
 def test_the_public_names():
     assert sorted(hf.__all__) == [
@@ -44,3 +54,11 @@ def test_the_public_names():
 def test_using_a_layer_changes_no_global_state_and_loads_nothing_more():
     result = subprocess.run([sys.executable, "-c", LAYER_USER], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_without_wordllama_the_layers_work_and_the_bundled_model_says_what_to_install():
+    command = [sys.executable, "-c", WITHOUT_WORDLLAMA]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 2, result.stderr
+    (line,) = result.stderr.splitlines()
+    assert "wordllama, which is not installed; run: pip install" in line

@@ -8,7 +8,13 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parents[1]
+LICENCES = ["LICENSE", "NOTICE", "docs/model-card.md"]
+LICENCES += [f"LICENSES/{path.name}" for path in (ROOT / "LICENSES").iterdir()]
 USE = """
 import hmlgsn_fast as hf, hmlgsn_fast.ops.backends.cpu, hmlgsn_fast.training.recipe as recipe
 assert "unpacked" in hmlgsn_fast.ops.backends.cpu._cpu.__file__
@@ -17,9 +23,13 @@ recipe.load_recipe("tuned")
 """
 
 
+def generated(folder, names):
+    at_root = [".*", "build", "data", "dist", "results", "wheelhouse", "*.egg-info"]
+    return shutil.ignore_patterns("*.so", *at_root if Path(folder) == ROOT else ())(folder, names)
+
+
 def test_a_wheel_from_the_sdist(tmp_path):
-    leave_out = shutil.ignore_patterns(".*", "build", "dist", "results", "*.egg-info", "*.so")
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=leave_out)
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=generated)
     # Unoptimised and without CUDA: this is about which files travel.
     environment = {**os.environ, "HMLGSN_CUDA": "0", "CXXFLAGS": "-O0"}
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
@@ -29,11 +39,14 @@ def test_a_wheel_from_the_sdist(tmp_path):
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
         shipped = {name.partition("/")[2] for name in sdist.getnames()}
     native = {str(path.relative_to(ROOT)) for path in (ROOT / "csrc").rglob("*")}
-    assert native <= shipped
+    assert {*native, *LICENCES, "CITATION.cff"} <= shipped
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "unpacked")
         names = wheel.namelist()
     assert all(name.startswith("hmlgsn_fast") for name in names)
     assert {"hmlgsn_fast/py.typed", "hmlgsn_fast/triton_kernels/__init__.py"} <= set(names)
+    (licences,) = tmp_path.glob("unpacked/*.dist-info/licenses")
+    for name in LICENCES:
+        assert (licences / name).read_bytes() == (ROOT / name).read_bytes()
     environment["PYTHONPATH"] = str(tmp_path / "unpacked")
     subprocess.run([sys.executable, "-c", USE], cwd=tmp_path, env=environment, check=True)

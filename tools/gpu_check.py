@@ -24,6 +24,7 @@ sys.path.insert(0, str(ROOT))  # the package is not installed yet
 from hmlgsn_fast._support.markdown import table  # noqa: E402
 
 SOURCES = ("build_tools", "csrc", "hmlgsn_fast", "triton_kernels", "setup.py", "README.md")
+LICENCES = ("LICENSE", "LICENSES", "NOTICE", "docs/model-card.md")
 NEEDED = ("torch", "triton", "numpy", "pip", "setuptools", "pybind11", "pytest", "hypothesis")
 
 # Seconds from the start by which each stage must end, so that a hang costs no later stage its turn.
@@ -125,16 +126,16 @@ def copy_sources(scratch: Path) -> None:
     """A copy, so that no old build is tested and the checkout is left as it was."""
     stale = shutil.ignore_patterns("*.so", "__pycache__")
     places = {
-        scratch / "source": (*SOURCES, "pyproject.toml"),
+        scratch / "source": (*SOURCES, *LICENCES, "pyproject.toml"),
         scratch: ("tests", "bench", "tools", "pyproject.toml"),
     }
     for folder, names in places.items():
-        folder.mkdir(exist_ok=True)
         for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if (ROOT / name).is_dir():
                 shutil.copytree(ROOT / name, folder / name, ignore=stale)
             else:
-                shutil.copy(ROOT / name, folder)
+                shutil.copy(ROOT / name, folder / name)
 
 
 def python(*arguments: str) -> list[str]:

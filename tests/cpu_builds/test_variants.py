@@ -21,7 +21,10 @@ KERNEL_TESTS = [
     "tests/inference/test_folded.py::test_every_covered_variant",
 ]
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds with GCC's options")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="builds with GCC's options"),
+]
 
 
 def build(folder, **options):

@@ -12,7 +12,10 @@ import torch
 from build_tools import cuda as build
 from hmlgsn_fast.ops.backends import cuda
 
-pytestmark = pytest.mark.skipif(not build.wanted(), reason="the CUDA module is not built here")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not build.wanted(), reason="the CUDA module is not built here"),
+]
 
 TILED_KERNELS = ["forward_kernel", "input_gradient_kernel", "weight_gradient_kernel"]
 # Each Arithmetic as it is mangled in a kernel's name, and the tensor-core instruction that it uses.

@@ -9,9 +9,12 @@ from build_tools import ninja
 
 from . import emulation
 
-pytestmark = pytest.mark.skipif(
-    not emulation.is_possible(), reason="needs Linux, and GCC 12 or later with AddressSanitizer"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not emulation.is_possible(), reason="needs Linux, and GCC 12 or later with AddressSanitizer"
+    ),
+]
 
 SHARED_SUITE = sorted(emulation.ROOT.glob("tests/ops/test_conv_max_*.py"))
 OWN_CASES = ["tests/cuda/tiling_cases.py", "tests/cuda/emulated_cases.py"]

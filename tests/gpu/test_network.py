@@ -76,6 +76,7 @@ def test_autocast(gpu, backend, dtype):
     assert all(parameter.grad.isfinite().all() for parameter in net.parameters())
 
 
+@pytest.mark.slow
 def test_compiled_whole(gpu):
     net, pairs = network_and_pairs(gpu, dtype=torch.float64)
     compiler = "inductor" if gpu.type == "cuda" else "aot_eager"

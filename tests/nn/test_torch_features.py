@@ -26,6 +26,7 @@ def score_and_gradients(run, net, inputs):
     return scores, torch.autograd.grad(scores.sum(), list(net.parameters()))
 
 
+@pytest.mark.slow
 def test_compiles_whole_and_once_for_all_shapes():
     net, counter = make_network(), CompileCounterWithBackend("inductor")
     compiled = torch.compile(net, fullgraph=True, dynamic=True, backend=counter)

@@ -12,7 +12,10 @@ import torch
 from .tiles import PRODUCTS, TILES, kernels, use_tile
 
 triton = pytest.importorskip("triton")
-pytestmark = pytest.mark.skipif(kernels.INTERPRETED, reason="TRITON_INTERPRET is set")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(kernels.INTERPRETED, reason="TRITON_INTERPRET is set"),
+]
 
 DTYPES = {
     "half": torch.bfloat16,

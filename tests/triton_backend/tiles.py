@@ -1,8 +1,11 @@
 """The kernels that have a table of tiles. Importing this skips a test module without Triton."""
 
+from importlib import import_module
+
 import pytest
 
-kernels = pytest.importorskip("hmlgsn_fast.triton_kernels")
+pytest.importorskip("triton")
+kernels = import_module("hmlgsn_fast.triton_kernels")
 
 PRODUCTS = {
     "_forward": kernels.forward.forward,
