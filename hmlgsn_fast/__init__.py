@@ -10,7 +10,7 @@ from hmlgsn_fast._support.moved import register_old_modules
 
 if TYPE_CHECKING:
     from hmlgsn_fast.data import load_pairs
-    from hmlgsn_fast.nn import HMLGSN, BiGRU, GroupCNN
+    from hmlgsn_fast.nn import HMLGSN, BiGRU, ConvBank, GroupCNN
     from hmlgsn_fast.ops import available_backends, multi_width_conv_max
     from hmlgsn_fast.similarity import SentenceSimilarity
     from hmlgsn_fast.text.vectors import load_vectors
@@ -19,6 +19,7 @@ __version__ = "0.1.0"
 __all__ = [
     "HMLGSN",
     "BiGRU",
+    "ConvBank",
     "GroupCNN",
     "SentenceSimilarity",
     "available_backends",
@@ -30,6 +31,7 @@ __all__ = [
 _HOMES = {
     "HMLGSN": "nn",
     "BiGRU": "nn",
+    "ConvBank": "nn",
     "GroupCNN": "nn",
     "SentenceSimilarity": "similarity",
     "available_backends": "ops",

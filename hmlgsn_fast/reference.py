@@ -63,6 +63,38 @@ def _equal_width_conv(words: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
     return functional.conv1d(functional.pad(words, (reach, reach)), weight, bias)
 
 
+def conv_bank(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor] | None = None,
+    lengths: Tensor | None = None,
+    *,
+    padding: str = "valid",
+    activation: str = "relu",
+    pool: str | None = "words",
+) -> Tensor:
+    """The classic text CNN: each width's windows side by side, or the max over them."""
+    sentences, positions, _ = x.shape
+    ends = torch.full((sentences,), positions) if lengths is None else lengths.clamp(0, positions)
+    ends, words = ends.to(x.device), without_padding(x, lengths).transpose(1, 2)
+    per_width = []
+    for i, weight in enumerate(weights):
+        width = weight.shape[2]
+        left = (width - 1) // 2 if padding == "same" else 0
+        # A sentence shorter than the width has one window, and an empty one has none.
+        windows = ends if padding == "same" else (ends - width + 1).clamp(min=1).minimum(ends)
+        # One window more than there are positions, so that there is never none.
+        padded = functional.pad(words, (left, width - left))
+        sums = functional.conv1d(padded, weight, biases[i] if biases else None).transpose(1, 2)
+        values = ACTIVATIONS[activation](without_padding(sums, windows))
+        if pool is None:
+            per_width.append(values[:, :positions])
+        else:
+            real = torch.arange(positions + 1, device=x.device) < windows.clamp(min=1)[:, None]
+            per_width.append(torch.where(real[:, :, None], values, -torch.inf).max(dim=1).values)
+    return torch.cat(per_width, dim=-1)
+
+
 def gru_step(x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """cuDNN's cell, which is `nn.GRU`'s."""
     weight_ih, weight_hh, bias_ih, bias_hh = weights

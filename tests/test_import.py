@@ -40,6 +40,7 @@ sys.exit(hmlgsn_fast.cli.main(["score", "A dog runs.", "A cat sleeps."]))
 def test_the_public_names():
     assert sorted(hf.__all__) == [
         "BiGRU",
+        "ConvBank",
         "GroupCNN",
         "HMLGSN",
         "SentenceSimilarity",

@@ -1,0 +1,222 @@
+"""The classic text CNN: convolutions of several widths, side by side."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.types import Device
+
+from hmlgsn_fast.nn.attributes import child, parameter
+from hmlgsn_fast.ops.checks import check_choice, check_words, checked_size
+from hmlgsn_fast.ops.conv_bank import PADDINGS, call_convs, conv_bank
+from hmlgsn_fast.ops.dispatch import BACKENDS
+from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
+from hmlgsn_fast.reference import ACTIVATIONS
+
+Conv = nn.Conv1d | nn.Conv2d
+
+
+class ConvBank(nn.Module):
+    """Convolutions of several widths over words, side by side, and a max over the words.
+
+    The parameters live in `convs`, one torch convolution for each width.
+
+    Args:
+        input_size: the features of a word.
+        filters: the output channels of each width.
+        widths: the words in a window, odd or even.
+        padding: "valid" or "same", as in `nn.Conv1d`. Under "valid", a sentence shorter than a
+            width is padded with zeros to it.
+        activation: "relu", "tanh" or "identity".
+        pool: "words" for the max over each sentence's windows, or None for every window.
+        bias: whether the convolutions have biases.
+        backend: "auto" or "reference", or one of `available_backends()`. A GPU runs plain torch.
+        device: where the parameters are made.
+        dtype: their type.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        filters: int = 100,
+        widths: Sequence[int] = (3, 4, 5),
+        *,
+        padding: str = "valid",
+        activation: str = "relu",
+        pool: str | None = "words",
+        bias: bool = True,
+        backend: str = "auto",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        sizes = checked_size("input_size", input_size), checked_size("filters", filters)
+        check_choice("padding", padding, PADDINGS)
+        if not hasattr(widths, "__iter__"):
+            raise TypeError(f"widths must be a sequence such as (3, 4, 5), not {widths!r}")
+        options: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
+        convs = [
+            nn.Conv1d(*sizes, checked_size("a width", width), padding=padding, **options)
+            for width in widths
+        ]
+        self._init_from(convs, padding, activation, pool, backend)
+
+    @classmethod
+    def from_convs(
+        cls,
+        convs: Iterable[Conv],
+        *,
+        activation: str = "relu",
+        pool: str | None = "words",
+        backend: str = "auto",
+    ) -> Self:
+        """A layer that shares the parameters of `convs`, so their optimiser goes on working.
+
+        Args:
+            convs: `nn.Conv1d(D, F, k)` or `nn.Conv2d(1, F, (k, D))` layers. Their F may differ.
+                All must pad alike: not at all, or so as to keep the length.
+            activation: "relu", "tanh" or "identity".
+            pool: "words" for the max over each sentence's windows, or None for every window.
+            backend: as for the constructor.
+        """
+        if not isinstance(convs, Iterable):
+            raise TypeError(f"convs must be a list of convolutions, not {type(convs).__name__}")
+        convs, paddings = list(convs), PADDINGS
+        for index, conv in enumerate(convs):
+            _check_conv(f"convs[{index}]", conv, convs[0])
+            paddings = _shared_paddings(f"convs[{index}]", conv, paddings)
+        layer = cls.__new__(cls)
+        layer._init_from(convs, paddings[0], activation, pool, backend)
+        return layer
+
+    def _init_from(
+        self, convs: Sequence[Conv], padding: str, activation: str, pool: str | None, backend: str
+    ) -> None:
+        super().__init__()
+        if not convs:
+            raise ValueError("there are no widths; give at least one")
+        check_choice("activation", activation, ACTIVATIONS)
+        check_choice("backend", backend, BACKENDS)
+        if pool not in ("words", None):
+            raise ValueError(f"pool is {pool!r}; choose 'words' or None")
+        self.convs = nn.ModuleList(convs)
+        self.input_size = _features(convs[0])
+        self.widths = tuple(conv.kernel_size[0] for conv in convs)
+        self.padding, self.activation, self.pool, self.backend = padding, activation, pool, backend
+
+    def reset_parameters(self) -> None:
+        """Draws the parameters again, as torch's convolutions do."""
+        for conv in child(self, "convs"):
+            conv.reset_parameters()
+
+    @property
+    def weights(self) -> list[Tensor]:
+        """[filters, input_size, width] for each width."""
+        weights = [parameter(conv, "weight") for conv in child(self, "convs")]
+        return [w if w.dim() == 3 else w.squeeze(1).transpose(1, 2) for w in weights]
+
+    @property
+    def biases(self) -> list[Tensor]:
+        """One for each width, or none at all."""
+        convs = child(self, "convs")
+        biases = [parameter(conv, "bias") for conv in convs]
+        present = [bias for bias in biases if bias is not None]
+        if len(present) in (0, len(biases)):
+            return present
+        return [
+            present[0].new_zeros(conv.out_channels) if bias is None else bias
+            for conv, bias in zip(convs, biases, strict=True)
+        ]
+
+    def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:
+        """[B, all filters]; with `pool=None`, [B, T, all filters], zero where no window is.
+
+        Args:
+            x: word vectors, [B, T, input_size].
+            lengths: the words in each sentence. What lies beyond never reaches a result, and an
+                empty sentence gives zeros.
+        """
+        check_words(x, self.input_size)
+        lengths, convs = checked_lengths(lengths, x), child(self, "convs")
+        options: dict[str, Any] = {
+            "padding": self.padding,
+            "activation": self.activation,
+            "pool": self.pool,
+        }
+        if all(_is_plain(conv) for conv in convs):
+            return conv_bank(x, self.weights, self.biases, lengths, **options, backend=self.backend)
+        calls = [partial(_call, conv) for conv in convs]
+        return call_convs(x, calls, self.widths, lengths, **options)
+
+    def extra_repr(self) -> str:
+        names = ("padding", "activation", "pool", "backend")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+
+def _is_plain(conv: nn.Module) -> bool:
+    """Calling it would do no more than convolve with its parameters."""
+    return type(conv) in (nn.Conv1d, nn.Conv2d) and not (
+        conv._forward_pre_hooks
+        or conv._forward_hooks
+        or conv._backward_pre_hooks
+        or conv._backward_hooks
+        or "forward" in vars(conv)
+    )
+
+
+def _call(conv: Conv, words: Tensor) -> Tensor:
+    if len(conv.kernel_size) == 1:
+        return conv(words)
+    return conv(words.transpose(1, 2).unsqueeze(1)).squeeze(3)
+
+
+def _features(conv: Conv) -> int:
+    return conv.kernel_size[1] if isinstance(conv, nn.Conv2d) else conv.in_channels
+
+
+def _check_conv(name: str, conv: Conv, first: Conv) -> None:
+    kind = type(conv)
+    if not isinstance(conv, Conv):
+        raise TypeError(f"{name} must be an nn.Conv1d or an nn.Conv2d, not {kind.__name__}")
+    base = nn.Conv2d if isinstance(conv, nn.Conv2d) else nn.Conv1d
+    if kind.forward is not base.forward or kind._conv_forward is not base._conv_forward:
+        raise TypeError(
+            f"{name} is a {kind.__name__}, which has its own forward; "
+            f"only nn.{base.__name__}'s can be fused"
+        )
+    if any(map(nn.parameter.is_lazy, conv.parameters())):
+        raise ValueError(f"{name} is lazy and has no weights yet; call it once first")
+    ones = (1,) * len(conv.kernel_size)
+    needed = {"stride": ones, "dilation": ones, "groups": 1, "padding_mode": "zeros"}
+    for setting, value in (needed | ({"in_channels": 1} if base is nn.Conv2d else {})).items():
+        if getattr(conv, setting) != value:
+            raise ValueError(
+                f"{name} has {setting}={getattr(conv, setting)!r}, but needs {value!r}"
+            )
+    if _features(conv) != _features(first):
+        raise ValueError(
+            f"{name} takes {_features(conv)} features, but convs[0] takes {_features(first)}"
+        )
+
+
+def _shared_paddings(name: str, conv: Conv, allowed: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of `allowed` that `conv` applies. With a width of one, it applies both."""
+    sizes = conv.kernel_size
+    if isinstance(conv.padding, str):
+        totals = [size - 1 if conv.padding == "same" else 0 for size in sizes]
+    else:
+        totals = [2 * each_side for each_side in conv.padding]
+    needed = {"valid": 0, "same": sizes[0] - 1}
+    own = [padding for padding in PADDINGS if totals[0] == needed[padding]]
+    if not own or any(totals[1:]):
+        raise ValueError(
+            f"{name} has padding={conv.padding!r}, but must pad only the words: "
+            "not at all, or so as to keep their number"
+        )
+    if not (shared := tuple(padding for padding in allowed if padding in own)):
+        raise ValueError(
+            f"{name} has {own[0]!r} padding, but those before it have {allowed[0]!r}; "
+            "use one ConvBank for each"
+        )
+    return shared
