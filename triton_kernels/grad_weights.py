@@ -129,6 +129,7 @@ partial_sums = Tuned(
         "float32": [tile(BLOCK_FEATURES=32, BLOCK_WORDS=16, warps=8, stages=3)],
         "float64": [tile(BLOCK_FEATURES=32, BLOCK_WORDS=16, warps=8, stages=2)],
     },
+    computes_left_operand=True,
 )
 
 

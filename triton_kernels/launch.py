@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -33,18 +33,27 @@ def accumulator(dtype: torch.dtype) -> tl.dtype:
     return tl.float64 if dtype == torch.float64 else tl.float32
 
 
+@cache
+def architecture(device: torch.device) -> int:
+    """The major compute capability: 9 for Hopper. The interpreter has none."""
+    return 0 if INTERPRETED else torch.cuda.get_device_capability(device)[0]
+
+
 class Job(NamedTuple):
     """What the choice of a tile depends on."""
 
     arithmetic: str  # A row of the tile tables.
     layer: Hashable
     positions: int
+    architecture: int
 
     @classmethod
     def of(cls, weights: Sequence[torch.Tensor], positions: int, allow_tf32: bool) -> "Job":
         single = "tf32" if allow_tf32 else "float32"
         arithmetic = {2: "half", 4: single, 8: "float64"}[weights[0].element_size()]
-        return cls(arithmetic, (weights[0].device, *(w.shape for w in weights)), positions)
+        device = weights[0].device
+        layer = (device, *(w.shape for w in weights))
+        return cls(arithmetic, layer, positions, architecture(device))
 
 
 def tile(*, warps: int, stages: int, **blocks: int) -> triton.Config:
@@ -75,8 +84,15 @@ class Tuned:
     capture, and it cannot be called from two threads.
     """
 
-    def __init__(self, kernel: triton.JITFunction, tiles: Mapping[str, Sequence[triton.Config]]):
+    def __init__(
+        self,
+        kernel: triton.JITFunction,
+        tiles: Mapping[str, Sequence[triton.Config]],
+        *,
+        computes_left_operand: bool = False,
+    ):
         self.kernel = kernel
+        self.computes_left_operand = computes_left_operand
         self.tiles = tiles
         self.fastest: dict[Hashable, triton.Config] = {}
 
@@ -84,9 +100,8 @@ class Tuned:
         def run(tile: triton.Config) -> None:
             # Left to itself, `tl.dot` takes TF32.
             precision = "tf32" if job.arithmetic == "tf32" else "ieee"
-            launch(
-                self.kernel, programs, *args, PRECISION=precision, **options, **tile.all_kwargs()
-            )
+            sizes = tile.all_kwargs() | ({"num_stages": 1} if self._may_race(job) else {})
+            launch(self.kernel, programs, *args, PRECISION=precision, **options, **sizes)
 
         # The interpreter has no registers to run out of, so it takes the largest tile.
         tiles = self.tiles["half"][-1:] if INTERPRETED else self.tiles[job.arithmetic]
@@ -96,6 +111,16 @@ class Tuned:
         if layer not in self.fastest and not torch.cuda.is_current_stream_capturing():
             self.fastest[layer] = min(tiles, key=lambda tile: _time(partial(run, tile)))
         return run(self.fastest.get(layer, tiles[0]))
+
+    def _may_race(self, job: Job) -> bool:
+        """Whether Triton's pipelining of this product has a known race.
+
+        On Hopper, a left operand in registers can be overwritten while `wgmma` still reads it
+        (triton-lang/triton#9433). On Blackwell, pipelined `tcgen05` products have given different
+        bits from run to run (triton-lang/triton#9871 and #10590).
+        """
+        hopper = job.architecture == 9 and self.computes_left_operand
+        return job.arithmetic in ("half", "tf32") and (hopper or job.architecture in (10, 11))
 
 
 def _time(run: Callable[[], None]) -> float:

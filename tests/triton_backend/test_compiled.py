@@ -2,13 +2,15 @@
 
 import itertools
 import re
-import subprocess
 from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from bench.gpu import sass
+
+from .hazards import overwritten_operands
 from .tiles import PRODUCTS, TILES, kernels, use_tile
 
 triton = pytest.importorskip("triton")
@@ -32,7 +34,7 @@ def compile_for(monkeypatch):
     """`compile_for(arch)` makes launches compile and stop, and returns their kernels by name."""
     run = triton.JITFunction.run
 
-    def start(arch):
+    def start(arch, only=None):
         driver = SimpleNamespace(
             get_current_device=lambda: f"sm_{arch}",
             get_current_stream=lambda device: 0,
@@ -41,10 +43,13 @@ def compile_for(monkeypatch):
         compiled = defaultdict(dict)
 
         def compile_only(function, *args, warmup, **options):
+            if only not in (None, function.__name__):
+                return
             kernel = run(function, *args, warmup=True, **options)
             compiled[function.__name__][kernel.hash] = kernel
 
         monkeypatch.setattr(triton.runtime.jit, "driver", SimpleNamespace(active=driver))
+        monkeypatch.setattr(kernels.launch, "architecture", lambda device: arch // 10)
         monkeypatch.setattr(triton.JITFunction, "run", compile_only)
         return compiled
 
@@ -66,10 +71,22 @@ def step(dtype, batch=8, words=32, dim=300, groups=16, widths=(3, 5, 7), **chang
     )
 
 
-def stack_bytes(kernel, folder):
+def binary(kernel, folder):
     (folder / "kernel.cubin").write_bytes(kernel.asm["cubin"])
-    command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"]
-    return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
+    return folder / "kernel.cubin"
+
+
+def stack_bytes(kernel, folder):
+    (size,) = sass.stack_bytes(binary(kernel, folder)).values()
+    return size
+
+
+def races(kernel, folder):
+    if "wgmma.mma_async" not in kernel.asm["ptx"]:
+        return []
+    code = sass.parse(sass.cuobjdump("--dump-sass", binary(kernel, folder)))
+    assert any(instruction.opcode.startswith("HGMMA") for instruction in code)
+    return overwritten_operands(code)
 
 
 @pytest.mark.parametrize("arch", [80, 90])
@@ -86,16 +103,17 @@ def test_every_tile_on_the_papers_layer(compile_for, monkeypatch, tmp_path, arch
             assert kernel.metadata.shared <= 1024 * KIB[arch if i else 89], name
             if i == 0 or arch == 90:  # The larger tiles are for Hopper.
                 assert stack_bytes(kernel, tmp_path) == 0, f"{name} spills registers"
+            assert races(kernel, tmp_path) == [], name
             assert not re.search(r"\b(atom|red)\.", ptx), name
             assert (".tf32" in ptx) == (row == "tf32" and name in PRODUCTS), name
             if name in PRODUCTS and row == "half":
-                assert_fed_tensor_cores(ptx, arch, "bf16")
+                assert_fed_tensor_cores(name, ptx, arch, "bf16")
 
 
-def assert_fed_tensor_cores(ptx, arch, kind):
+def assert_fed_tensor_cores(name, ptx, arch, kind):
     instruction = "wgmma.mma_async" if arch == 90 else "mma.sync"
     assert re.search(rf"{instruction}\S*\.f32\.{kind}\.{kind}", ptx)
-    assert "cp.async" in ptx
+    assert ("cp.async" in ptx) == ((name, arch) != ("_partial_sums", 90))
     # The forward kernel loads its biases singly; a tile loaded so would take many more.
     assert len(re.findall(r"ld\.global\S*\.b16", ptx)) <= 12
 
@@ -106,7 +124,7 @@ def test_float16_takes_tensor_cores(compile_for, arch):
     step(torch.float16)
     for name in PRODUCTS:
         (kernel,) = compiled[name].values()
-        assert_fed_tensor_cores(kernel.asm["ptx"], arch, "f16")
+        assert_fed_tensor_cores(name, kernel.asm["ptx"], arch, "f16")
 
 
 @pytest.mark.parametrize(
@@ -118,13 +136,50 @@ def test_float16_takes_tensor_cores(compile_for, arch):
         (89, torch.float64, {"dim": 7, "groups": 3, "widths": (1, 3, 5, 7, 9, 11, 13, 15)}),
     ],
 )
-def test_other_layers_compile(compile_for, arch, dtype, layer):
+def test_other_layers_compile(compile_for, tmp_path, arch, dtype, layer):
     compiled = compile_for(arch)
     step(dtype, **layer)
-    sizes = [
-        kernel.metadata.shared for variants in compiled.values() for kernel in variants.values()
-    ]
-    assert 0 < max(sizes) <= 1024 * KIB[89]
+    every = [kernel for variants in compiled.values() for kernel in variants.values()]
+    assert 0 < max(kernel.metadata.shared for kernel in every) <= 1024 * KIB[89]
+    assert [race for kernel in every for race in races(kernel, tmp_path)] == []
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layer"),
+    [(torch.bfloat16, {"dim": 13}), (torch.float32, {"widths": (3,), "tf32": True})],
+)
+def test_layers_that_race_when_pipelined(compile_for, tmp_path, dtype, layer):
+    """Triton 3.6 overwrites the operands of these, if it is given more than one stage."""
+    compiled = compile_for(90, only="_partial_sums")
+    step(dtype, **layer)
+    (kernel,) = compiled["_partial_sums"].values()
+    assert kernel.metadata.num_stages == 1
+    assert "wgmma.mma_async" in kernel.asm["ptx"]
+    assert races(kernel, tmp_path) == []
+
+
+@pytest.mark.parametrize(("in_flight", "addresses"), [(0, []), (1, [0])])
+def test_the_scan_follows_operands_round_a_loop(in_flight, addresses):
+    listing = f"""
+        /*0000*/       LDG.E.64 R42, desc[UR4][R2.64] ;
+        /*0010*/       MOV R44, RZ ;
+        /*0020*/       HGMMA.64x32x8.F32.TF32 R24, R40, gdesc[UR8], R24, gsb0 ;
+        /*0030*/       WARPGROUP.DEPBAR.LE gsb0, 0x{in_flight} ;
+        /*0040*/  @!P0 BRA 0x0 ;
+        /*0050*/       WARPGROUP.DEPBAR.LE gsb0, 0x0 ;
+        /*0060*/       MOV R40, RZ ;
+        /*0070*/       EXIT ;
+    """
+    assert [race.address for race in overwritten_operands(sass.parse(listing))] == addresses
+
+
+def test_no_product_is_pipelined_on_blackwell(compile_for):
+    compiled = compile_for(100)
+    step(torch.bfloat16)
+    for name in PRODUCTS:
+        (kernel,) = compiled[name].values()
+        assert kernel.metadata.num_stages == 1
+        assert "tcgen05.mma" in kernel.asm["ptx"]
 
 
 def test_new_lengths_compile_nothing(compile_for, monkeypatch):

@@ -57,7 +57,7 @@ def tuned(monkeypatch):
 
     def call(positions, layer="paper"):
         state.ran.clear()
-        kernel(launch.Job("half", layer, positions), 1)
+        kernel(launch.Job("half", layer, positions, 8), 1)
         return state.ran
 
     state.call = call
