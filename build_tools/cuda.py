@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 from .ninja import SOURCES, Step, binding_flags, compiler
 
 DEFAULT_ARCHITECTURES = "8.0 8.9 9.0+PTX"
+# Added where nvcc has them, from 12.8 on. Without them the driver compiles the PTX at first use.
+NEWER_ARCHITECTURES = {"sm_100": "10.0", "sm_120": "12.0"}
 # The kernels use nothing newer than Ampere has, so one PTX serves every GPU and is compiled once.
 OLDEST = 80
 # The names that TORCH_CUDA_ARCH_LIST allows in place of numbers. Those left out are too old.
@@ -49,7 +52,7 @@ def wanted() -> bool:
 
 def architectures() -> list[str]:
     """What TORCH_CUDA_ARCH_LIST asks for, in nvcc's names, such as sm_90 and compute_80."""
-    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or DEFAULT_ARCHITECTURES
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or _default_architectures()
     for name, numbers in NAMED_ARCHITECTURES.items():
         listed = listed.replace(name, numbers)
     codes = set()
@@ -89,6 +92,19 @@ def steps(folder: Path, target: Path) -> list[Step]:
     # The CUDA runtime is linked in and hidden, so it cannot clash with the one that torch loads.
     link = [str(nvcc()), "-shared", "-cudart=static", "-Xlinker=--exclude-libs=ALL", codes]
     return [*objects, Step(target, files, [*link, *files, "-o", target])]
+
+
+def _default_architectures() -> str:
+    known = _known_codes()
+    newer = (number for code, number in NEWER_ARCHITECTURES.items() if code in known)
+    return " ".join([DEFAULT_ARCHITECTURES, *newer])
+
+
+def _known_codes() -> list[str]:
+    try:
+        return subprocess.check_output([nvcc() or "nvcc", "--list-gpu-code"], text=True).split()
+    except (OSError, subprocess.CalledProcessError):
+        return []  # The build itself reports an nvcc that does not work.
 
 
 def _user_flags(variable: str) -> list[str]:

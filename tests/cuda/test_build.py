@@ -15,7 +15,6 @@ def plain_environment(monkeypatch):
 @pytest.mark.parametrize(
     ("listed", "codes"),
     [
-        ("", ["compute_80", "sm_80", "sm_89", "sm_90"]),
         ("8.6;9.0a", ["sm_86", "sm_90"]),
         ("12.0+PTX 8.0", ["compute_80", "sm_120", "sm_80"]),
         ("Ampere+Tegra;Hopper", ["compute_80", "sm_87", "sm_90"]),
@@ -24,6 +23,22 @@ def plain_environment(monkeypatch):
 def test_architectures(monkeypatch, listed, codes):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
     assert cuda.architectures() == codes
+
+
+@pytest.mark.parametrize(
+    ("script", "newer"),
+    [
+        ("echo sm_80 sm_90", []),
+        ("exit 1", []),
+        ("echo sm_90 sm_100 sm_103 sm_120", ["sm_100", "sm_120"]),
+    ],
+)
+def test_blackwell_is_built_where_nvcc_has_it(monkeypatch, tmp_path, script, newer):
+    program = tmp_path / "nvcc"
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    monkeypatch.setattr(cuda, "nvcc", lambda: str(program))
+    assert set(cuda.architectures()) == {"compute_80", "sm_80", "sm_89", "sm_90", *newer}
 
 
 def test_a_list_of_old_gpus_warns_and_builds_nothing(monkeypatch):
