@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast.inference.folded import FoldedEncoder
 from hmlgsn_fast.inference.model import ModelParts
+from hmlgsn_fast.inference.resident import ResidentEncoder
 from hmlgsn_fast.text.lexicon import Lexicon, Tokens
 
 # Working memory follows these, not the size of the input.
 TEXTS_PER_CHUNK = 4096
 WORDS_PER_BATCH = 16384
+WORDS_PER_GPU_BATCH = 1 << 17
 
 
 class Encoder:
@@ -35,11 +37,18 @@ class Encoder:
         self._dtype = weight.dtype
         foldable = self.device.type == "cpu" and FoldedEncoder.covers(parts.network)
         self._folded = FoldedEncoder(parts.network, parts.lexicon) if foldable else None
+        self._resident = None
+        if self.device.type != "cpu":
+            self._resident = ResidentEncoder(parts.network, parts.lexicon, self.device, self._dtype)
 
     @classmethod
     def on(cls, device: str | torch.device, parts: ModelParts) -> Self:
-        """Moves the network to `device`, in eval mode."""
-        device = resolve_device(device)
+        """Moves the network to `device`, in eval mode.
+
+        "auto" stays on the CPU where the network can be folded there, and else takes any GPU.
+        """
+        folds = device == "auto" and FoldedEncoder.covers(parts.network)
+        device = resolve_device("cpu" if folds else device)
         parts.network.to(device).eval()
         return cls(parts, device)
 
@@ -76,10 +85,14 @@ class Encoder:
 
     def _encode_chunk(self, texts: Sequence[str], vectors: NDArray[np.float32]) -> None:
         tokens = self.parts.lexicon.tokenize(texts)
-        if self._folded is None:
-            self._encode_with_modules(tokens, vectors)
-        else:
+        if self._folded is not None:
             self._folded.encode(tokens, vectors)
+        elif self._resident is not None:
+            batches = list(_batches_by_length(tokens.lengths, WORDS_PER_GPU_BATCH))
+            with _inference(self.parts.network):
+                self._resident.encode(tokens, batches, vectors)
+        else:
+            self._encode_with_modules(tokens, vectors)
         # Distances square these values, so their squares must be finite too.
         if not np.isfinite(np.einsum("ij,ij->i", vectors, vectors)).all():
             raise ValueError(
@@ -90,11 +103,11 @@ class Encoder:
     def _encode_with_modules(self, tokens: Tokens, vectors: NDArray[np.float32]) -> None:
         network, lexicon = self.parts.network, self.parts.lexicon
         with _inference(network):
-            for rows in _batches_by_length(tokens.lengths):
+            for rows in _batches_by_length(tokens.lengths, WORDS_PER_BATCH):
                 batch = _select(tokens, rows, lexicon.size)
-                words = torch.from_numpy(lexicon.lookup(batch)).to(self.device, self._dtype)
+                words = torch.from_numpy(lexicon.lookup(batch)).to(self._dtype)
                 encoded = network.encode_packed(words, torch.from_numpy(batch.lengths))
-                vectors[rows] = encoded.float().cpu().numpy()
+                vectors[rows] = encoded.float().numpy()
 
 
 def padded_word_vectors(
@@ -108,12 +121,12 @@ def padded_word_vectors(
     return words, tokens.lengths
 
 
-def _batches_by_length(lengths: NDArray[np.int64]) -> Iterator[NDArray[np.intp]]:
-    """Positions of sentences of like length, at most WORDS_PER_BATCH words once padded."""
+def _batches_by_length(lengths: NDArray[np.int64], words: int) -> Iterator[NDArray[np.intp]]:
+    """Positions of sentences of like length, at most so many `words` once padded."""
     order = np.argsort(-lengths, kind="stable")
     start = 0
     while start < len(order):
-        size = max(1, WORDS_PER_BATCH // max(1, int(lengths[order[start]])))
+        size = max(1, words // max(1, int(lengths[order[start]])))
         yield order[start : start + size]
         start += size
 

@@ -38,6 +38,11 @@ def gpu(monkeypatch):
         torch.cuda.empty_cache()
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    return torch.device("cpu") if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
 @pytest.fixture(params=["triton"] if REHEARSING else ["cuda", "triton"])
 def backend(request, gpu):
     if REHEARSING:

@@ -1,0 +1,58 @@
+"""Texts to vectors on a GPU, and the same code on CPU tensors."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from hmlgsn_fast import HMLGSN
+from hmlgsn_fast.inference import encoder, resident
+from hmlgsn_fast.inference.encoder import Encoder
+from tests.models import TEXTS, VARIANTS, reference_vectors, tiny_parts
+
+
+def resident_encoder(device, parts):
+    model = Encoder.on(device, parts)
+    if device.type == "cpu":
+        model._folded = None
+        model._resident = resident.ResidentEncoder(
+            parts.network, parts.lexicon, device, torch.float32
+        )
+    assert model._resident is not None
+    return model
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("table_bytes", [resident.TABLE_BYTES, 2000], ids=["whole", "part"])
+def test_every_variant_equals_the_reference(device, variant, table_bytes, monkeypatch):
+    monkeypatch.setattr(encoder, "TEXTS_PER_CHUNK", 7)
+    monkeypatch.setattr(encoder, "WORDS_PER_GPU_BATCH", 20)
+    monkeypatch.setattr(resident, "TABLE_BYTES", table_bytes)
+    parts = tiny_parts(**VARIANTS[variant])
+    texts = ["an ocelot", *TEXTS, "the okapi and the ocelot"]
+    expected = reference_vectors(parts, texts)
+    model = resident_encoder(device, parts)
+    assert_allclose(model.encode(texts), expected, atol=1e-5)
+    assert np.array_equal(model.encode(["", ""]), np.zeros_like(expected[:2]))
+
+
+def test_the_table_is_not_pickled(device):
+    model = resident_encoder(device, tiny_parts())
+    expected = model.encode(TEXTS)
+    copy = pickle.loads(pickle.dumps(model))
+    assert "_table" not in vars(copy._resident)
+    assert_allclose(copy.encode(TEXTS), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("cell", "place"), [("gru", "cpu"), ("lstm", "cuda:0")])
+def test_auto_takes_a_gpu_only_for_a_network_that_cannot_be_folded(monkeypatch, cell, place):
+    parts = tiny_parts(cell=cell)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(HMLGSN, "to", lambda network, device: network)
+    chosen = Encoder.on("auto", parts)
+    assert (str(chosen.device), chosen.is_folded) == (place, place == "cpu")
+    assert str(Encoder.on("cuda", parts).device) == "cuda:0"
