@@ -35,7 +35,7 @@ def gru_case(sentences: int, device: torch.device, *, backward: bool) -> Case:
 
         def run() -> list[Tensor]:
             with torch.set_grad_enabled(backward):
-                states, final = cudnn.bigru(inputs[0], ends, inputs[1:], form)
+                states, final = cudnn.recur(inputs[:1], ends, inputs[1:], backend="auto", form=form)
                 return [
                     states,
                     final,
@@ -52,11 +52,14 @@ def gru_case(sentences: int, device: torch.device, *, backward: bool) -> Case:
     )
 
 
-def step_case(pairs: int, device: torch.device, backends: Sequence[str]) -> Case:
+def step_case(
+    pairs: int, device: torch.device, backends: Sequence[str], *, graphs: bool = False
+) -> Case:
     """Forward, backward and Adam, with a learning rate of zero so that the results can be compared.
 
     Gradients are not compared here: rounding flips the sign of small terms of the L1 distance.
-    The other cases compare those of each layer.
+    The other cases compare those of each layer. For `graphs` there is no peer, since packing
+    cannot be captured.
     """
     torch.manual_seed(0)
     model = hf.HMLGSN(FEATURES, dropout=0.0).bfloat16()
@@ -73,14 +76,15 @@ def step_case(pairs: int, device: torch.device, backends: Sequence[str]) -> Case
         net.backend = backend
         if backend == "reference" and net.rnn is not None:
             cudnn.flatten(net.rnn, "packed")
-        optimiser = torch.optim.Adam(net.parameters(), lr=0.0, fused=True)
+        capturable = graphs and device.type == "cuda"
+        optimiser = torch.optim.Adam(net.parameters(), lr=0.0, fused=True, capturable=capturable)
 
         def run() -> list[Tensor]:
             optimiser.zero_grad()
             scores = score(net, words)
             functional.mse_loss(scores.float(), labels).backward()
             optimiser.step()
-            return [scores]
+            return [scores.detach()]
 
         return run
 
@@ -92,7 +96,7 @@ def step_case(pairs: int, device: torch.device, backends: Sequence[str]) -> Case
         f"training step, {pairs:,} pairs",
         expected=work(plain, "reference", torch.float32),
         ours={name: work(fused, name) for name in backends},
-        peers={"plain PyTorch": work(plain, "reference")},
+        peers={} if graphs else {"plain PyTorch": work(plain, "reference")},
         speedup_wanted=2,
     )
 

@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(kThreads)
 // Where each array lies in the workspace, in bytes. The routed gradient is first.
 struct Workspace {
   template <typename A>
-  Workspace(A, const Layer& layer, const Device& device, bool need_weights)
+  Workspace(A, const Layer& layer, const Device& device, bool need_x, bool need_weights)
       : padded_groups(ceil_div(layer.groups, kGroupsPerTile) * kGroupsPerTile),
         weight_count(taps_before(layer, layer.width_count) * layer.groups * layer.features),
         route_spans(cut_into_spans(
@@ -138,7 +138,8 @@ struct Workspace {
         weight_spans(weight_gradient_spans(layer, device)) {
     const int64_t positions = layer.batch.sentences * layer.batch.padded_length;
     const int64_t sum_bytes = need_weights ? sizeof(typename A::Sum) : 0;
-    weight_partials = positions * layer.width_count * padded_groups * A::kBytes;
+    packed_weights = positions * layer.width_count * padded_groups * A::kBytes;
+    weight_partials = packed_weights + (need_x ? input_gradient_workspace_bytes(layer, device) : 0);
     bias_partials = weight_partials + weight_spans.count * weight_count * sum_bytes;
     bytes = bias_partials + route_spans.count * layer.width_count * layer.groups * sum_bytes;
   }
@@ -147,6 +148,7 @@ struct Workspace {
   int64_t weight_count;
   Spans route_spans;
   Spans weight_spans;
+  int64_t packed_weights;
   int64_t weight_partials;
   int64_t bias_partials;
   int64_t bytes;
@@ -156,9 +158,9 @@ template <typename A>
 void launch_backward(A a, const Layer& layer, const Backward& call) {
   using T = typename A::T;
   using Sum = typename A::Sum;
-  const Device device(layer);
+  const Device device(layer.queue);
   const bool need_weights = call.grad_weights[0] != nullptr;
-  const Workspace workspace(a, layer, device, need_weights);
+  const Workspace workspace(a, layer, device, call.grad_x != nullptr, need_weights);
   const auto sums_at = [&](int64_t offset) {
     return reinterpret_cast<Sum*>(static_cast<char*>(call.workspace) + offset);
   };
@@ -171,7 +173,9 @@ void launch_backward(A a, const Layer& layer, const Backward& call) {
                  layer.activation, rows_of<T>(call.grad_out, layer.groups),
                  static_cast<const T*>(call.out), call.winner, static_cast<T*>(routed.data),
                  need_weights ? sums_at(workspace.bias_partials) : nullptr});
-  if (call.grad_x != nullptr) launch_input_gradient(layer, device, routed, call.grad_x);
+  if (call.grad_x != nullptr) {
+    launch_input_gradient(layer, device, routed, call.grad_x, sums_at(workspace.packed_weights));
+  }
   if (!need_weights) return;
   launch_weight_gradient(layer, device, routed,
                          {sums_at(workspace.weight_partials), workspace.weight_spans});
@@ -196,10 +200,11 @@ void launch_backward(A a, const Layer& layer, const Backward& call) {
 
 }  // namespace
 
-int64_t backward_workspace_bytes(const Layer& layer, bool need_weights) {
-  const Device device(layer);
-  return with_arithmetic(layer.precision,
-                         [&](auto a) { return Workspace(a, layer, device, need_weights).bytes; });
+int64_t backward_workspace_bytes(const Layer& layer, bool need_x, bool need_weights) {
+  const Device device(layer.queue);
+  return with_arithmetic(layer.precision, [&](auto a) {
+    return Workspace(a, layer, device, need_x, need_weights).bytes;
+  });
 }
 
 void backward(const Layer& layer, const Backward& call) {

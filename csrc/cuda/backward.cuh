@@ -29,8 +29,9 @@ inline int64_t taps_before(const Layer& layer, int width_index) {
   return std::accumulate(layer.widths, layer.widths + width_index, int64_t{0});
 }
 
+int64_t input_gradient_workspace_bytes(const Layer& layer, const Device& device);
 void launch_input_gradient(const Layer& layer, const Device& device, const Routed& routed,
-                           void* grad_x);
+                           void* grad_x, void* workspace);
 
 Spans weight_gradient_spans(const Layer& layer, const Device& device);
 void launch_weight_gradient(const Layer& layer, const Device& device, const Routed& routed,

@@ -8,10 +8,12 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "conv_max.h"
+#include "time_major.h"
 
 namespace py = pybind11;
 using namespace hmlgsn::cuda;
@@ -20,6 +22,7 @@ namespace {
 
 using Address = uintptr_t;
 using Input = std::pair<Address, std::vector<int64_t>>;
+using Place = std::tuple<int, Address, int>;  // the fields of a Queue
 
 template <typename T = void>
 T* pointer(Address address) {
@@ -47,15 +50,22 @@ int extent(int64_t value, const char* what, int64_t most) {
                               "; use backend='reference'");
 }
 
-Layer make_layer(int device, Address stream, std::string_view precision,
-                 std::string_view activation, const std::array<int64_t, 3>& shape, int64_t groups,
+Queue queue_at(const Place& place) {
+  const auto [device, stream, processors] = place;
+  return {device, pointer(stream), processors};
+}
+
+Precision precision_named(std::string_view name) {
+  return named<Precision>(name, {"float16", "bfloat16", "tf32", "float32", "float64"});
+}
+
+Layer make_layer(const Place& place, std::string_view precision, std::string_view activation,
+                 const std::array<int64_t, 3>& shape, int64_t groups,
                  const std::vector<int64_t>& widths, const Input& x,
                  const std::vector<Input>& weights, Address lengths) {
   Layer layer{};
-  layer.device = device;
-  layer.stream = pointer(stream);
-  layer.precision =
-      named<Precision>(precision, {"float16", "bfloat16", "tf32", "float32", "float64"});
+  layer.queue = queue_at(place);
+  layer.precision = precision_named(precision);
   layer.activation = named<Activation>(activation, {"tanh", "relu", "identity"});
   layer.batch = {shape[0], shape[1], pointer<const int64_t>(lengths)};
   layer.features = extent(shape[2], "the number of features", kMaxExtent);
@@ -69,9 +79,9 @@ Layer make_layer(int device, Address stream, std::string_view precision,
   return layer;
 }
 
-void call_forward(const Layer& layer, const std::vector<Input>& biases, Address out,
-                  Address winner) {
-  Forward call{{}, pointer(out), pointer<uint8_t>(winner)};
+void call_forward(const Layer& layer, const std::vector<Input>& biases, Address out, Address winner,
+                  Address workspace) {
+  Forward call{{}, pointer(out), pointer<uint8_t>(winner), pointer(workspace)};
   for (int w = 0; w < layer.width_count && !biases.empty(); ++w) {
     call.biases[w] = strided(biases.at(w));
   }
@@ -94,6 +104,52 @@ void call_backward(const Layer& layer, const Input& grad_out, Address out, Addre
   backward(layer, call);
 }
 
+Sequences make_sequences(const Place& place, std::string_view precision, int64_t sentences,
+                         int64_t padded_length, Address lengths, int64_t directions,
+                         int64_t hidden) {
+  return {queue_at(place),
+          precision_named(precision),
+          {sentences, padded_length, pointer<const int64_t>(lengths)},
+          extent(directions, "the number of directions", 2),
+          extent(hidden, "the hidden size", kMaxExtent)};
+}
+
+Columns columns_of(const std::array<int64_t, 2>& counts) {
+  return {extent(counts[0], "the number of features", kMaxExtent),
+          counts[1] == 0 ? 0 : extent(counts[1], "the number of groups", kMaxExtent)};
+}
+
+Pooling pooling_named(std::string_view name) {
+  return named<Pooling>(name, {"states", "mean", "last"});
+}
+
+using Inputs = std::array<Input, 2>;
+using Outputs = std::array<Address, 2>;
+
+void call_arrange(const Sequences& sequences, const std::array<int64_t, 2>& columns,
+                  const Inputs& parts, const Outputs& words, Address start) {
+  arrange(sequences, columns_of(columns), {strided(parts[0]), strided(parts[1])},
+          {pointer(words[0]), pointer(words[1])}, pointer(start));
+}
+
+void call_arrange_backward(const Sequences& sequences, const std::array<int64_t, 2>& columns,
+                           const Inputs& grad_words, const Outputs& grad_parts) {
+  arrange_backward(sequences, columns_of(columns), {strided(grad_words[0]), strided(grad_words[1])},
+                   {pointer(grad_parts[0]), pointer(grad_parts[1])});
+}
+
+void call_pool(const Sequences& sequences, std::string_view keep, const Inputs& states,
+               Address kept, Address last) {
+  pool(sequences, pooling_named(keep), {strided(states[0]), strided(states[1])}, pointer(kept),
+       pointer(last));
+}
+
+void call_pool_backward(const Sequences& sequences, std::string_view keep, const Input& grad_kept,
+                        const Input& grad_last, const Outputs& grad_states) {
+  pool_backward(sequences, pooling_named(keep), strided(grad_kept), strided(grad_last),
+                {pointer(grad_states[0]), pointer(grad_states[1])});
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cuda, module) {
@@ -101,8 +157,15 @@ PYBIND11_MODULE(_cuda, module) {
   const auto without_gil = py::call_guard<py::gil_scoped_release>();
   py::class_<Layer>(module, "Layer", py::module_local())
       .def(py::init(&make_layer))
+      .def("forward_workspace_bytes", &forward_workspace_bytes)
       .def("forward", &call_forward, without_gil)
       .def("backward_workspace_bytes", &backward_workspace_bytes)
       .def("backward", &call_backward, without_gil);
+  py::class_<Sequences>(module, "Sequences", py::module_local())
+      .def(py::init(&make_sequences))
+      .def("arrange", &call_arrange, without_gil)
+      .def("arrange_backward", &call_arrange_backward, without_gil)
+      .def("pool", &call_pool, without_gil)
+      .def("pool_backward", &call_pool_backward, without_gil);
   module.def("check_device", &check_device);
 }

@@ -30,9 +30,15 @@ struct Batch {
   const int64_t* lengths;  // [sentences], clamped when read; null when nothing is padded
 };
 
-struct Layer {
+// Where kernels are queued.
+struct Queue {
   int device;
   void* stream;
+  int processors;  // plan for this many multiprocessors; 0 for all that the device has
+};
+
+struct Layer {
+  Queue queue;
   Precision precision;
   Activation activation;
   Batch batch;
@@ -48,6 +54,7 @@ struct Forward {
   Strided biases[kMaxWidths];  // [groups]; null data for none
   void* out;                   // [sentences, padded_length, groups], contiguous, zero in padding
   uint8_t* winner;             // as out: the index of the width that won
+  void* workspace;             // forward_workspace_bytes of scratch, aligned to 16 bytes
 };
 
 struct Backward {
@@ -60,9 +67,10 @@ struct Backward {
   void* workspace;                 // backward_workspace_bytes of scratch, aligned to 16 bytes
 };
 
+int64_t forward_workspace_bytes(const Layer& layer);
 void forward(const Layer& layer, const Forward& call);
 
-int64_t backward_workspace_bytes(const Layer& layer, bool need_weights);
+int64_t backward_workspace_bytes(const Layer& layer, bool need_x, bool need_weights);
 void backward(const Layer& layer, const Backward& call);
 
 // Throws unless the driver can run this build's kernels on the device.

@@ -7,6 +7,9 @@
 // every shift, the next chunk is on its way. They share only the panel of weights. If the panel has
 // room for all of them, it is filled once, and the warps never meet at a barrier again.
 //
+// A launch before it packs the weights into the panel's own layout, so a fill is a flat copy. That
+// happens on every call, so no packed copy can go stale.
+//
 //   shared memory: | zeros | per warp: source offsets | per warp: 2 stages | panel of weights |
 #pragma once
 
@@ -17,6 +20,8 @@ namespace hmlgsn::cuda {
 
 // Two warps for each tensor core: what the registers allow, and one can hide the other's loads.
 constexpr int kConvolutionThreads = 256;
+// The fewest values in one tap's chunk: 16 groups by 8 doubles.
+constexpr int kPackThreads = 128;
 
 template <typename T>
 struct Filter {
@@ -45,7 +50,6 @@ template <typename Tile, int kMaxPasses>
 struct Convolution {
   using T = typename Tile::T;
   static constexpr int kWarps = kConvolutionThreads / kLanes;
-  static constexpr int kShortestTile = Tile::A::kTensorCores ? 16 : Tile::kWords;
   static constexpr int kRows = Tile::kWords + 2 * kHalo;
   static constexpr int kStageBytes = kRows * Tile::kChunkBytes;
   static constexpr int kSources = kBankBytes;
@@ -59,26 +63,30 @@ struct Convolution {
   int columns;
   int pass_count = 0;
   Pass<Tile> passes[kMaxPasses];
+  char* packed = nullptr;  // [slices, steps, taps of the step, Tile::kTapBytes]
   // Set by plan().
   Spans spans;
   int slices;
+  int64_t slice_taps;  // of all steps
   int panel_bytes;
   bool panel_holds_all;
 
   void plan(const Batch& batch, const Device& device) {
     slices = ceil_div(columns, Tile::kColumns);
-    spans = cut_into_spans(batch, device.processors() / slices, kShortestTile);
+    spans = cut_into_spans(batch, device.processors() / slices, Tile::kShortWords);
     int64_t taps = 0;
     for (int p = 0; p < pass_count; ++p) {
       for (const Filter<T>& filter : passes[p].filters) taps += larger(2 * filter.radius + 1, 0);
     }
-    const int64_t all = taps * ceil_div(depth, Tile::kChunk) * Tile::kTapBytes;
+    slice_taps = taps * ceil_div(depth, Tile::kChunk);
+    const int64_t all = slice_taps * Tile::kTapBytes;
     panel_bytes = smaller(all, device.shared_bytes() - kPanel);
     panel_holds_all = panel_bytes == all;
   }
 
   int64_t blocks() const { return spans.count * slices; }
   int shared_bytes() const { return kPanel + panel_bytes; }
+  int64_t packed_bytes() const { return slices * slice_taps * Tile::kTapBytes; }
 
   // The slices of a span are neighbours in the grid, so that they share its input through L2.
   __device__ Span block_span() const { return Span(spans, blockIdx.x / slices); }
@@ -97,11 +105,47 @@ struct Convolution {
     const int warp = warp_index();
     for (int round = 0; round < span.words(); round += kWarps * Tile::kWords) {
       // The last round, which is all that a small batch has, is spread over the warps.
-      const int each = smaller(
-          ceil_div(span.words() - round, kWarps * kShortestTile) * kShortestTile, Tile::kWords);
+      const int each = Tile::words_for(ceil_div(span.words() - round, kWarps));
       const TileWords<Tile::kWords> words(span, round + warp * each, each, spans.batch, input);
       const bool fills_panel = round == 0 || !panel_holds_all;
       if (words.count() > 0 || fills_panel) run_tile(words, warp, fills_panel, ends);
+    }
+  }
+
+  // A block packs one tap of one step: its columns by its chunk, zero where either runs out.
+  __device__ __forceinline__ void pack_tap() const {
+    const int first = blockIdx.x / slice_taps * Tile::kColumns;
+    int tap = blockIdx.x % slice_taps;
+    const int chunks = ceil_div(depth, Tile::kChunk);
+    Step step = first_step(0);
+    for (; tap / chunks >= taps_of(step); step = after({step.pass, step.centre, depth})) {
+      tap -= chunks * taps_of(step);
+    }
+    step.depth = tap / taps_of(step) * Tile::kChunk;
+    tap %= taps_of(step);
+    int f = 0;
+    for (; tap >= shifts_of(step, f).count(); ++f) tap -= shifts_of(step, f).count();
+
+    const Filter<T>& filter = passes[step.pass].filters[f];
+    const T* weights = filter.middle_tap + (shifts_of(step, f).first + tap) * filter.shift_stride;
+    char* target = packed + int64_t{blockIdx.x} * Tile::kTapBytes;
+    constexpr int kTurns = Tile::kColumns * Tile::kChunk / kPackThreads;
+    const int d = threadIdx.x % Tile::kChunk;
+    const auto column = [](int turn) -> int {
+      return (turn * kPackThreads + threadIdx.x) / Tile::kChunk;
+    };
+    // All loads come before all stores, so that they wait for memory together.
+    T values[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      values[turn] = ptx::load_or_zero(weights + (first + column(turn)) * filter.column_stride +
+                                           (step.depth + d) * filter.depth_stride,
+                                       first + column(turn) < columns && step.depth + d < depth);
+    }
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int cell = Tile::row_of_column(column(turn)) * Tile::kChunkBytes + d * int{sizeof(T)};
+      *reinterpret_cast<T*>(target + Tile::swizzle(cell)) = Tile::rounded(values[turn]);
     }
   }
 
@@ -118,6 +162,7 @@ struct Convolution {
     int stage = kStages + warp * 2 * kStageBytes;
     const int stage_toggle = stage ^ (stage + kStageBytes);
     int used = fills_panel ? panel_bytes : 0;
+    int copied_taps = 0;
     // A warp without words goes through the steps only to help fill the panel.
     const bool has_words = words.count() > 0;
 
@@ -132,7 +177,7 @@ struct Convolution {
       ends.open(pass, tile);
       do {
         if (used + bytes_of(step) > panel_bytes) {
-          fill_panel(step);
+          copied_taps += fill_panel(step, copied_taps);
           used = 0;
         }
         const Step next = after(step);
@@ -176,11 +221,15 @@ struct Convolution {
   }
 
   // A step's weights lie in the panel filter after filter, and tap after tap.
-  __device__ int bytes_of(const Step& step, int filters = Tile::kFilters) const {
+  __device__ int taps_of(const Step& step, int filters = Tile::kFilters) const {
     int taps = 0;
 #pragma unroll
     for (int f = 0; f < filters; ++f) taps += shifts_of(step, f).count();
-    return taps * Tile::kTapBytes;
+    return taps;
+  }
+
+  __device__ int bytes_of(const Step& step, int filters = Tile::kFilters) const {
+    return taps_of(step, filters) * Tile::kTapBytes;
   }
 
   __device__ __forceinline__ void find_sources(const TileWords<Tile::kWords>& words, int centre,
@@ -220,58 +269,40 @@ struct Convolution {
     }
   }
 
-  // The whole block loads the weights of as many steps as fit, from `step` on.
-  __device__ __forceinline__ void fill_panel(Step step) const {
+  // The whole block copies the weights of as many steps as fit, from `step` on, whose first tap is
+  // `first_tap`. Returns how many taps that was.
+  __device__ __forceinline__ int fill_panel(Step step, int first_tap) const {
+    int bytes = panel_holds_all ? panel_bytes : 0;
+    for (; step.pass < pass_count && bytes + bytes_of(step) <= panel_bytes; step = after(step)) {
+      bytes += bytes_of(step);
+    }
+    const char* source = packed + (blockIdx.x % slices * slice_taps + first_tap) * Tile::kTapBytes;
     __syncthreads();  // every warp is done with the old weights
-    for (int used = 0; step.pass < pass_count && used + bytes_of(step) <= panel_bytes;) {
-      load_weights(step, kPanel + used);
-      used += bytes_of(step);
-      step = after(step);
+#pragma unroll 4
+    for (int byte = 16 * threadIdx.x; byte < bytes; byte += 16 * kConvolutionThreads) {
+      ptx::copy_async<16>(kPanel + byte, source + byte, false);
     }
+    ptx::wait_for_copies();
     __syncthreads();  // every warp sees the new weights
-  }
-
-  // Weights are gathered from their own strides on every call, so no packed copy can go stale.
-  __device__ __forceinline__ void load_weights(const Step& step, int panel) const {
-    const Filter<T>(&filters)[Tile::kFilters] = passes[step.pass].filters;
-    const bool columns_are_adjacent = filters[0].column_stride < filters[0].depth_stride;
-    const int first = first_column();
-    constexpr int kCells = Tile::kColumns * Tile::kChunk;
-    if (kCells < kConvolutionThreads && threadIdx.x >= kCells) return;
-#pragma unroll 2
-    for (int turn = 0; turn < kCells; turn += kConvolutionThreads) {
-      const int i = turn + threadIdx.x;
-      const int column = columns_are_adjacent ? i % Tile::kColumns : i / Tile::kChunk;
-      const int d = columns_are_adjacent ? i / Tile::kColumns : i % Tile::kChunk;
-      const bool exists = first + column < columns && step.depth + d < depth;
-      // All loads come before all stores, so that they wait for memory together.
-      T values[Tile::kFilters][kWindow];
-#pragma unroll
-      for (int f = 0; f < Tile::kFilters; ++f) {
-        const Filter<T> filter = filters[f];
-        const Shifts shifts = shifts_of(step, f);
-        const int taps = exists ? shifts.count() : 0;
-        const T* weight = filter.middle_tap + (first + column) * filter.column_stride +
-                          (step.depth + d) * filter.depth_stride +
-                          shifts.first * filter.shift_stride;
-#pragma unroll
-        for (int tap = 0; tap < kWindow; ++tap, weight += filter.shift_stride) {
-          values[f][tap] = ptx::load_or_zero(weight, tap < taps);
-        }
-      }
-      int cell = panel + Tile::swizzle(Tile::row_of_column(column) * Tile::kChunkBytes +
-                                       d * int{sizeof(T)});
-#pragma unroll
-      for (int f = 0; f < Tile::kFilters; ++f) {
-        const int taps = shifts_of(step, f).count();
-#pragma unroll
-        for (int tap = 0; tap < kWindow; ++tap) {
-          if (tap < taps) shared<T>(cell + tap * Tile::kTapBytes) = values[f][tap];
-        }
-        cell += taps * Tile::kTapBytes;
-      }
-    }
+    return bytes / Tile::kTapBytes;
   }
 };
+
+template <typename C>
+__global__ void __launch_bounds__(kPackThreads) pack_kernel(const __grid_constant__ C convolution) {
+  convolution.pack_tap();
+}
+
+// Packs the weights into `workspace`, then runs `kernel`, whose parameters hold a planned
+// `convolution`.
+template <typename Parameters>
+void launch_convolution(const Device& device, void (*kernel)(Parameters), Parameters p,
+                        void* workspace) {
+  auto& convolution = p.convolution;
+  convolution.packed = static_cast<char*>(workspace);
+  device.launch(pack_kernel<decltype(p.convolution)>, convolution.slices * convolution.slice_taps,
+                kPackThreads, 0, convolution);
+  device.launch(kernel, convolution.blocks(), kConvolutionThreads, convolution.shared_bytes(), p);
+}
 
 }  // namespace hmlgsn::cuda

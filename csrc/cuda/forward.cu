@@ -1,5 +1,5 @@
-// The forward pass, in one launch: convolution.cuh's sums for up to three widths at once, then
-// their max, the activation, and a store of `out` and `winner`. No width's result leaves registers.
+// The forward pass: convolution.cuh's sums for up to three widths at once, then their max, the
+// activation, and a store of `out` and `winner`. No width's result leaves registers.
 //
 // With more than three widths, later passes take two each, and the third's registers carry the max.
 #include "convolution.cuh"
@@ -130,9 +130,8 @@ __global__ void __launch_bounds__(kConvolutionThreads, 1)
 }
 
 template <typename A>
-void launch_forward(A, const Layer& layer, const Forward& call) {
+ForwardParameters<A> plan(A, const Layer& layer, const Device& device, const Forward& call) {
   using T = typename A::T;
-  const Device device(layer);
   ForwardParameters<A> p{};
   p.activation = layer.activation;
   p.out = static_cast<T*>(call.out);
@@ -157,14 +156,24 @@ void launch_forward(A, const Layer& layer, const Forward& call) {
     }
   }
   convolution.plan(layer.batch, device);
-  device.launch(forward_kernel<A>, convolution.blocks(), kConvolutionThreads,
-                convolution.shared_bytes(), p);
+  return p;
 }
 
 }  // namespace
 
+int64_t forward_workspace_bytes(const Layer& layer) {
+  const Device device(layer.queue);
+  return with_arithmetic(layer.precision, [&](auto a) {
+    return plan(a, layer, device, {}).convolution.packed_bytes();
+  });
+}
+
 void forward(const Layer& layer, const Forward& call) {
-  with_arithmetic(layer.precision, [&](auto a) { launch_forward(a, layer, call); });
+  const Device device(layer.queue);
+  with_arithmetic(layer.precision, [&](auto a) {
+    launch_convolution(device, forward_kernel<decltype(a)>, plan(a, layer, device, call),
+                       call.workspace);
+  });
 }
 
 void check_device(int device) {

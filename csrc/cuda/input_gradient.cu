@@ -117,7 +117,8 @@ __global__ void __launch_bounds__(kConvolutionThreads, 1)
 }
 
 template <typename A>
-void launch(A, const Layer& layer, const Device& device, const Routed& routed, void* grad_x) {
+InputGradientParameters<A> plan(A, const Layer& layer, const Device& device, const Routed& routed,
+                                void* grad_x) {
   using T = typename A::T;
   InputGradientParameters<A> p{};
   p.grad_x = static_cast<T*>(grad_x);
@@ -135,15 +136,23 @@ void launch(A, const Layer& layer, const Device& device, const Routed& routed, v
                              {{middle_tap, feature_stride, group_stride, -tap_stride, radius}}};
   }
   convolution.plan(layer.batch, device);
-  device.launch(input_gradient_kernel<A>, convolution.blocks(), kConvolutionThreads,
-                convolution.shared_bytes(), p);
+  return p;
 }
 
 }  // namespace
 
+int64_t input_gradient_workspace_bytes(const Layer& layer, const Device& device) {
+  return with_arithmetic(layer.precision, [&](auto a) {
+    return plan(a, layer, device, {}, nullptr).convolution.packed_bytes();
+  });
+}
+
 void launch_input_gradient(const Layer& layer, const Device& device, const Routed& routed,
-                           void* grad_x) {
-  with_arithmetic(layer.precision, [&](auto a) { launch(a, layer, device, routed, grad_x); });
+                           void* grad_x, void* workspace) {
+  with_arithmetic(layer.precision, [&](auto a) {
+    launch_convolution(device, input_gradient_kernel<decltype(a)>,
+                       plan(a, layer, device, routed, grad_x), workspace);
+  });
 }
 
 }  // namespace hmlgsn::cuda

@@ -21,16 +21,17 @@ inline void check(cudaError_t status, const char* action) {
                            cudaGetErrorString(status));
 }
 
-// The layer's device, made current on this thread, and its stream.
+// A device, made current on this thread, and its stream.
 class Device {
  public:
-  explicit Device(const Layer& layer) : stream_(static_cast<cudaStream_t>(layer.stream)) {
-    check(cudaSetDevice(layer.device), "select the device");
-    check(cudaDeviceGetAttribute(&processors_, cudaDevAttrMultiProcessorCount, layer.device),
+  explicit Device(const Queue& queue) : stream_(static_cast<cudaStream_t>(queue.stream)) {
+    check(cudaSetDevice(queue.device), "select the device");
+    check(cudaDeviceGetAttribute(&processors_, cudaDevAttrMultiProcessorCount, queue.device),
           "count multiprocessors");
     check(cudaDeviceGetAttribute(&shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin,
-                                 layer.device),
+                                 queue.device),
           "read the shared memory limit");
+    if (queue.processors > 0) processors_ = queue.processors;
   }
 
   int processors() const { return processors_; }

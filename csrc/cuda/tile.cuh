@@ -21,14 +21,29 @@ struct Tile {
   static constexpr int kTapBytes = kColumns * kChunkBytes;
   // The sums take at most 128 of a thread's 255 registers.
   static constexpr int kWords = A::kBytes == 8 ? 32 : 64;
+  // One tensor-core tile: the least that a warp takes of a small batch.
+  static constexpr int kShortWords = 16;
   // A lane holds words `8 * i + lane / 4`, and four adjacent columns in every 16.
   static constexpr int kHeldWords = kWords / 8;
   // ldmatrix takes one row address from each lane; without it, a lane reads the words it holds.
   static constexpr int kReadWords = A::kTensorCores ? kWords / 16 : kHeldWords;
   static constexpr int kReadStep = kWords / kReadWords;
 
-  int word_count;  // tensor cores skip each run of 16 words past it
+  int word_count;
   Sum sums[kFilters][kWords / 16][kColumns / 8][4];
+
+  // The words to give a warp that should take about `share`. Tensor cores skip each empty run of
+  // 16. FMA has a short loop and a full one, which keeps branches out of both.
+  __device__ static int words_for(int share) {
+    if (!A::kTensorCores && share > kShortWords) return kWords;
+    return smaller(ceil_div(share, kShortWords) * kShortWords, kWords);
+  }
+
+  // A weight as the panel holds it.
+  __device__ static T rounded(T weight) {
+    if constexpr (A::kTf32) return __uint_as_float(ptx::round_to_tf32(__float_as_uint(weight)));
+    return weight;
+  }
 
   // The sum for held word `i` and column `16 * block + 4 * (lane % 4) + c`.
   __device__ Sum& at(int filter, int i, int block, int c) {
@@ -66,7 +81,7 @@ struct Tile {
   }
 
  private:
-  __device__ __forceinline__ static void load(uint32_t (&matrices)[4], int offset) {
+  __device__ __forceinline__ static void load_words(uint32_t (&matrices)[4], int offset) {
     ptx::load_matrices(matrices, offset);
     if constexpr (A::kTf32) {
 #pragma unroll
@@ -86,8 +101,10 @@ struct Tile {
     }
     if constexpr (A::kTensorCores) {
       multiply_on_tensor_cores<kActive>(rows, taps);
+    } else if (word_count <= kShortWords) {
+      multiply_with_fma<kActive, kShortWords / 8>(rows, taps);
     } else {
-      multiply_with_fma<kActive>(rows, taps);
+      multiply_with_fma<kActive, kHeldWords>(rows, taps);
     }
   }
 
@@ -101,14 +118,14 @@ struct Tile {
       uint32_t words[kReadWords][4];
 #pragma unroll
       for (int i = 0; i < kReadWords; ++i) {
-        load(words[i], rows[i] ^ byte);
+        load_words(words[i], rows[i] ^ byte);
       }
 #pragma unroll
       for (int f = 0; f < kActive; ++f) {
 #pragma unroll
         for (int block = 0; block < kColumns / 16; ++block) {
           uint32_t weights[4];
-          load(weights, taps[f] + block * 16 * kChunkBytes + (own ^ byte));
+          ptx::load_matrices(weights, taps[f] + block * 16 * kChunkBytes + (own ^ byte));
 #pragma unroll
           for (int i = 0; i < kReadWords; ++i) {
             if (i > 0 && 16 * i >= word_count) continue;
@@ -120,7 +137,7 @@ struct Tile {
     }
   }
 
-  template <int kActive>
+  template <int kActive, int kUsedWords>
   __device__ __forceinline__ void multiply_with_fma(const int (&rows)[kReadWords],
                                                     const int (&taps)[kFilters]) {
     constexpr int kValues = 16 / A::kBytes;
@@ -128,9 +145,9 @@ struct Tile {
     const int own = swizzle(lane_index() % 4 * 2 * kChunkBytes);
 #pragma unroll 1
     for (int byte = 0; byte < kChunkBytes; byte += 16) {
-      Piece words[kHeldWords];
+      Piece words[kUsedWords];
 #pragma unroll
-      for (int i = 0; i < kHeldWords; ++i) words[i] = shared<Piece>(rows[i] ^ byte);
+      for (int i = 0; i < kUsedWords; ++i) words[i] = shared<Piece>(rows[i] ^ byte);
 #pragma unroll
       for (int f = 0; f < kActive; ++f) {
 #pragma unroll
@@ -138,7 +155,7 @@ struct Tile {
           const int row = c / 2 * 8 + c % 2;
           const Piece weights = shared<Piece>(taps[f] + row * kChunkBytes + (own ^ byte));
 #pragma unroll
-          for (int i = 0; i < kHeldWords; ++i) {
+          for (int i = 0; i < kUsedWords; ++i) {
             Sum& sum = at(f, i, c / 4, c % 4);
 #pragma unroll
             for (int v = 0; v < kValues; ++v) sum += words[i].values[v] * weights.values[v];

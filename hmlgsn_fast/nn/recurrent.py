@@ -77,7 +77,7 @@ class Recurrent(nn.Module):
 
     def flatten_parameters(self) -> None:
         """On a GPU, moves the parameters into the one buffer that cuDNN reads."""
-        if self.cell == "gru" and self.bidirectional and self.bias and self.weights[0].is_cuda:
+        if self.cell != "paper-gru" and self.bias and self.weights[0].is_cuda:
             from hmlgsn_fast.ops.backends.cudnn import flatten
 
             flatten(self)

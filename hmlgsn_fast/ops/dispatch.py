@@ -43,7 +43,7 @@ def _choose(device: torch.device) -> ModuleType:
         module = _load(name)
         reason = module.unavailable(device)
         if reason is None and device.type != "cpu":
-            if not _can_self_check():
+            if not can_self_check():
                 return module  # not remembered, so a later call checks it
             if (reason := _load("self_check").mismatch(module, device)) is not None:
                 warnings.warn(f"backend {name!r} is not used on {device}: {reason}", stacklevel=2)
@@ -59,6 +59,5 @@ def _choose(device: torch.device) -> ModuleType:
     return _auto_choices.setdefault(device, torch_backend)
 
 
-def _can_self_check() -> bool:
-    capturing = torch.cuda.is_available() and torch.cuda.is_current_stream_capturing()
-    return modes.is_eager() and not capturing
+def can_self_check() -> bool:
+    return modes.is_eager() and not modes.is_capturing()

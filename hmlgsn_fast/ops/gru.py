@@ -46,12 +46,14 @@ def recur(
     if cell == "gru" and is_fused(x, backend):
         return _fused(inputs, None if lengths is None else lengths.cpu(), weights, keep)
 
-    words = _joined_and_padded(inputs, lengths)
-    if cell == "gru" and x.is_cuda and backend != "reference" and len(weights) == 8:
-        from hmlgsn_fast.ops.backends.cudnn import bigru
+    if x.is_cuda and cell != "paper-gru":
+        from hmlgsn_fast.ops.backends import cudnn
 
-        states, final = bigru(words, lengths, weights)
-    elif cell == "paper-gru" or x.is_meta or not modes.is_eager() or modes.needs_torch_forward():
+        if backend != "reference" or x.shape[1] > cudnn.MAX_STEPS:
+            return cudnn.recur(inputs, lengths, weights, keep, backend)
+
+    words = _joined_and_padded(inputs, lengths)
+    if cell == "paper-gru" or x.is_meta or not modes.is_eager() or modes.needs_torch_forward():
         states, final = reference.stepwise_rnn(words, lengths, weights, cell)
     else:
         states, final = reference.packed_rnn(words, lengths, weights, cell)

@@ -33,6 +33,8 @@ def checked_lengths(lengths: Lengths, x: Tensor) -> Tensor | None:
     dtype = lengths.dtype
     if dtype is torch.bool or dtype.is_complex or (dtype.is_floating_point and not lengths.is_cpu):
         raise ValueError(f"lengths must be integers, not {dtype}; for a mask, pass mask.sum(1)")
+    if x.is_cuda and lengths.is_cpu:
+        _refuse_capture()
     if lengths.is_cpu and modes.is_eager(lengths):
         _check_values(lengths, positions)
     elif lengths.is_cpu and (torch.compiler.is_dynamo_compiling() or not modes.is_exporting_onnx()):
@@ -42,6 +44,8 @@ def checked_lengths(lengths: Lengths, x: Tensor) -> Tensor | None:
 
 def checked_packed_lengths(lengths: Tensor | Sequence[int], words: Tensor) -> Tensor:
     """Contiguous int64 lengths, on the CPU, for packed `words`."""
+    if words.is_cuda:
+        _refuse_capture()
     lengths = _as_tensor(lengths).cpu()
     if lengths.dim() != 1 or lengths.dtype is torch.bool:
         raise ValueError("lengths must be a one-dimensional list of integers")
@@ -69,6 +73,15 @@ def mean_of_packed(words: Tensor, lengths: Tensor) -> Tensor:
     totals = words.new_zeros(len(lengths), words.shape[1], dtype=_accumulator(words.dtype))
     totals = totals.index_add(0, torch.repeat_interleave(lengths), words.to(totals.dtype))
     return (totals / lengths.clamp(min=1)[:, None]).to(words.dtype)
+
+
+def _refuse_capture() -> None:
+    """A graph would record the copy from the host, and repeat it from memory long since freed."""
+    if modes.is_capturing():
+        raise RuntimeError(
+            "a CUDA graph cannot capture lengths that are on the host; before the capture, pad the "
+            "words and put the lengths in a tensor on the GPU"
+        )
 
 
 def _accumulator(dtype: torch.dtype) -> torch.dtype:

@@ -5,13 +5,14 @@ import mmap
 import pytest
 import torch
 
-from hmlgsn_fast.ops.backends import cuda
+from hmlgsn_fast.ops.backends import cuda, self_check
 
 from .emulation import SM_80, SM_89, SM_90, emulated_gpu
 from .exact import example, ragged
 
 # For 64 words of the paper's shape: 4 x 2 tiles, 15 taps, and 300 features as 20 steps of 16.
 PRODUCTS_PER_TILE = 4 * 2 * 15 * 20
+PANEL_BYTES = 15 * 16 * 320 * 2
 
 
 @pytest.mark.parametrize("shared_bytes", [SM_89, SM_80, SM_90])
@@ -27,24 +28,42 @@ def test_as_many_processors_as_an_h100():
         example("float16", ragged(128, 36), features=8).check()
 
 
+def test_a_limit_plans_for_fewer_processors():
+    case = example("bfloat16", [8] * 16, features=300)
+    for limit, blocks in ((0, 8), (2, 2)):
+        with emulated_gpu(processors=132, shared_bytes=SM_90) as gpu, cuda.limited_to(limit):
+            case.forward()
+        assert gpu.copied_bytes == 128 * 600 + blocks * PANEL_BYTES
+
+
+def test_the_self_check_passes_with_one_processors_warps_on_their_third_tile(monkeypatch):
+    assert sum(self_check._LENGTHS) > 2 * 8 * 64
+    monkeypatch.delitem(self_check._TOLERANCES, torch.float32)  # FMA is slow to emulate
+    monkeypatch.setattr(self_check, "_FEATURES", 36)
+    with emulated_gpu() as gpu:
+        launches = gpu.launches
+        assert self_check.mismatch(cuda, torch.device("cpu")) is None
+    assert gpu.launches == launches + 2 * 7
+
+
 def test_every_thread_order_gives_the_same_bits():
     case = example("float32", ragged(30, 30), features=9)
     case.x, case.grad_out = case.x / 3, case.grad_out / 7
     with emulated_gpu():
-        first, *others = (case.run() for _ in range(3))  # five launches each, so the orders rotate
+        first, *others = (case.run() for _ in range(3))  # seven launches each: orders rotate
     assert all(all(map(torch.equal, first, other)) for other in others)
 
 
-def test_forward_is_one_launch_that_reads_real_words_once_and_works_on_nothing_else():
+def test_forward_reads_weights_and_real_words_once_and_works_on_nothing_else():
     with emulated_gpu(processors=1, shared_bytes=SM_90) as gpu:
         launches = gpu.launches
         example("bfloat16", [8] * 16, padded=500, features=300).forward()
-    assert gpu.launches == launches + 1
-    assert gpu.copied_bytes == 128 * 600
+    assert gpu.launches == launches + 2
+    assert gpu.copied_bytes == 128 * 600 + PANEL_BYTES
     assert gpu.products == 2 * PRODUCTS_PER_TILE
 
 
-@pytest.mark.parametrize(("need_x", "need_weights", "count"), [(True, False, 3), (False, True, 4)])
+@pytest.mark.parametrize(("need_x", "need_weights", "count"), [(True, False, 5), (False, True, 5)])
 def test_unwanted_gradients_cost_no_launch(need_x, need_weights, count):
     case = example("float16", [5, 9], features=7)
     with emulated_gpu() as gpu:
@@ -57,7 +76,7 @@ def test_unwanted_gradients_cost_no_launch(need_x, need_weights, count):
     assert all(map(torch.equal, grads, expected))
 
 
-@pytest.mark.parametrize("launch", range(5))
+@pytest.mark.parametrize("launch", range(7))
 def test_each_launch_is_checked(launch):
     with emulated_gpu(failing_launch=launch), pytest.raises(RuntimeError, match="launch a kernel"):
         example("float32", [3], features=2).run()

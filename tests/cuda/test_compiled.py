@@ -1,14 +1,12 @@
 """What nvcc made of the kernels, read from the module that ships."""
 
 import re
-import shutil
-import subprocess
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 
+from bench.gpu import sass
 from build_tools import cuda as build
 from hmlgsn_fast.ops.backends import cuda
 
@@ -28,27 +26,21 @@ INSTRUCTIONS = {
 }
 
 
-def dump(option):
-    """cuobjdump's report. Not every toolkit has that program, but Triton carries a copy."""
+def module():
     assert cuda._cuda is not None, cuda.unavailable(torch.device("cuda"))
-    program = shutil.which("cuobjdump")
-    if program is None:
-        program = Path(find_spec("triton").origin).parent / "backends/nvidia/bin/cuobjdump"
-    return subprocess.check_output([program, option, cuda._cuda.__file__], text=True)
+    return Path(cuda._cuda.__file__)
 
 
 @pytest.fixture(scope="module")
 def ptx():
     if f"compute_{build.OLDEST}" not in build.architectures():
         pytest.skip("TORCH_CUDA_ARCH_LIST asks for no PTX")
-    return {entry.partition("(")[0]: entry for entry in dump("--dump-ptx").split(".entry ")[1:]}
+    entries = sass.cuobjdump("--dump-ptx", module()).split(".entry ")[1:]
+    return {entry.partition("(")[0]: entry for entry in entries}
 
 
 def test_no_variant_spills_on_any_architecture():
-    stacks = {}
-    for section in dump("--dump-resource-usage").split("arch = ")[1:]:
-        for name, stack in re.findall(r"Function (\S+):\s+REG:\d+ STACK:(\d+)", section):
-            stacks[section.split()[0], name] = int(stack)
+    stacks = sass.stack_bytes(module())
     for architecture in (code for code in build.architectures() if code.startswith("sm_")):
         for kernel in TILED_KERNELS:
             variants = [name for code, name in stacks if code == architecture and kernel in name]

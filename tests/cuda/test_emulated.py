@@ -17,7 +17,7 @@ pytestmark = [
 ]
 
 SHARED_SUITE = sorted(emulation.ROOT.glob("tests/ops/test_conv_max_*.py"))
-OWN_CASES = ["tests/cuda/tiling_cases.py", "tests/cuda/emulated_cases.py"]
+OWN_CASES = sorted(emulation.ROOT.glob("tests/cuda/*_cases.py"))
 
 
 @pytest.mark.parametrize("files", [SHARED_SUITE, OWN_CASES], ids=["shared_suite", "own_cases"])

@@ -80,7 +80,9 @@ def test_nan_in_one_sentences_gradient_changes_no_bit_of_another(target):
     assert torch.equal(case.run()[2][1], clean[1])
 
 
-def test_tf32_rounds_to_nearest(target):
+@pytest.mark.parametrize("factor", ["word", "weight"])
+def test_tf32_rounds_to_nearest(target, factor):
     case = example("tf32", [1], features=1, groups=1, widths=(1,), device=target.device)
-    case.x.fill_(1 + 2**-10 - 2**-20), case.weights[0].fill_(1), case.biases[0].zero_()
+    case.x.fill_(1), case.weights[0].fill_(1), case.biases[0].zero_()
+    (case.x if factor == "word" else case.weights[0]).fill_(1 + 2**-10 - 2**-20)
     assert case.forward()[0].item() == 1 + 2**-10

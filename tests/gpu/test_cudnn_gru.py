@@ -1,5 +1,6 @@
-"""Both forms of the cuDNN Bi-GRU against `nn.GRU`, on CPU tensors and on a GPU."""
+"""Both forms of the cuDNN layers against `nn.GRU` and `nn.LSTM`, on CPU tensors and on a GPU."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -7,15 +8,16 @@ import torch
 from torch import nn
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops.backends import cudnn
-from hmlgsn_fast.ops.backends.cudnn import bigru, flatten
+from hmlgsn_fast.ops.backends import cudnn, time_major
+from hmlgsn_fast.ops.backends.cudnn import flatten
 
 LENGTHS = [5, 0, 1, 3, 5]
-
-
-@pytest.fixture(params=["cpu", "gpu"])
-def device(request):
-    return torch.device("cpu") if request.param == "cpu" else request.getfixturevalue("gpu")
+LAYERS = {
+    "bigru": partial(nn.GRU, bidirectional=True),
+    "gru": nn.GRU,
+    "bilstm": partial(nn.LSTM, bidirectional=True),
+    "lstm": nn.LSTM,
+}
 
 
 @pytest.fixture(params=["unpacked", "packed"])
@@ -23,9 +25,26 @@ def form(request):
     return request.param
 
 
-def problem(device, lengths=LENGTHS, positions=6, features=4, hidden=3, dtype=torch.float64):
+@pytest.fixture(params=LAYERS)
+def layer(request):
+    return LAYERS[request.param]
+
+
+def bigru(x, lengths, weights, form="unpacked"):
+    return cudnn.recur([x], lengths, weights, form=form)
+
+
+def problem(
+    device,
+    lengths=LENGTHS,
+    positions=6,
+    features=4,
+    hidden=3,
+    dtype=torch.float64,
+    layer=LAYERS["bigru"],
+):
     torch.manual_seed(0)
-    gru = nn.GRU(features, hidden, batch_first=True, bidirectional=True)
+    gru = layer(features, hidden)
     weights = [w.detach().to(device, dtype, copy=True).requires_grad_() for w in gru.parameters()]
     x = torch.randn(2 if lengths is None else len(lengths), positions, features)
     if lengths is not None:
@@ -36,17 +55,19 @@ def problem(device, lengths=LENGTHS, positions=6, features=4, hidden=3, dtype=to
 
 
 def one_by_one(x, lengths, weights):
-    """`nn.GRU` on each sentence alone, on the CPU, in float64."""
-    hidden = weights[1].shape[1]
-    gru = nn.GRU(x.shape[2], hidden, bidirectional=True, dtype=torch.float64)
+    """torch's own layer on each sentence alone, on the CPU, in float64."""
+    hidden, directions = weights[1].shape[1], len(weights) // 4
+    kind = nn.GRU if len(weights[1]) == 3 * hidden else nn.LSTM
+    gru = kind(x.shape[2], hidden, bidirectional=directions == 2, dtype=torch.float64)
     names = [name for name, _ in gru.named_parameters()]
     parameters = {name: w.cpu().double() for name, w in zip(names, weights, strict=True)}
-    states = torch.zeros(*x.shape[:2], 2 * hidden, dtype=torch.float64)
-    final = torch.zeros(2, len(x), hidden, dtype=torch.float64)
+    states = torch.zeros(*x.shape[:2], directions * hidden, dtype=torch.float64)
+    final = torch.zeros(directions, len(x), hidden, dtype=torch.float64)
     for i, end in enumerate([x.shape[1]] * len(x) if lengths is None else lengths.tolist()):
         if end:
             words = x[i, :end].cpu().double()
-            states[i, :end], final[:, i] = torch.func.functional_call(gru, parameters, words)
+            states[i, :end], last = torch.func.functional_call(gru, parameters, words)
+            final[:, i] = last if kind is nn.GRU else last[0]
     return states, final
 
 
@@ -61,8 +82,8 @@ def with_gradients(run, x, lengths, weights, *options):
 
 
 @pytest.mark.parametrize("lengths", [LENGTHS, [6, 6], [1], None], ids=str)
-def test_equals_nn_gru(device, form, lengths):
-    arguments = problem(device, lengths)
+def test_equals_torchs_layer(device, form, layer, lengths):
+    arguments = problem(device, lengths, layer=layer)
     expected = with_gradients(one_by_one, *arguments)
     torch.testing.assert_close(with_gradients(bigru, *arguments, form), expected)
     with torch.inference_mode():
@@ -100,7 +121,9 @@ def test_the_unpacked_form_never_reads_lengths():
     """Meta tensors have no values to read."""
     x, lengths, weights = problem("cpu")
     x, lengths, *weights = (tensor.to("meta") for tensor in (x, lengths, *weights))
-    assert cudnn._unpacked(x, lengths, weights)[1].shape == (2, 5, 3)
+    start, *words = time_major.arrange([x], lengths, 2, 3, fused=False)
+    states = [cudnn._one_way(each, start, weights[:4]) for each in words]
+    assert time_major.pool(states, lengths, "states", fused=False)[1].shape == (2, 5, 3)
 
 
 def test_a_nan_stays_in_its_sentence(device, form):
@@ -115,6 +138,29 @@ def test_a_large_batch_goes_in_pieces(device, form, monkeypatch):
     monkeypatch.setattr(cudnn, "_MAX_ELEMENTS", 2 * 6 * 18)
     expected = with_gradients(one_by_one, *arguments)
     torch.testing.assert_close(with_gradients(bigru, *arguments, form), expected)
+
+
+def test_a_long_text_goes_in_pieces(device, form, layer, monkeypatch):
+    def limited(operator, words, *arguments):
+        assert words.dim() == 3
+        assert len(words) <= 4
+        return operator(words, *arguments)
+
+    arguments = problem(device, [11, 0, 4, 5], positions=11, layer=layer)
+    expected = with_gradients(one_by_one, *arguments)
+    monkeypatch.setattr(cudnn, "MAX_STEPS", 4)
+    for cell in ("gru", "lstm"):
+        monkeypatch.setattr(torch, cell, partial(limited, getattr(torch, cell)))
+    torch.testing.assert_close(with_gradients(bigru, *arguments, form), expected)
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_steps_over_65535(gpu, cell):
+    steps = 65_540 if gpu.type == "cuda" else 9
+    arguments = problem(gpu, [steps], steps, layer=LAYERS[cell])
+    with torch.no_grad():
+        actual, expected = bigru(*arguments), one_by_one(*arguments)
+    torch.testing.assert_close(actual, expected, check_device=False)
 
 
 def test_batch_over_65535(gpu, form):
@@ -187,14 +233,15 @@ def test_compiles_once_for_all_lengths(device, form):
         torch.testing.assert_close(actual, with_gradients(one_by_one, *arguments))
 
 
-def test_opcheck(device):
-    x, lengths, weights = problem(device)
+@pytest.mark.parametrize("name", ["bigru", "lstm"])
+def test_opcheck(device, name):
+    x, lengths, weights = problem(device, layer=LAYERS[name])
     x = x.detach().nan_to_num().requires_grad_()
     torch.library.opcheck(torch.ops.hmlgsn.cudnn_gru, (x, lengths, weights, "unpacked"))
 
 
-def test_flatten_keeps_the_parameters_and_ends_the_copying(device, form):
-    x, lengths, weights = problem(device)
+def test_flatten_keeps_the_parameters_and_ends_the_copying(device, form, layer):
+    x, lengths, weights = problem(device, layer=layer)
     module = SimpleNamespace(weights=[nn.Parameter(weight.detach().clone()) for weight in weights])
     flatten(module, form)
     torch.testing.assert_close(module.weights, weights, rtol=0, atol=0)
@@ -208,6 +255,22 @@ def test_flatten_keeps_the_parameters_and_ends_the_copying(device, form):
 
 
 @pytest.mark.filterwarnings("error:RNN module weights are not part")
-def test_cudnn_takes_the_layout(gpu, form):
-    states, _ = bigru(*problem(gpu, features=316, hidden=50, dtype=torch.bfloat16), form)
+def test_cudnn_takes_the_layout(gpu, form, layer):
+    arguments = problem(gpu, features=316, hidden=50, dtype=torch.bfloat16, layer=layer)
+    states, _ = bigru(*arguments, form)
     assert states.isfinite().all()
+
+
+def test_the_self_check_passes(device):
+    assert cudnn.mismatch(device, fused=False) is None
+
+
+def test_auto_warns_once_and_steps_round_a_faulty_cudnn(monkeypatch):
+    x, lengths, weights = problem("cpu")
+    expected, gru = one_by_one(x, lengths, weights), torch.gru
+    monkeypatch.setattr(cudnn, "_passed_self_check", {})
+    monkeypatch.setattr(torch, "gru", lambda *args: [1.02 * out for out in gru(*args)])
+    with pytest.warns(UserWarning, match="cuDNN is not used.*a state differs") as caught:
+        results = [cudnn.recur([x], lengths, weights, backend="auto") for _ in range(2)]
+    assert len(caught) == 1
+    torch.testing.assert_close(results, [expected, expected])

@@ -1,10 +1,13 @@
 """What only a GPU can show of the CUDA and Triton kernels."""
 
+from functools import cache
+
 import pytest
 import torch
 
 from hmlgsn_fast import multi_width_conv_max
 
+from ..cuda.exact import PRECISIONS
 from .cases import Case, assert_exact
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
@@ -27,6 +30,21 @@ def test_small_problem_in_tf32(gpu, backend, shape):
     case = Case.draw(**SHAPES[shape])
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
         assert_exact(case.to(gpu, torch.float32).run(backend), case.expected())
+
+
+@cache
+def large_problem(device):
+    """About 150,000 words: over two full tiles for every warp of an H100."""
+    case = Case.draw(batch=2400 if device.type == "cuda" else 4, words=128)
+    with torch.backends.cudnn.flags(enabled=False):  # Its transforms would not be exact.
+        return case, [result.cpu() for result in case.to(device, torch.float64).run("reference")]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_large_problem(gpu, backend, precision):
+    case, expected = large_problem(gpu)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=precision == "tf32"):
+        assert_exact(case.to(gpu, PRECISIONS[precision]).run(backend), expected)
 
 
 def test_tf32_is_used_only_where_allowed(gpu, backend):

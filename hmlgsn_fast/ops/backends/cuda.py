@@ -1,8 +1,10 @@
 """Launches the CUDA kernels: allocates their outputs, and passes pointers, strides and a stream."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -11,8 +13,9 @@ from torch import Tensor
 from hmlgsn_fast.ops import modes
 from hmlgsn_fast.ops.backends.precision import allows_tf32
 
+_cuda: Any
 try:
-    from hmlgsn_fast import _cuda  # type: ignore[attr-defined]
+    _cuda = import_module("hmlgsn_fast._cuda")
 except ImportError as error:
     _cuda, _import_error = None, str(error)
 
@@ -24,6 +27,7 @@ _PRECISIONS = {
 }
 _ALREADY_THERE = nullcontext()
 _current_stream = modes.current_stream
+_processors = ContextVar("processors", default=0)
 
 
 def unavailable(device: torch.device) -> str | None:
@@ -55,6 +59,19 @@ def _why_not_on(index: int) -> str | None:
     return None
 
 
+@contextmanager
+def limited_to(processors: int) -> Iterator[None]:
+    """Plans this thread's launches for so many multiprocessors.
+
+    With few, small inputs take the paths of large ones, which is how checks reach those.
+    """
+    token = _processors.set(processors)
+    try:
+        yield
+    finally:
+        _processors.reset(token)
+
+
 def conv_max_forward(
     x: Tensor,
     weights: Sequence[Tensor],
@@ -65,8 +82,13 @@ def conv_max_forward(
     shape = (*x.shape[:2], weights[0].shape[0])
     out, winner = x.new_empty(shape), x.new_empty(shape, dtype=torch.uint8)
     with _on_device(x.get_device()):
-        _layer(x, weights, lengths, activation).forward(
-            [_strided(bias) for bias in biases], out.data_ptr(), winner.data_ptr()
+        layer = _layer(x, weights, lengths, activation)
+        workspace = winner.new_empty(layer.forward_workspace_bytes())
+        layer.forward(
+            [strided(bias) for bias in biases],
+            out.data_ptr(),
+            winner.data_ptr(),
+            workspace.data_ptr(),
         )
     return out, winner
 
@@ -89,12 +111,12 @@ def conv_max_backward(
     grad_biases = [x.new_empty(weight.shape[0]) for weight in wanted]
     with _on_device(x.get_device()):
         layer = _layer(x, weights, lengths, activation)
-        workspace = winner.new_empty(layer.backward_workspace_bytes(need_weights))
+        workspace = winner.new_empty(layer.backward_workspace_bytes(need_x, need_weights))
         layer.backward(
-            _strided(grad_out),
+            strided(grad_out),
             out.data_ptr(),
             winner.data_ptr(),
-            _address(grad_x),
+            address(grad_x),
             [grad.data_ptr() for grad in grad_weights],
             [grad.data_ptr() for grad in grad_biases],
             workspace.data_ptr(),
@@ -102,20 +124,34 @@ def conv_max_backward(
     return grad_x, grad_weights, grad_biases
 
 
+def launch_on_sequences(
+    name: str, like: Tensor, lengths: Tensor | None, sizes: Sequence[int], *arguments: Any
+) -> None:
+    """A function of time_major.h. `sizes` are sentences, positions, directions and hidden size."""
+    with _on_device(like.get_device()):
+        sequences = _cuda.Sequences(
+            _queue(like), _PRECISIONS[like.dtype], *sizes[:2], address(lengths), *sizes[2:]
+        )
+        getattr(sequences, name)(*arguments)
+
+
 def _layer(x: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, activation: str) -> Any:
-    index = x.get_device()
     return _cuda.Layer(
-        index,
-        _current_stream(index),
+        _queue(x),
         "tf32" if x.dtype == torch.float32 and allows_tf32() else _PRECISIONS[x.dtype],
         activation,
         x.shape,
         weights[0].shape[0],
         [weight.shape[2] for weight in weights],
-        _strided(x),
-        [_strided(weight) for weight in weights],
-        _address(lengths),
+        strided(x),
+        [strided(weight) for weight in weights],
+        address(lengths),
     )
+
+
+def _queue(tensor: Tensor) -> tuple[int, int, int]:
+    index = tensor.get_device()
+    return index, _current_stream(index), _processors.get()
 
 
 def _on_device(index: int) -> AbstractContextManager[Any]:
@@ -123,9 +159,9 @@ def _on_device(index: int) -> AbstractContextManager[Any]:
     return _ALREADY_THERE if index == torch.cuda.current_device() else torch.cuda.device(index)
 
 
-def _strided(tensor: Tensor) -> tuple[int, tuple[int, ...]]:
-    return tensor.data_ptr(), tensor.stride()
+def strided(tensor: Tensor | None) -> tuple[int, tuple[int, ...]]:
+    return (0, ()) if tensor is None else (tensor.data_ptr(), tensor.stride())
 
 
-def _address(tensor: Tensor | None) -> int:
+def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()

@@ -1,12 +1,17 @@
-"""The Bi-GRU on a GPU: `torch.gru`, which is cuDNN there, made to keep every backend's promises.
+"""A GRU or an LSTM on a GPU: torch's operator, which is cuDNN there, with every backend's promises.
 
 There are two forms. "packed" is `nn.GRU` on a packed sequence, which needs the lengths on the host.
-"unpacked" is two one-way GRUs on padded input, the second over each sentence reversed within its
-length. It steps through padding, but it never reads lengths back, so a CUDA graph captures it, and
-only for unpacked input does torch pick cuDNN's persistent kernel. Both also run on CPU tensors.
+"unpacked" is a one-way layer on padded input for each direction, the second over each sentence
+reversed within its length. It steps through padding, but it never reads lengths back, so a CUDA
+graph captures it, and only for unpacked input does torch pick cuDNN's persistent kernel. Both also
+run on CPU tensors.
+
+`weights` are torch's four tensors for each direction, and their shapes tell the cell.
 """
 
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,29 +19,46 @@ import torch
 from torch import Tensor, nn
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops import dispatch, modes
+from hmlgsn_fast.ops.backends import cuda, self_check, time_major
 from hmlgsn_fast.ops.library import define
 
-# A larger batch goes in pieces: cuDNN counts a tensor's elements in 32 bits.
+# cuDNN refuses more steps than this, and counts a tensor's elements in 32 bits.
+MAX_STEPS = 65_535
 _MAX_ELEMENTS = 2**31 - 1
 
+_passed_self_check: dict[torch.device, bool] = {}
 
-def bigru(
-    x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], form: str = "unpacked"
+
+def recur(
+    parts: Sequence[Tensor],
+    lengths: Tensor | None,
+    weights: Sequence[Tensor],
+    keep: str = "states",
+    backend: str = "reference",
+    form: str = "unpacked",
 ) -> tuple[Tensor, Tensor]:
-    """States [B, T, 2H] and final states [2, B, H], for the eight `weights` of an `nn.GRU`."""
+    """One layer over one or two padded `parts`, side by side. Returns what ops/gru.py describes.
+
+    `backend` says what copies the words and the states: the CUDA kernels, or else plain torch.
+    """
+    x, inputs = parts[0], (*parts, *weights)
     if modes.is_transformed() or modes.needs_torch_forward() or x.numel() == 0:
-        return reference.stepwise_rnn(x, lengths, weights)
-    if not modes.is_eager(x, *weights):
-        return _forward_op(x, lengths, list(weights), form)
-    outputs = _run(x, lengths, weights, form)
-    if modes.needs_gradient((x, *weights)):
-        return _TwiceDifferentiable.apply(*outputs, lengths, x, *weights)
+        return _stepwise(parts, lengths, weights, keep)
+    if not modes.is_eager(*inputs):
+        states, final = _forward_op(_joined(parts), lengths, list(weights), form)
+        return _kept(states, lengths, keep), final
+    if backend == "auto" and not _is_trusted(x.device):
+        return _stepwise(parts, lengths, weights, keep)
+    fused = backend in ("auto", "cuda") and dispatch.kernels(backend, x.device) is cuda
+    outputs = _run(parts, lengths, weights, keep, form, fused)
+    if modes.needs_gradient(inputs):
+        return _TwiceDifferentiable.apply(*outputs, lengths, keep, len(parts), *inputs)
     return outputs
 
 
 def flatten(module: nn.Module, form: str = "unpacked") -> None:
-    """Moves `module`'s eight GRU parameters to where cuDNN reads them, to save a copy a call."""
+    """Moves `module`'s recurrent parameters to where cuDNN reads them, to save a copy a call."""
     parameters: Any = module.weights
     with torch.no_grad():
         for parameter, flat in zip(parameters, _flat(parameters, form), strict=True):
@@ -44,68 +66,97 @@ def flatten(module: nn.Module, form: str = "unpacked") -> None:
                 parameter.data = flat
 
 
-def _run(
-    x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], form: str
-) -> tuple[Tensor, Tensor]:
-    sentences, positions, features = x.shape
-    at_once = max(1, _MAX_ELEMENTS // (positions * max(features, 2 * len(weights[0]))))
-    if sentences > at_once:
-        pieces = [
-            _run(
-                x[i : i + at_once],
-                None if lengths is None else lengths[i : i + at_once],
-                weights,
-                form,
+def mismatch(device: torch.device, fused: bool) -> str | None:
+    """What the unpacked form gets wrong on `device` in its self-check, or None."""
+    return self_check.recurrent_mismatch(
+        partial(_run, keep="states", form="unpacked", fused=fused), device
+    )
+
+
+def _is_trusted(device: torch.device) -> bool:
+    if device not in _passed_self_check and dispatch.can_self_check():
+        reason = mismatch(device, dispatch.kernels("auto", device) is cuda)
+        if reason is not None:
+            warnings.warn(
+                f"cuDNN is not used on {device}, so recurrent layers run in a slow loop: {reason}",
+                stacklevel=2,
             )
-            for i in range(0, sentences, at_once)
-        ]
-        states, final = zip(*pieces, strict=True)
-        return torch.cat(states), torch.cat(final, dim=1)
+        _passed_self_check[device] = reason is None
+    return _passed_self_check.get(device, True)
+
+
+def _run(
+    parts: Sequence[Tensor],
+    lengths: Tensor | None,
+    weights: Sequence[Tensor],
+    keep: str,
+    form: str,
+    fused: bool = False,
+) -> tuple[Tensor, Tensor]:
+    x, directions, hidden = parts[0], len(weights) // 4, weights[1].shape[1]
+    sentences, positions, _ = x.shape
+    widest = max(weights[0].shape[1], 2 * len(weights[0]))
+    at_once = max(1, _MAX_ELEMENTS // (min(positions, MAX_STEPS) * widest))
+    if sentences > at_once:
+        pieces = []
+        for rows in (slice(i, i + at_once) for i in range(0, sentences, at_once)):
+            ends = None if lengths is None else lengths[rows]
+            pieces.append(_run([part[rows] for part in parts], ends, weights, keep, form, fused))
+        kept, final = zip(*pieces, strict=True)
+        return torch.cat(kept), torch.cat(final, dim=1)
     # Autocast would take cuDNN to float16 whatever type it was asked for.
     with torch.autocast(x.device.type, enabled=False):
-        run = reference.packed_rnn if form == "packed" else _unpacked
-        return run(x, lengths, _flat(weights, form))
+        if form == "packed" and positions <= MAX_STEPS:
+            flat = _flat(weights, form)
+            states, last = reference.packed_rnn(_joined(parts), lengths, flat, _cell(weights))
+            return _kept(states, lengths, keep), last
+        weights = _flat(weights, "unpacked")
+        if lengths is not None:
+            lengths = lengths.to(x.device, non_blocking=x.is_cuda)
+        start, *words = time_major.arrange(parts, lengths, directions, hidden, fused)
+        each = [_one_way(words[d], start, weights[4 * d : 4 * d + 4]) for d in range(directions)]
+        return time_major.pool(each, lengths, keep, fused)
 
 
-def _unpacked(
-    x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor]
-) -> tuple[Tensor, Tensor]:
-    """Works on [T, B, features], which is cuDNN's layout."""
-    positions, words = x.shape[1], x.transpose(0, 1)
-    if lengths is None:
-        forward, backward = _one_way(words, weights[:4]), _one_way(words.flip(0), weights[4:])
-        return _concatenated(forward, backward.flip(0)), torch.stack([forward[-1], backward[-1]])
-
-    ends = lengths.to(x.device, non_blocking=x.is_cuda).clamp(0, positions)[:, None]
-    position = torch.arange(positions, device=x.device)[:, None, None]
-    real = position < ends
-    # Its own inverse, so each gradient that is scattered back has a cell to itself.
-    mirror = torch.where(real, ends - 1 - position, position)
-    words = torch.where(real, words, 0)
-    forward = _one_way(words, weights[:4])
-    backward = _one_way(words.gather(0, mirror.expand_as(words)), weights[4:])
-    mirror = mirror.expand_as(backward)
-    backward = backward.gather(0, mirror)
-    final = torch.cat([forward.gather(0, mirror[:1]), backward[:1]])  # mirror[0] is the last word.
-    states = torch.where(real.transpose(0, 1), _concatenated(forward, backward), 0)
-    return states.contiguous(), torch.where(real[:1], final, 0)
-
-
-def _concatenated(forward: Tensor, backward: Tensor) -> Tensor:
-    return torch.cat([forward.transpose(0, 1), backward.transpose(0, 1)], dim=2)
-
-
-def _one_way(words: Tensor, weights: Sequence[Tensor]) -> Tensor:
-    start = words.new_zeros(1, words.shape[1], weights[1].shape[1])
+def _one_way(words: Tensor, start: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    cell = _cell(weights)
+    state: Any = [start, start] if cell == "lstm" else start
     # cuDNN keeps what backward needs only when "training", so that follows autograd, not eval().
-    training = modes.needs_gradient((words, *weights))
-    return torch.gru(words, start, list(weights), True, 1, 0.0, training, False, False)[0]
+    options = (True, 1, 0.0, modes.needs_gradient((words, *weights)), False, False)
+    pieces = []
+    for steps in words.split(MAX_STEPS) if len(words) > MAX_STEPS else [words]:
+        states, *last = getattr(torch, cell)(steps, state, list(weights), *options)
+        state = last if cell == "lstm" else last[0]
+        pieces.append(states)
+    return torch.cat(pieces) if len(pieces) > 1 else pieces[0]
+
+
+def _cell(weights: Sequence[Tensor]) -> str:
+    return "lstm" if weights[1].shape[0] == 4 * weights[1].shape[1] else "gru"
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(parts), dim=2) if len(parts) > 1 else parts[0]
+
+
+def _kept(states: Tensor, lengths: Tensor | None, keep: str) -> Tensor:
+    if keep == "mean":
+        return reference.mean_of_words(states, lengths)
+    return states if keep == "states" else states.new_empty(0)
+
+
+def _stepwise(
+    parts: Sequence[Tensor], lengths: Tensor | None, weights: Sequence[Tensor], keep: str
+) -> tuple[Tensor, Tensor]:
+    states, final = reference.stepwise_rnn(_joined(parts), lengths, weights, _cell(weights))
+    return _kept(states, lengths, keep), final
 
 
 def _flat(weights: Sequence[Tensor], form: str) -> list[Tensor]:
     """The weights, in cuDNN's buffers: one for each call, with its matrices before its biases."""
     flat = list(weights)
-    for order in [(0, 1, 4, 5, 2, 3, 6, 7)] if form == "packed" else [(0, 1, 2, 3), (4, 5, 6, 7)]:
+    orders: list[Sequence[int]] = [range(i, i + 4) for i in range(0, len(weights), 4)]
+    for order in [(0, 1, 4, 5, 2, 3, 6, 7)] if form == "packed" and len(orders) == 2 else orders:
         parts = [weights[i] for i in order]
         if not _fill_one_buffer(parts):
             pieces = torch.cat([part.reshape(-1) for part in parts]).split(
@@ -126,13 +177,19 @@ def _fill_one_buffer(parts: Sequence[Tensor]) -> bool:
 
 
 def _stepwise_gradients(
-    grads: Sequence[Tensor], lengths: Tensor | None, inputs: Sequence[Tensor]
+    grads: Sequence[Tensor | None],
+    lengths: Tensor | None,
+    inputs: Sequence[Tensor],
+    keep: str = "states",
+    parts: int = 1,
 ) -> tuple[Tensor, ...]:
-    def forward(x: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
-        return reference.stepwise_rnn(x, lengths, weights)
+    def forward(*tensors: Tensor) -> tuple[Tensor, Tensor]:
+        return _stepwise(tensors[:parts], lengths, tensors[parts:], keep)
 
     with torch.autocast(inputs[0].device.type, enabled=False):
-        return torch.func.vjp(forward, *inputs)[1](tuple(grads))
+        outputs, pull_back, *_ = torch.func.vjp(forward, *inputs)
+        given = zip(grads, outputs, strict=True)
+        return pull_back(tuple(torch.zeros_like(out) if g is None else g for g, out in given))
 
 
 class _TwiceDifferentiable(torch.autograd.Function):
@@ -143,18 +200,20 @@ class _TwiceDifferentiable(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, states: Tensor, final: Tensor, lengths: Tensor | None, *inputs: Tensor
+        ctx: Any, kept: Tensor, final: Tensor, lengths: Tensor | None, *arguments: Any
     ) -> tuple[Tensor, Tensor]:
+        ctx.keep, ctx.parts, *inputs = arguments
         ctx.save_for_backward(lengths, *inputs)
-        ctx.inputs = len(inputs)
-        return states.detach(), final.detach()
+        ctx.set_materialize_grads(False)
+        return kept.detach(), final.detach()
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        if not modes.needs_torch_backward(*grads):
-            return *grads, None, *[None] * ctx.inputs
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        given = [grad for grad in grads if grad is not None]
+        if not modes.needs_torch_backward(*given) and modes.is_eager(*given):
+            return *grads, *[None] * (len(ctx.needs_input_grad) - 2)
         lengths, *inputs = ctx.saved_tensors
-        return None, None, None, *_stepwise_gradients(grads, lengths, inputs)
+        return *[None] * 5, *_stepwise_gradients(grads, lengths, inputs, ctx.keep, ctx.parts)
 
 
 class _Opaque(torch.autograd.Function):
@@ -184,15 +243,16 @@ def _forward(
     x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], form: str
 ) -> tuple[Tensor, Tensor]:
     with torch.no_grad():
-        states, final = _run(x, lengths, weights, form)
+        states, final = _run([x], lengths, weights, "states", form)
     return states.contiguous(), final.contiguous()
 
 
 def _forward_fake(
     x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], form: str
 ) -> tuple[Tensor, Tensor]:
-    hidden = weights[1].shape[1]
-    return x.new_empty(*x.shape[:2], 2 * hidden), x.new_empty(2, x.shape[0], hidden)
+    directions, hidden = len(weights) // 4, weights[1].shape[1]
+    states = x.new_empty(*x.shape[:2], directions * hidden)
+    return states, x.new_empty(directions, x.shape[0], hidden)
 
 
 def _forward_autograd(
@@ -207,7 +267,8 @@ def _backward(
     # An operator runs below autograd, and leaving inference mode is the public way back up.
     with torch.inference_mode(False), torch.enable_grad():
         leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-        results = torch.autograd.grad(_run(leaves[0], lengths, leaves[1:], form), leaves, grads)
+        outputs = _run(leaves[:1], lengths, leaves[1:], "states", form)
+        results = torch.autograd.grad(outputs, leaves, grads)
     # cuDNN's are views of one buffer, which an operator may not return.
     return [result.clone(memory_format=torch.contiguous_format) for result in results]
 

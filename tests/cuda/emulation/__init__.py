@@ -44,7 +44,7 @@ def build():
 
     def plain(source, *flags):
         output = BUILD / f"{source.stem}.o"
-        inputs = [source, KERNELS / "conv_max.h", *sorted(HERE.glob("*.h"))]
+        inputs = [source, *sorted(KERNELS.glob("*.h")), *sorted(HERE.glob("*.h"))]
         return Step(output, inputs, [*_COMPILER, *flags, "-c", source, "-o", output])
 
     steps = [kernel_step(source, BUILD) for source in sorted(KERNELS.glob("*.cu"))]

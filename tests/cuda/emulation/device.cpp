@@ -21,7 +21,7 @@ namespace emulation {
 
 Settings emulation_settings;
 Counters emulation_counters;
-Index thread_index, block_index, block_size;
+Index thread_index, block_index, block_size, grid_size;
 char* shared_memory;
 
 namespace {
@@ -156,6 +156,7 @@ void run_grid(unsigned blocks, unsigned thread_count, size_t shared_bytes,
   shared_memory = static_cast<char*>(memory);
   current_kernel = &kernel;
   block_size.x = thread_count;
+  grid_size.x = blocks;
   Order order(emulation_counters.launches++);
   for (unsigned block : order.of(blocks)) {
     block_index.x = block;

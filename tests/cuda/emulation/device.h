@@ -31,7 +31,7 @@ extern Counters emulation_counters;
 struct Index {
   unsigned x;
 };
-extern Index thread_index, block_index, block_size;
+extern Index thread_index, block_index, block_size, grid_size;
 extern char* shared_memory;
 
 // Prints what rule the kernel broke, and aborts.

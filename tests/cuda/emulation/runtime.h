@@ -20,7 +20,11 @@
 
 #define threadIdx emulation::thread_index
 #define blockIdx emulation::block_index
+#define gridDim emulation::grid_size
 #define blockDim emulation::block_size
+
+inline float __uint_as_float(uint32_t bits) { return bits_as<float>(bits); }
+inline uint32_t __float_as_uint(float value) { return bits_as<uint32_t>(value); }
 
 inline void __syncthreads(int site = __builtin_LINE()) { emulation::block_barrier(site); }
 
