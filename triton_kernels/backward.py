@@ -1,6 +1,6 @@
-"""Backward: route each gradient to its winner, then one matrix product for each kind of gradient.
+"""Backward: route each gradient to its winner, then one matmul for each kind of gradient.
 
-Both products take a NaN or an infinity in `x` or in a weight as zero. One in `out` or `grad_out`
+Both matmuls take a NaN or an infinity in `x` or in a weight as zero. One in `out` or `grad_out`
 spreads as it does in the reference.
 """
 

@@ -1,6 +1,6 @@
 """out = activation(max over widths of (convolution + bias)), and the width that won.
 
-A program takes BLOCK_WORDS positions and 16 groups. One product multiplies each word by each tap,
+A program takes BLOCK_WORDS positions and 16 groups. One matmul multiplies each word by each tap,
 
     products[word, slot, group] = x[word, :] . packed[slot, group, :]
 

@@ -1,6 +1,6 @@
 """grad_weight[slot, group, :] = sum over words of routed[word - shift] * x[word, :].
 
-A bias is the weight of one more feature, which is always 1, so the same product gives its gradient.
+A bias is the weight of one more feature, which is always 1, so the same matmul gives its gradient.
 Positions are cut into parts by the shapes alone. A program takes one part, one pass of 16 groups
 and BLOCK_FEATURES features, and writes
 
@@ -70,7 +70,7 @@ def _partial_sums(
         sources = aligned_rows(x, start, ALIGN)
         inside = (feature < dim // ALIGN * ALIGN)[:, None] & (start >= 0)[None, :]
         values = tl.load(sources[None, :] + feature[:, None], mask=inside, other=0.0)
-        # The product multiplies the zeros beyond a sentence's ends, which the reference does not.
+        # The matmul multiplies the zeros beyond a sentence's ends, which the reference does not.
         values = tl.where((feature == dim)[:, None], 1.0, finite(values)).to(values.dtype)
         total = tl.dot(
             values,

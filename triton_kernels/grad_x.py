@@ -99,7 +99,7 @@ def input_gradient(
     job: Job,
 ) -> Tensor:
     x, _, align = words
-    # The product multiplies the zeros beyond a sentence's ends, which the reference does not.
+    # The matmul multiplies the zeros beyond a sentence's ends, which the reference does not.
     packed = pack(weights, taps, only_finite=True)
     result = x.new_empty(x.shape)
     grad_x(

@@ -113,10 +113,10 @@ class Tuned:
         return run(self.fastest.get(layer, tiles[0]))
 
     def _may_race(self, job: Job) -> bool:
-        """Whether Triton's pipelining of this product has a known race.
+        """Whether Triton's pipelining of this matmul has a known race.
 
         On Hopper, a left operand in registers can be overwritten while `wgmma` still reads it
-        (triton-lang/triton#9433). On Blackwell, pipelined `tcgen05` products have given different
+        (triton-lang/triton#9433). On Blackwell, pipelined `tcgen05` matmuls have given different
         bits from run to run (triton-lang/triton#9871 and #10590).
         """
         hopper = job.architecture == 9 and self.computes_left_operand

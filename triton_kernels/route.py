@@ -4,7 +4,7 @@
 
 is zero for the widths that lost, in padding, in the gaps, and for REACH rows at each end. So the
 gradient of the forward kernel's `products` is `routed` read at each slot's shift, with no regard
-for where sentences end, and both gradients are plain matrix products with it.
+for where sentences end, and both gradients are plain matmuls with it.
 """
 
 from typing import NamedTuple

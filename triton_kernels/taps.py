@@ -4,7 +4,7 @@ The taps of all widths lie side by side in `slots`, so that one matrix product s
 
     packed[group // 16, slot, group % 16, feature]      zero where there is no tap, group or feature
 
-One product, a pass, covers up to 16 slots. The paper's widths take one pass:
+One matmul, a pass, covers up to 16 slots. The paper's widths take one pass:
 
     slot     0  1  2    3  4  5  6  7    8  9 10 11 12 13 14   15
     width    3  3  3    5  5  5  5  5    7  7  7  7  7  7  7    -

@@ -26,7 +26,11 @@ def cuobjdump(*arguments: str | Path) -> str:
         raise OSError("reading machine code takes Triton's cuobjdump; pip install triton")
     tools = Path(spec.origin).parent / "backends/nvidia/bin"
     environment = os.environ | {"NVDISASM_PATH": str(tools)}
-    return subprocess.check_output([tools / "cuobjdump", *arguments], text=True, env=environment)
+    command = [tools / "cuobjdump", *arguments]
+    run = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if run.returncode != 0:
+        raise OSError(f"cuobjdump failed: {run.stderr.strip()}")
+    return run.stdout
 
 
 def stack_bytes(binary: Path) -> dict[tuple[str, str], int]:

@@ -98,7 +98,7 @@ struct Convolution {
   }
 
   // For each tile of the span, calls `ends.open(pass, tile)` and `ends.close(pass, tile, words)`
-  // round each pass. They set the sums and use them.
+  // around each pass. They set the sums and use them.
   template <typename Ends>
   __device__ __forceinline__ void run(Span& span, Ends& ends) const {
     clear_zero_row(kBankBytes);

@@ -59,7 +59,7 @@ __device__ __forceinline__ void copy_async(int offset, const void* source, bool 
       : "r"(shared_address(offset)), "l"(__cvta_generic_to_global(source)), "n"(kBytes), \
         "r"(int{zeros})                                                                  \
       : "memory")
-  // Only the widest copies may go round L1.
+  // Only the widest copies may bypass L1.
   if constexpr (kBytes == 16) {
     HMLGSN_COPY("cg");
   } else {

@@ -34,6 +34,8 @@ class Encoder:
         self.parts = parts
         weight = next(parts.network.parameters(), torch.empty(0))
         self.device = device or weight.device
+        # What was asked for. Training takes "auto" to a GPU even where inference does not.
+        self.requested_device: str | torch.device = self.device
         self._dtype = weight.dtype
         foldable = self.device.type == "cpu" and FoldedEncoder.covers(parts.network)
         self._folded = FoldedEncoder(parts.network, parts.lexicon) if foldable else None
@@ -48,9 +50,12 @@ class Encoder:
         "auto" stays on the CPU where the network can be folded there, and else takes any GPU.
         """
         folds = device == "auto" and FoldedEncoder.covers(parts.network)
-        device = resolve_device("cpu" if folds else device)
-        parts.network.to(device).eval()
-        return cls(parts, device)
+        place = resolve_device("cpu" if folds else device)
+        parts.network.to(place).eval()
+        encoder = cls(parts, place)
+        if folds:
+            encoder.requested_device = device
+        return encoder
 
     @property
     def is_folded(self) -> bool:

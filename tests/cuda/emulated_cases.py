@@ -5,6 +5,7 @@ import mmap
 import pytest
 import torch
 
+from bench.gpu import counts
 from hmlgsn_fast.ops.backends import cuda, self_check
 
 from .emulation import SM_80, SM_89, SM_90, emulated_gpu
@@ -44,6 +45,14 @@ def test_the_self_check_passes_with_one_processors_warps_on_their_third_tile(mon
         launches = gpu.launches
         assert self_check.mismatch(cuda, torch.device("cpu")) is None
     assert gpu.launches == launches + 2 * 7
+
+
+@pytest.mark.parametrize(("backward", "launches"), [(False, (2, 3)), (True, (6, 6))])
+def test_encode_adds_few_launches_and_bytes_to_cudnns(monkeypatch, backward, launches):
+    monkeypatch.setattr(counts, "SENTENCES", 2)
+    layer, around = counts.network_counts("cuda", backward=backward).values()
+    assert (layer[0], around[0]) == launches
+    assert backward or 3 < around[1] < 4
 
 
 def test_every_thread_order_gives_the_same_bits():

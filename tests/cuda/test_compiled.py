@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench.gpu import sass
+from bench.gpu import counts, sass
 from build_tools import cuda as build
 from hmlgsn_fast.ops.backends import cuda
 
@@ -54,6 +54,25 @@ def test_tensor_cores_are_used_just_where_they_should_be(ptx, kernel, arithmetic
     [code] = [code for name, code in ptx.items() if kernel in name and arithmetic in name]
     assert set(re.findall(r"mma\.sync\.aligned\.(\S+)", code)) == INSTRUCTIONS[arithmetic]
     assert "cp.async" in code
+
+
+@pytest.mark.parametrize("kernel", TILED_KERNELS[:2])
+def test_tf32_weights_are_rounded_once_when_they_are_packed(ptx, kernel):
+    [code] = [code for name, code in ptx.items() if kernel in name and "IfLb1E" in name]
+    products = re.findall(r"mma\.sync\S+ \{.*?\}, \{(.*?)\}, \{(.*?)\}", code)
+    words, weights = (
+        set(re.findall(r"%\w+", " ".join(side))) for side in zip(*products, strict=True)
+    )
+    rounded = set(re.findall(r"cvt\.rna\.tf32\.f32 (%\w+)", code))
+    assert words == rounded
+    assert not weights & rounded
+
+
+def test_exact_float32_has_a_quarter_size_loop_for_small_batches():
+    if "sm_90" not in build.architectures():
+        pytest.skip("TORCH_CUDA_ARCH_LIST leaves out sm_90")
+    products = [products for _, products in counts.inner_loops(module(), "float32")]
+    assert products == [words * 16 * filters for words in (2, 8) for filters in (1, 2, 3)]
 
 
 def test_no_kernel_uses_an_atomic(ptx):

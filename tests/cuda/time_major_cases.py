@@ -1,4 +1,4 @@
-"""The kernels round cuDNN against plain torch. Run with `--targets=cuda` or by test_emulated.py."""
+"""The kernels around cuDNN against plain torch. Run with `--targets=cuda`, or emulated."""
 
 import pytest
 import torch

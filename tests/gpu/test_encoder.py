@@ -7,7 +7,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from bench.gpu import counts
 from hmlgsn_fast import HMLGSN
+from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast.inference import encoder, resident
 from hmlgsn_fast.inference.encoder import Encoder
 from tests.models import TEXTS, VARIANTS, reference_vectors, tiny_parts
@@ -38,6 +40,11 @@ def test_every_variant_equals_the_reference(device, variant, table_bytes, monkey
     assert np.array_equal(model.encode(["", ""]), np.zeros_like(expected[:2]))
 
 
+def test_a_call_is_one_upload_of_ids_and_lengths():
+    count, bytes_per_token = counts.uploads(["a man is playing a guitar"] * 5)
+    assert (count, bytes_per_token) == (1, 8 * 7 / 6)
+
+
 def test_the_table_is_not_pickled(device):
     model = resident_encoder(device, tiny_parts())
     expected = model.encode(TEXTS)
@@ -55,4 +62,5 @@ def test_auto_takes_a_gpu_only_for_a_network_that_cannot_be_folded(monkeypatch, 
     monkeypatch.setattr(HMLGSN, "to", lambda network, device: network)
     chosen = Encoder.on("auto", parts)
     assert (str(chosen.device), chosen.is_folded) == (place, place == "cpu")
+    assert str(resolve_device(chosen.requested_device)) == "cuda:0"
     assert str(Encoder.on("cuda", parts).device) == "cuda:0"

@@ -10,7 +10,7 @@ class Target:
     name: str
     backend: str
     device: str = "cpu"
-    # Entered round each test: picks an instruction set, or swaps in an emulated module.
+    # Entered around each test: picks an instruction set, or swaps in an emulated module.
     activate: Callable[[], AbstractContextManager] = nullcontext
     # Interpreted or emulated: gets fewer and smaller examples, and no torch.compile.
     slow: bool = False

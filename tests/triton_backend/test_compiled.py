@@ -43,7 +43,7 @@ def compile_for(monkeypatch):
         compiled = defaultdict(dict)
 
         def compile_only(function, *args, warmup, **options):
-            if only not in (None, function.__name__):
+            if only is not None and function.__name__ not in only:
                 return
             kernel = run(function, *args, warmup=True, **options)
             compiled[function.__name__][kernel.hash] = kernel
@@ -120,7 +120,7 @@ def assert_fed_tensor_cores(name, ptx, arch, kind):
 
 @pytest.mark.parametrize("arch", [80, 90])
 def test_float16_takes_tensor_cores(compile_for, arch):
-    compiled = compile_for(arch)
+    compiled = compile_for(arch, only=PRODUCTS)
     step(torch.float16)
     for name in PRODUCTS:
         (kernel,) = compiled[name].values()
@@ -150,7 +150,7 @@ def test_other_layers_compile(compile_for, tmp_path, arch, dtype, layer):
 )
 def test_layers_that_race_when_pipelined(compile_for, tmp_path, dtype, layer):
     """Triton 3.6 overwrites the operands of these, if it is given more than one stage."""
-    compiled = compile_for(90, only="_partial_sums")
+    compiled = compile_for(90, only=["_partial_sums"])
     step(dtype, **layer)
     (kernel,) = compiled["_partial_sums"].values()
     assert kernel.metadata.num_stages == 1
@@ -174,7 +174,7 @@ def test_the_scan_follows_operands_round_a_loop(in_flight, addresses):
 
 
 def test_no_product_is_pipelined_on_blackwell(compile_for):
-    compiled = compile_for(100)
+    compiled = compile_for(100, only=PRODUCTS)
     step(torch.bfloat16)
     for name in PRODUCTS:
         (kernel,) = compiled[name].values()

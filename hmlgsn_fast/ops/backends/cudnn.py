@@ -195,7 +195,7 @@ def _stepwise_gradients(
 class _TwiceDifferentiable(torch.autograd.Function):
     """Lets cuDNN's outputs through, and their gradients back to cuDNN's own backward pass.
 
-    That pass has no derivative. Where one is wanted, the gradients go round it, in plain torch.
+    That pass has no derivative. Where one is wanted, the gradients bypass it, in plain torch.
     """
 
     @staticmethod

@@ -90,7 +90,7 @@ def _pool(lengths: Tensor | None, keep: str, *states: Tensor) -> tuple[Tensor, T
 
 
 class _Arrange(torch.autograd.Function):
-    """Like cuDNN's, this backward pass and `_Pool`'s have no derivative: cudnn.py goes round."""
+    """Like cuDNN's, this backward pass and `_Pool`'s have no derivative: cudnn.py skips them."""
 
     @staticmethod
     def forward(ctx: Any, lengths: Tensor | None, *arguments: Any) -> tuple[Tensor, ...]:
