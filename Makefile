@@ -14,7 +14,7 @@ NATIVE := $(shell find csrc -type f) setup.py $(wildcard build_tools/*.py)
 CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test test-slow test-all gradcheck lint bench bench-docs bench-streaming
-.PHONY: gpu-check gpu-rehearse data reproduce bundled-model
+.PHONY: gpu-check gpu-rehearse gpu-counts data reproduce bundled-model
 
 demo: $(VENV)/.installed
 	@$(BIN)/hmlgsn info
@@ -47,10 +47,13 @@ bench-streaming: $(VENV)/.dev
 	$(BIN)/python -m bench.streaming
 
 gpu-check:
-	$(PYTHON) tools/gpu_check.py
+	$(PYTHON) tools/gpu_check.py $(ARGS)
 
 gpu-rehearse: $(VENV)/.dev
-	$(BIN)/python tools/gpu_check.py --rehearse
+	$(BIN)/python tools/gpu_check.py --rehearse $(ARGS)
+
+gpu-counts: $(VENV)/.dev
+	$(BIN)/python -m bench.gpu.counts
 
 data: $(VENV)/.installed
 	$(BIN)/python -m experiments.download --data $(DATA) $(ARGS)

@@ -1,22 +1,28 @@
-"""Builds the package, tests and times it on a GPU, and writes one report, within eight minutes.
+"""Builds the package, then tests and times it on a GPU, in one run of under ten minutes.
 
 It installs nothing and needs no network. The Python that runs it must have torch, triton, numpy,
-pip, setuptools, pybind11, ninja, pytest and hypothesis; pytest-xdist is used if it is there.
+pip, setuptools, pybind11, ninja, pytest and hypothesis; pytest-xdist is used if it is there. The
+folder gets report.md, benchmarks.json and logs.tar.gz, which are rewritten after each step.
 """
 
 import argparse
+import io
 import os
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import IO
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))  # the package is not installed yet
@@ -26,14 +32,23 @@ from hmlgsn_fast._support.markdown import table  # noqa: E402
 SOURCES = ("build_tools", "csrc", "hmlgsn_fast", "triton_kernels", "setup.py", "README.md")
 LICENCES = ("LICENSE", "LICENSES", "NOTICE", "docs/model-card.md")
 NEEDED = ("torch", "triton", "numpy", "pip", "setuptools", "pybind11", "pytest", "hypothesis")
+# Without these the layers are still checked, and the report says what was left out.
+FOR_TEXT = (
+    "charset_normalizer", "nltk", "platformdirs", "puremagic", "safetensors", "tokenizers", "tqdm",
+    "wordllama",
+)  # fmt: skip
 
 # Seconds from the start by which each stage must end, so that a hang costs no later stage its turn.
-BUILD_BY, TESTS_BY, BENCHMARKS_BY = 180, 370, 465
+BUILD_BY, CHECK_BY, BENCHMARKS_BY, TESTS_BY = 170, 280, 400, 565
+# A sanitizer can report one fault from every thread. The archive keeps each end of a longer log.
+LOG_BYTES = 1 << 20
 
+CUDA_CASES = ("tests/cuda/tiling_cases.py", "tests/cuda/time_major_cases.py", "--targets=cuda")
 SANITIZED = {
-    "cuda": ("tests/cuda/tiling_cases.py", "--targets=cuda"),
+    "cuda": (*CUDA_CASES, "-k", "not a_layer and not self_check"),  # Those two run cuDNN.
     "triton": ("tests/gpu/test_kernels.py", "-k", "small_problem and triton"),
 }
+TEXT_TESTS = "tests/gpu/test_encoder.py"
 
 DESCRIBE = """
 import platform, torch, triton, hmlgsn_fast
@@ -64,53 +79,116 @@ class Result:
 
 
 @dataclass
+class Report:
+    """The files in `folder`. Each is whole at any moment, in case the run is cut off."""
+
+    folder: Path
+    notes: list[str] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    finished: bool = False
+    start: float = field(default_factory=time.monotonic)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def failed(self) -> list[Result]:
+        return [result for result in self.results if result.status != "passed"]
+
+    def add(self, result: Result) -> None:
+        with self.lock:
+            self.results.append(result)
+            self.write()
+
+    def write(self) -> None:
+        draft = self.folder / "draft"
+        draft.write_text(f"{self.summary()}\n{self.details()}")
+        draft.replace(self.folder / "report.md")
+        with tarfile.open(draft, "w:gz") as archive:
+            for result in self.results:
+                text = result.output.encode()
+                entry = tarfile.TarInfo(f"logs/{result.step.name.replace(' ', '-')}.log")
+                entry.size, entry.mtime = len(text), int(time.time())
+                archive.addfile(entry, io.BytesIO(text))
+        draft.replace(self.folder / "logs.tar.gz")
+
+    def summary(self) -> str:
+        verdict = "FAILED" if self.failed else "passed" if self.finished else "no failure yet"
+        ending = "in" if self.finished else "UNFINISHED after"
+        title = f"# GPU check: {verdict}, {ending} {time.monotonic() - self.start:.0f} s"
+        rows = (
+            (r.step.name, r.status, f"{r.seconds:.0f}", r.output.strip().rpartition("\n")[2][:100])
+            for r in self.results
+        )
+        steps = table(("step", "result", "seconds", "last line"), rows)
+        return "\n\n".join([title, *self.notes, steps])
+
+    def details(self) -> str:
+        """The benchmarks come last, nearest to the end of the output."""
+        lines = []
+        for result in sorted(self.results, key=lambda result: result.step.name == "benchmarks"):
+            name, failed = result.step.name, result.status != "passed"
+            if name == "benchmarks":
+                lines += ["## Benchmarks", "", result.output.strip(), ""]
+            elif failed or name in ("versions", "nvcc"):
+                tail = result.output.strip().splitlines()[-60:]
+                command = [f"$ {shlex.join(result.step.command)}"] * failed
+                lines += [f"## {name}", "", "```text", *command, *tail, "```", ""]
+        return "\n".join(lines)
+
+
+@dataclass
 class Runner:
     """Runs steps in a scratch folder, where the installed package is the only one to be found."""
 
     scratch: Path
-    logs: Path
+    report: Report
     environment: dict[str, str]
-    workers: int
-    start: float = field(default_factory=time.monotonic)
-    results: list[Result] = field(default_factory=list)
+    side_by_side: bool = True
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
 
     def stage(self, steps: list[Step], deadline: float) -> bool:
-        with ThreadPoolExecutor(self.workers) as pool:
+        with ThreadPoolExecutor(len(steps) if self.side_by_side else 1) as pool:
             try:
-                results = list(pool.map(lambda step: self._run(step, deadline), steps))
+                statuses = list(pool.map(lambda step: self._run(step, deadline), steps))
             except KeyboardInterrupt:  # It does not reach process groups of their own.
                 pool.shutdown(wait=False, cancel_futures=True)
                 for process in self.processes:
                     _wait(process, 0)
                 raise
-        self.results += results
-        return all(result.status == "passed" for result in results)
+        return set(statuses) == {"passed"}
 
-    def _run(self, step: Step, deadline: float) -> Result:
-        log = self.logs / f"{step.name.replace(' ', '-')}.log"
+    def _run(self, step: Step, deadline: float) -> str:
         began = time.monotonic()
-        with log.open("w") as file:
+        with tempfile.TemporaryFile(dir=self.scratch) as log:
             try:
                 process = subprocess.Popen(
                     step.command,
                     cwd=self.scratch,
                     env=os.environ | self.environment | step.environment,
-                    stdout=file,
+                    stdout=log,
                     stderr=subprocess.STDOUT,
                     process_group=0,
                 )
             except OSError as error:
-                print(error, file=file)
-                status = "COULD NOT START"
+                status, output = "COULD NOT START", str(error)
             else:
                 self.processes.append(process)
-                status = _wait(process, self.start + deadline - began)
-        output = log.read_text(errors="replace")
+                status = _wait(process, self.report.start + deadline - began)
+                output = _both_ends(log)
         if status == "passed" and step.must_print not in output:
             status = "FAILED"
         print(f"{step.name}: {status}", file=sys.stderr)
-        return Result(step, status, time.monotonic() - began, output)
+        self.report.add(Result(step, status, time.monotonic() - began, output))
+        return status
+
+
+def _both_ends(log: IO[bytes]) -> str:
+    size = log.seek(0, os.SEEK_END)
+    log.seek(0)
+    text = log.read(LOG_BYTES // 2)
+    if size > LOG_BYTES:
+        log.seek(size - LOG_BYTES // 2)
+        text += b"\n[...]\n"
+    return (text + log.read()).decode(errors="replace")
 
 
 def _wait(process: subprocess.Popen[bytes], seconds: float) -> str:
@@ -127,7 +205,7 @@ def copy_sources(scratch: Path) -> None:
     stale = shutil.ignore_patterns("*.so", "__pycache__")
     places = {
         scratch / "source": (*SOURCES, *LICENCES, "pyproject.toml"),
-        scratch: ("tests", "bench", "tools", "pyproject.toml"),
+        scratch: ("tests", "bench", "build_tools", "examples", "tools", "pyproject.toml"),
     }
     for folder, names in places.items():
         for name in names:
@@ -142,10 +220,11 @@ def python(*arguments: str) -> list[str]:
     return [sys.executable, *arguments]
 
 
-def build_step(capability: str) -> Step:
+def build_step(name: str, capability: str, cuda: bool) -> Step:
     offline = ("--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check")
     command = python("-m", "pip", "install", "-v", *offline, "--target", "site", "./source")
-    return Step("build", command, {"TORCH_CUDA_ARCH_LIST": capability})
+    # Left to itself, the build leaves out a CUDA module that does not compile.
+    return Step(name, command, {"TORCH_CUDA_ARCH_LIST": capability, "HMLGSN_CUDA": str(int(cuda))})
 
 
 def pytest_step(name: str, *arguments: str, workers: int = 1, **environment: str) -> Step:
@@ -170,6 +249,9 @@ def sanitizer_step(tool: str, backend: str, rehearse: bool) -> Step:
         )
     # torch makes calls that it expects to fail, and the sanitizer would count those.
     options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+    # These two are slow, and find hazards in torch's kernels. initcheck must see every write.
+    if tool in ("racecheck", "synccheck"):
+        options += ["--kernel-name", "kns=hmlgsn"]
     return replace(step, command=[cuda_tool("compute-sanitizer"), *options, *step.command])
 
 
@@ -178,52 +260,75 @@ def cuda_tool(name: str) -> str:
     return shutil.which(name) or f"{home}/bin/{name}"
 
 
-def checking_steps(rehearse: bool) -> list[Step]:
-    cores = 1 if rehearse else len(os.sched_getaffinity(0))
-    suite = [f"tests/ops/{file.name}" for file in sorted(ROOT.glob("tests/ops/test_conv_max*.py"))]
-    # Without a GPU, the CPU kernels stand in for the CUDA ones, and Triton is interpreted.
-    cuda = ["--targets=cpu"] if rehearse else ["--targets=cuda", "tests/cuda/tiling_cases.py"]
-    triton = ["--targets=triton", "tests/triton_backend/kernel_cases.py"]
-    interpret = {"TRITON_INTERPRET": "1"} if rehearse else {}
-    sanitized = [(tool, "cuda") for tool in ("memcheck", "racecheck", "initcheck", "synccheck")]
+def first_steps(rehearse: bool, benchmark: list[str]) -> list[Step]:
+    """Whether anything works. This also fills the compilers' caches for the timed run."""
+    both = "" if rehearse else "cuda: available\ntriton: available"
+    small = ("tests/gpu/test_kernels.py", "tests/gpu/test_network.py")
+    shares, few = 1 if rehearse else 6, {"TORCHINDUCTOR_COMPILE_THREADS": "3"}
     return [
-        pytest_step("suite on cuda", *suite, *cuda),
-        # Most of this is Triton compiling each shape.
-        pytest_step("suite on triton", *suite, *triton, workers=cores // 2, **interpret),
-        pytest_step("GPU tests", "tests/gpu", "-k", "not offsets_over", workers=cores // 4),
-        # One at a time, since each takes up to 20 GB.
-        pytest_step("large offsets", "tests/gpu/test_kernels.py", "-k", "offsets_over"),
-        *(sanitizer_step(*pair, rehearse) for pair in [*sanitized, ("memcheck", "triton")]),
-        # This also leaves torch.compile's caches warm for the timed run, which has the GPU alone.
-        benchmark_step("candidates agree", rehearse, "--check-only"),
+        Step("versions", python("-c", DESCRIBE), must_print=both),
+        *([] if rehearse else [Step("nvcc", [cuda_tool("nvcc"), "--version"])]),
+        pytest_step(
+            "small check",
+            *small,
+            "-k",
+            "self_check or small_problem and paper",
+            workers=shares // 2,
+        ),
+        *(
+            Step(
+                f"candidates agree {i + 1}", [*benchmark, "--check-only", str(i), str(shares)], few
+            )
+            for i in range(shares)
+        ),
     ]
 
 
-def benchmark_step(name: str, rehearse: bool, *options: str) -> Step:
-    return Step(name, python("-m", "bench.gpu", *options, *["--rehearse"] * rehearse))
+def later_steps(rehearse: bool, text: bool) -> list[Step]:
+    cores = 1 if rehearse else len(os.sched_getaffinity(0))
+    suite = [f"tests/ops/{file.name}" for file in sorted(ROOT.glob("tests/ops/test_conv_max*.py"))]
+    # Without a GPU, the CPU kernels stand in for the CUDA ones, and Triton is interpreted.
+    cuda = ["--targets=cpu"] if rehearse else CUDA_CASES
+    triton = ["--targets=triton", "tests/triton_backend/kernel_cases.py"]
+    interpret = {"TRITON_INTERPRET": "1"} if rehearse else {}
+    others = ["tests/gpu", "-k", "not offsets_over", *[f"--ignore={TEXT_TESTS}"] * (not text)]
+    sanitized = [(tool, "cuda") for tool in ("memcheck", "racecheck", "initcheck", "synccheck")]
+    return [
+        pytest_step("suite on cuda", *suite, *cuda, workers=cores // 8),
+        # Most of this is Triton compiling each shape.
+        pytest_step("suite on triton", *suite, *triton, workers=cores // 2, **interpret),
+        pytest_step("GPU tests", *others, workers=cores // 4),
+        # One at a time, since each takes up to 20 GB.
+        pytest_step("large offsets", "tests/gpu/test_kernels.py", "-k", "offsets_over"),
+        *(sanitizer_step(*pair, rehearse) for pair in [*sanitized, ("memcheck", "triton")]),
+    ]
 
 
-def report(results: list[Result], rehearse: bool, seconds: float) -> str:
-    failed = [result for result in results if result.status != "passed"]
-    lines = [f"# GPU check: {'FAILED' if failed else 'passed'}, in {seconds:.0f} s", ""]
+def check(runner: Runner, capability: str, rehearse: bool) -> None:
+    report, slack = runner.report, 1e6 if rehearse else 0
     if rehearse:
-        lines += [
-            "**A rehearsal on the CPU: no GPU and no sanitizer ran, and the times mean nothing.**",
-            "",
-        ]
-    rows = (
-        (r.step.name, r.status, f"{r.seconds:.0f}", r.output.strip().rpartition("\n")[2][:100])
-        for r in results
+        report.notes.append(
+            "**A rehearsal on the CPU: no GPU and no sanitizer ran, and the times mean nothing.**"
+        )
+    if lacking := [name for name in FOR_TEXT if find_spec(name) is None]:
+        report.notes.append(f"Text was neither tested nor timed: it needs {', '.join(lacking)}.")
+    report.write()
+
+    cuda = not rehearse or shutil.which(cuda_tool("nvcc")) is not None
+    built = runner.stage([build_step("build", capability, cuda)], BUILD_BY + slack)
+    if cuda and not built:  # The check has failed, but Triton and cuDNN can still use the run.
+        built = runner.stage(
+            [build_step("build without CUDA", capability, False)], CHECK_BY + slack
+        )
+    if not built:
+        return
+    benchmark = python(
+        "-m", "bench.gpu", *["--rehearse"] * rehearse, *["--no-text"] * bool(lacking)
     )
-    lines.append(table(("step", "result", "seconds", "last line"), rows))
-    for result in results:
-        if result.step.name == "benchmarks":
-            lines += ["", "## Benchmarks", "", result.output.strip()]
-        elif result in failed or result.step.name in ("versions", "nvcc"):
-            tail = result.output.strip().splitlines()[-60:]
-            command = [f"$ {shlex.join(result.step.command)}"] * (result in failed)
-            lines += ["", f"## {result.step.name}", "", "```text", *command, *tail, "```"]
-    return "\n".join(lines) + "\n"
+    runner.stage(first_steps(rehearse, benchmark), CHECK_BY + slack)
+    timed = Step("benchmarks", [*benchmark, "--json", str(report.folder / "benchmarks.json")])
+    runner.stage([timed], BENCHMARKS_BY + slack)
+    runner.stage(later_steps(rehearse, not lacking), TESTS_BY + slack)
 
 
 def main() -> int:
@@ -232,10 +337,10 @@ def main() -> int:
         "--rehearse", action="store_true", help="run all that a CPU can, with no time limit"
     )
     parser.add_argument(
-        "--out", type=Path, default=ROOT / "build" / "gpu-check", help="for the report and logs"
+        "--out", type=Path, default=ROOT / "build" / "gpu-check", help="the folder for the results"
     )
     args = parser.parse_args()
-    start, out, rehearse = time.monotonic(), args.out.resolve(), args.rehearse
+    report, rehearse = Report(args.out.resolve()), args.rehearse
     if missing := [name for name in NEEDED if find_spec(name) is None]:
         parser.error(f"{sys.executable} lacks {', '.join(missing)}")
     capability = "9.0"
@@ -245,7 +350,9 @@ def main() -> int:
             parser.error("torch finds no GPU; --rehearse runs what a CPU can")
         capability = probe.stdout.strip()
 
-    out.mkdir(parents=True, exist_ok=True)
+    report.folder.mkdir(parents=True, exist_ok=True)
+    (report.folder / "benchmarks.json").unlink(missing_ok=True)  # An earlier run's.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="hmlgsn-gpu-check-") as folder:
         scratch = Path(folder)
         copy_sources(scratch)
@@ -256,22 +363,13 @@ def main() -> int:
             "HMLGSN_REHEARSE": str(int(rehearse)),
             "TRITON_INTERPRET": "0",
         }
-        steps = checking_steps(rehearse)
-        runner = Runner(scratch, out, environment, 1 if rehearse else len(steps), start)
-        slack = 1e6 if rehearse else 0
-        if runner.stage([build_step(capability)], BUILD_BY + slack):
-            both = "" if rehearse else "cuda: available\ntriton: available"
-            about = [Step("versions", python("-c", DESCRIBE), must_print=both)]
-            if not rehearse:
-                about.append(Step("nvcc", [cuda_tool("nvcc"), "--version"]))
-            runner.stage([*about, *steps], TESTS_BY + slack)
-            timed = benchmark_step("benchmarks", rehearse, "--json", str(out / "benchmarks.json"))
-            runner.stage([timed], BENCHMARKS_BY + slack)
+        with suppress(KeyboardInterrupt):
+            check(Runner(scratch, report, environment, not rehearse), capability, rehearse)
+            report.finished = True
 
-    text = report(runner.results, rehearse, time.monotonic() - start)
-    (out / "report.md").write_text(text)
-    print(text, f"The report and the logs are in {out}", sep="\n")
-    return int(any(result.status != "passed" for result in runner.results))
+    report.write()
+    print(report.details(), f"The results are in {report.folder}", "", report.summary(), sep="\n")
+    return int(bool(report.failed) or not report.finished)
 
 
 if __name__ == "__main__":

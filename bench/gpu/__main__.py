@@ -1,12 +1,13 @@
-"""Times the GPU backends in bfloat16, and prints Markdown tables with each target met or missed.
+"""Times the GPU backends, and prints Markdown tables with each target met or missed.
 
-Exits with status 1 if a candidate raises or disagrees with the reference. A missed target is a
-result, not a failure.
+Cases are in bfloat16 unless they say otherwise. Exits with status 1 if a candidate raises or
+disagrees with the reference. A missed target is a result, not a failure.
 """
 
 import argparse
 import json
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
@@ -22,23 +23,32 @@ from hmlgsn_fast.diagnostics.benchmark import Benchmark, Candidate, Timings, dur
 from .case import Case
 from .layer import WORDS, layer_case
 from .network import gru_case, step_case
+from .text import text_case
 
 ROOFLINE_WANTED = 0.5
 
 
-def cases(device: torch.device, backends: list[str]) -> Iterator[Callable[[], Case]]:
-    """Built one at a time, since the large ones hold gigabytes."""
+def cases(device: torch.device, backends: list[str], text: bool) -> Iterator[Callable[[], Case]]:
+    """Built one at a time, since the large ones hold gigabytes. Those with targets come first."""
     real = device.type == "cuda"
     few, many = (128, 2**20 // WORDS) if real else (4, 6)
     compiler = partial(torch.compile, dynamic=False, backend="inductor" if real else "aot_eager")
+    layer = partial(layer_case, device=device, backends=backends, compiler=compiler)
     for backward in (False, True):
-        layer = partial(layer_case, device=device, backends=backends, compiler=compiler)
         yield partial(layer, few, ragged=True, backward=backward)
         yield partial(layer, many, ragged=False, backward=backward)
     yield partial(step_case, few, device, backends)
     for sentences in (2 * few, many // 4):
         for backward in (False, True):
             yield partial(gru_case, sentences, device, backward=backward)
+    for backward in (False, True):
+        yield partial(layer, many, ragged=False, backward=backward, tf32=True)
+    if text:
+        yield from (partial(text_case, count, device) for count in (1, 32 * few))
+    # Last, since a capture that fails can leave the GPU unusable.
+    yield lambda: layer(few, ragged=True, backward=False).replayed(real)
+    yield lambda: layer(few, ragged=True, backward=True).replayed(real)
+    yield lambda: step_case(few, device, backends, graphs=True).replayed(real)
 
 
 def copy_bandwidth(device: torch.device, rounds: int, seconds: float) -> float:
@@ -59,7 +69,8 @@ def verdict(case: Case, timings: Timings, name: str, bandwidth: float) -> str:
         parts.append(f"{speedup:.2f}x the best peer{_judged(speedup, wanted, '{:g}x')}")
     if case.least_bytes:
         share = case.least_bytes / bandwidth / timings.median(name)
-        parts.append(f"{share:.0%} of the roofline{_judged(share, ROOFLINE_WANTED, '{:.0%}')}")
+        wanted = ROOFLINE_WANTED if case.speedup_wanted else None
+        parts.append(f"{share:.0%} of the roofline{_judged(share, wanted, '{:.0%}')}")
     return "; ".join(parts)
 
 
@@ -86,10 +97,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("--json", type=Path, help="where to write the figures as well")
     parser.add_argument(
-        "--check-only", action="store_true", help="compile and compare; time nothing"
+        "--check-only",
+        nargs="*",
+        type=int,
+        metavar="N",
+        help="compile and compare, and time nothing; with I N, only every Nth case from the Ith",
     )
+    parser.add_argument("--no-text", action="store_true", help="leave out the cases that read text")
     parser.add_argument("--rehearse", action="store_true", help="tiny sizes, on the CPU")
     args = parser.parse_args()
+    timed, share = args.check_only is None, args.check_only or (0, 1)
+    if len(share) != 2 or not 0 <= share[0] < share[1]:
+        parser.error("--check-only takes no numbers, or I and N with 0 <= I < N")
 
     device = torch.device("cpu" if args.rehearse else "cuda")
     missing = hf.available_backends()
@@ -98,6 +117,7 @@ def main() -> int:
     if not backends:
         parser.error("; ".join(f"{name}: {missing[name]}" for name in names))
     torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.matmul.allow_tf32 = True  # As convolutions are by default.
     timing = (3, 0.0) if args.rehearse else (9, 0.03)
     bandwidth = copy_bandwidth(device, *timing)
     hardware = "a CPU, in rehearsal" if args.rehearse else torch.cuda.get_device_name()
@@ -108,13 +128,18 @@ def main() -> int:
     record |= {"cudnn": torch.backends.cudnn.version(), "copy_bytes_per_second": bandwidth}
 
     failed = False
-    for build in cases(device, backends):
+    for build in list(cases(device, backends, not args.no_text))[share[0] :: share[1]]:
         torch.compiler.reset()  # Or the later sizes would pass the limit on recompilations.
-        case = build()
-        benchmark = case.benchmark(on_gpu=not args.rehearse)
-        timings = benchmark.run(0) if args.check_only else benchmark.run(*timing)
+        try:
+            case = build()
+            benchmark = case.benchmark(on_gpu=not args.rehearse)
+            timings = benchmark.run(*timing) if timed else benchmark.run(0)
+        except Exception:  # One case should not cost the others their turn.
+            print(f"\nFAILED:\n\n```text\n{traceback.format_exc()}```")
+            failed = True
+            continue
         failed |= bool(timings.failures)
-        if not args.check_only:
+        if timed:
             print_table(case, timings, bandwidth)
             record["cases"][case.name] = asdict(timings)
         for name, reason in timings.failures.items():

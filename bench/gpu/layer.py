@@ -10,7 +10,7 @@ from torch.nn import functional
 import hmlgsn_fast as hf
 from hmlgsn_fast import reference
 
-from .case import Case, Work
+from .case import TF32_TOLERANCE, TOLERANCE, Case, Work
 
 FEATURES, GROUPS, WIDTHS, WORDS = 300, 16, (3, 5, 7), 32
 
@@ -42,6 +42,21 @@ def one_conv(
     return reference.without_padding(by_width.max(2).values.tanh(), lengths)
 
 
+def single_matmul(
+    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor], lengths: Tensor | None
+) -> Tensor:
+    """One matmul for all taps, then shifted adds, which a compiler can fuse with the max."""
+    reach, positions = max(WIDTHS) // 2, x.shape[1]
+    matrix = torch.cat([weight.permute(1, 2, 0).flatten(1) for weight in weights], dim=1)
+    products = reference.without_padding(x, lengths) @ matrix
+    taps = iter(functional.pad(products, (0, 0, reach, reach)).split(GROUPS, dim=2))
+    sums = []
+    for weight, bias in zip(weights, biases, strict=True):
+        starts = range(reach - weight.shape[2] // 2, reach + weight.shape[2] // 2 + 1)
+        sums.append(sum((next(taps)[:, start : start + positions] for start in starts), bias))
+    return reference.without_padding(reduce(torch.maximum, sums).tanh(), lengths)
+
+
 def layer_case(
     sentences: int,
     device: torch.device,
@@ -50,14 +65,16 @@ def layer_case(
     *,
     ragged: bool,
     backward: bool,
+    tf32: bool = False,
 ) -> Case:
+    dtype = torch.float32 if tf32 else torch.bfloat16
     torch.manual_seed(0)
-    module = hf.GroupCNN(FEATURES, GROUPS, WIDTHS).to(device, torch.bfloat16)
-    x = torch.randn(sentences, WORDS, FEATURES, device=device, dtype=torch.bfloat16)
+    module = hf.GroupCNN(FEATURES, GROUPS, WIDTHS).to(device, dtype)
+    x = torch.randn(sentences, WORDS, FEATURES, device=device, dtype=dtype)
     lengths = torch.randint(4, WORDS + 1, (sentences,), device=device) if ragged else None
     leaves = [t.detach().requires_grad_(backward) for t in (x, *module.weights, *module.biases)]
     exact = [leaf.detach().float().requires_grad_(backward) for leaf in leaves]
-    grad_out = _gradient_of_clear_winners(exact, lengths)
+    grad_out = _gradient_of_clear_winners(exact, lengths).to(dtype)
 
     def work(layer: Layer, inputs: list[Tensor] = leaves) -> Work:
         arguments = (inputs[0], inputs[1 : 1 + len(WIDTHS)], inputs[1 + len(WIDTHS) :], lengths)
@@ -70,14 +87,17 @@ def layer_case(
         return run
 
     plain = {"a conv1d per width": conv_per_width, "one padded conv2d": one_conv}
+    # Each compilation costs seconds of a short run, so TF32 gets only the likeliest winner.
+    compiled = {"a single matmul": single_matmul} | ({} if tf32 else plain)
     size = f"{sentences:,} ragged sentences" if ragged else f"{sentences * WORDS:,} words"
     return Case(
-        f"layer, {size}, {'forward and backward' if backward else 'forward'}",
+        f"layer{' in TF32' * tf32}, {size}, {'forward and backward' if backward else 'forward'}",
         expected=work(reference.multi_width_conv_max, exact),
         ours={name: work(partial(hf.multi_width_conv_max, backend=name)) for name in backends},
         peers={f"eager, {name}": work(layer) for name, layer in plain.items()}
-        | {f"compiled, {name}": work(compiler(layer)) for name, layer in plain.items()},
-        speedup_wanted=3,
+        | {f"compiled, {name}": work(compiler(layer)) for name, layer in compiled.items()},
+        speedup_wanted=None if tf32 else 3,
+        tolerance=TF32_TOLERANCE if tf32 else TOLERANCE,
         least_bytes=None if ragged or backward else x.nbytes + grad_out.nbytes,
     )
 

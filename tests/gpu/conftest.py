@@ -28,8 +28,8 @@ def gpu(monkeypatch):
             if name.lower().endswith("stream"):
                 stand_in.return_value = stream
             monkeypatch.setattr(torch.cuda, name, stand_in)
-        for name in ("stream", "graph"):
-            monkeypatch.setattr(torch.cuda, name, lambda _: nullcontext())
+        monkeypatch.setattr(torch.cuda, "stream", lambda stream: nullcontext())
+        monkeypatch.setattr(torch.cuda, "graph", lambda graph, stream=None: nullcontext())
     elif not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

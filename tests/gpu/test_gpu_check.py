@@ -1,32 +1,82 @@
 """The GPU check reports what goes wrong, and goes on."""
 
 import sys
+import tarfile
 
+import pytest
 import torch
 
 from bench.gpu.case import Case
-from tools.gpu_check import Runner, Step, report
+from tools import gpu_check
+from tools.gpu_check import Report, Runner, Step
 
 
-def test_every_kind_of_failure_is_reported(tmp_path):
-    def python(name, code, **options):
-        return Step(name, [sys.executable, "-S", "-c", code], **options)
+def python(name, code, **options):
+    return Step(name, [sys.executable, "-S", "-c", code], **options)
 
-    runner = Runner(tmp_path, tmp_path, {}, workers=2)
+
+@pytest.fixture
+def runner(tmp_path):
+    (tmp_path / "out").mkdir()
+    return Runner(tmp_path, Report(tmp_path / "out"), {})
+
+
+def logs(runner):
+    with tarfile.open(runner.report.folder / "logs.tar.gz") as archive:
+        return {entry.name: archive.extractfile(entry).read().decode() for entry in archive}
+
+
+def test_every_kind_of_failure_is_reported(runner):
     assert not runner.stage([python("hangs", "import time; time.sleep(600)")], deadline=0)
     steps = [
         python("fails", "raise SystemExit('a wrong result')"),
         python("skips", "print('3 skipped')", must_print=" passed"),
-        Step("is missing", [str(tmp_path / "absent")]),
+        Step("is missing", [str(runner.scratch / "absent")]),
     ]
     assert not runner.stage(steps, deadline=600)
     assert runner.stage([python("works", "print('3 passed')", must_print=" passed")], deadline=600)
 
-    statuses = [result.status for result in runner.results]
-    assert statuses == ["OUT OF TIME", "FAILED", "FAILED", "COULD NOT START", "passed"]
-    text = report(runner.results, rehearse=False, seconds=1)
+    assert {result.step.name: result.status for result in runner.report.results} == {
+        "hangs": "OUT OF TIME",
+        "fails": "FAILED",
+        "skips": "FAILED",
+        "is missing": "COULD NOT START",
+        "works": "passed",
+    }
+    text = (runner.report.folder / "report.md").read_text()
     assert text.startswith("# GPU check: FAILED")
     assert "a wrong result" in text
+    assert len(logs(runner)) == 5
+
+
+def test_a_run_that_is_cut_off_leaves_its_results_and_does_not_pass(runner, monkeypatch):
+    monkeypatch.setattr(gpu_check, "LOG_BYTES", 10)
+    runner.stage([python("talks a lot", "print('first', 'x' * 99, 'last')")], deadline=600)
+    folder = runner.report.folder
+    assert sorted(file.name for file in folder.iterdir()) == ["logs.tar.gz", "report.md"]
+    assert (folder / "report.md").read_text().startswith("# GPU check: no failure yet, UNFINISHED")
+    assert logs(runner) == {"logs/talks-a-lot.log": "first\n[...]\nlast\n"}
+
+
+@pytest.mark.parametrize("cuda_builds", [True, False])
+def test_the_order_of_a_real_run(runner, monkeypatch, cuda_builds):
+    stages = []
+
+    def stage(steps, deadline):
+        stages.append({step.name: step for step in steps})
+        assert deadline < 600
+        return cuda_builds or steps[0].environment.get("HMLGSN_CUDA") != "1"
+
+    monkeypatch.setattr(runner, "stage", stage)
+    monkeypatch.setattr(gpu_check.os, "sched_getaffinity", lambda _: range(16), raising=False)
+    gpu_check.check(runner, "9.0", rehearse=False)
+    *builds, first, timed, later = stages
+    switches = [step.environment["HMLGSN_CUDA"] for build in builds for step in build.values()]
+    assert switches == (["1"] if cuda_builds else ["1", "0"])
+    assert "small check" in first
+    assert list(timed) == ["benchmarks"]
+    assert "kns=hmlgsn" in later["racecheck on cuda"].command
+    assert "kns=hmlgsn" not in later["initcheck on cuda"].command
 
 
 def test_only_candidates_that_agree_are_timed():
@@ -38,3 +88,16 @@ def test_only_candidates_that_agree_are_timed():
         peers={"nan": lambda: [truth, truth * torch.nan], "short": lambda: [truth]},
     )
     assert case.benchmark(on_gpu=False).run(1, 0).failures.keys() == {"off", "nan", "short"}
+
+
+def test_a_replayed_candidate_is_captured_once_and_still_compared(gpu):
+    x, calls = torch.arange(5.0, device=gpu), []
+    case = Case(
+        "a test",
+        expected=lambda: [2 * x],
+        ours={"right": lambda: calls.append(1) or [x + x]},
+        peers={"off": lambda: [3 * x]},
+    )
+    timings = case.replayed(on_gpu=True).benchmark(gpu.type == "cuda").run(3, 0)
+    assert (list(timings.seconds), list(timings.failures)) == (["right"], ["off"])
+    assert len(calls) == 3 + 1  # to warm up, and to capture
