@@ -1,5 +1,5 @@
-// The copies around cuDNN that time_major.h describes. All four wait on memory, so they are plain: a
-// warp takes one position at a time, and its lanes take adjacent columns.
+// The copies around cuDNN that time_major.h describes. All four wait on memory, so they are plain:
+// a warp takes one position at a time, and its lanes take adjacent columns.
 #include "time_major.h"
 
 #include "launch.cuh"
