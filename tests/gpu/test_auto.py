@@ -13,6 +13,12 @@ from hmlgsn_fast.ops.backends import torch as torch_backend
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
 
+@pytest.fixture(autouse=True)
+def few_words(monkeypatch):
+    """The stand-ins have no tiles to fill."""
+    monkeypatch.setattr(self_check, "_LENGTHS", (40, 0, 2, 33, 1))
+
+
 def stand_in(forward=lambda results: results, backward=lambda results: results, missing=None):
     """A backend that accumulates in float32 as the real ones do, with its results tampered with."""
     calls = []

@@ -35,7 +35,9 @@ def test_every_tile_gives_the_same_bits(target, monkeypatch, dtype):
         assert_exact(results[-1], results[0])
 
 
-def test_the_self_check_passes(target):
+def test_the_self_check_passes(target, monkeypatch):
+    if target.device == "cpu":  # Its size is for the CUDA kernels, and the interpreter is slow.
+        monkeypatch.setattr(self_check, "_LENGTHS", (20, 0, 2, 13, 1))
     device = torch.device(target.device)
     assert self_check.mismatch(dispatch.kernels("triton", device), device) is None
 
