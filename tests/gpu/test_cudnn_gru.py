@@ -268,9 +268,29 @@ def test_the_self_check_passes(device):
 def test_auto_warns_once_and_steps_round_a_faulty_cudnn(monkeypatch):
     x, lengths, weights = problem("cpu")
     expected, gru = one_by_one(x, lengths, weights), torch.gru
-    monkeypatch.setattr(cudnn, "_passed_self_check", {})
+    monkeypatch.setattr(cudnn, "_auto_choices", {})
     monkeypatch.setattr(torch, "gru", lambda *args: [1.02 * out for out in gru(*args)])
     with pytest.warns(UserWarning, match="cuDNN is not used.*a state differs") as caught:
         results = [cudnn.recur([x], lengths, weights, backend="auto") for _ in range(2)]
     assert len(caught) == 1
     torch.testing.assert_close(results, [expected, expected])
+
+
+def test_auto_keeps_cudnn_where_only_the_cuda_copies_fail(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("no kernel image")
+
+    x, lengths, weights = problem("cpu")
+    monkeypatch.setattr(cudnn, "_auto_choices", {})
+    monkeypatch.setattr(cudnn.cuda, "unavailable", lambda device: None)
+    monkeypatch.setattr(cudnn.cuda, "launch_on_sequences", refuse)
+    with pytest.warns(UserWarning, match="'cuda' is not used around cuDNN.*no kernel image"):
+        actual = cudnn.recur([x], lengths, weights, backend="auto")
+    assert cudnn._auto_choices == {x.device: "reference"}
+    torch.testing.assert_close(actual, one_by_one(x, lengths, weights))
+
+
+def test_a_backend_asked_for_by_name_runs_or_raises():
+    x, lengths, weights = problem("cpu", layer=LAYERS["lstm"])
+    with pytest.raises(RuntimeError, match="backend 'cuda' cannot run on cpu"):
+        cudnn.recur([x], lengths, weights, backend="cuda")

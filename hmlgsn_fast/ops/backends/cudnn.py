@@ -27,7 +27,7 @@ from hmlgsn_fast.ops.library import define
 MAX_STEPS = 65_535
 _MAX_ELEMENTS = 2**31 - 1
 
-_passed_self_check: dict[torch.device, bool] = {}
+_auto_choices: dict[torch.device, str | None] = {}
 
 
 def recur(
@@ -48,10 +48,12 @@ def recur(
     if not modes.is_eager(*inputs):
         states, final = _forward_op(_joined(parts), lengths, list(weights), form)
         return _kept(states, lengths, keep), final
-    if backend == "auto" and not _is_trusted(x.device):
+    if backend == "cuda":
+        dispatch.kernels(backend, x.device)  # raises if it cannot run, with the cause
+    chosen = _choose(x.device) if backend == "auto" else backend
+    if chosen is None:
         return _stepwise(parts, lengths, weights, keep)
-    fused = backend in ("auto", "cuda") and dispatch.kernels(backend, x.device) is cuda
-    outputs = _run(parts, lengths, weights, keep, form, fused)
+    outputs = _run(parts, lengths, weights, keep, form, chosen == "cuda")
     if modes.needs_gradient(inputs):
         return _TwiceDifferentiable.apply(*outputs, lengths, keep, len(parts), *inputs)
     return outputs
@@ -73,16 +75,19 @@ def mismatch(device: torch.device, fused: bool) -> str | None:
     )
 
 
-def _is_trusted(device: torch.device) -> bool:
-    if device not in _passed_self_check and dispatch.can_self_check():
-        reason = mismatch(device, dispatch.kernels("auto", device) is cuda)
-        if reason is not None:
-            warnings.warn(
-                f"cuDNN is not used on {device}, so recurrent layers run in a slow loop: {reason}",
-                stacklevel=2,
-            )
-        _passed_self_check[device] = reason is None
-    return _passed_self_check.get(device, True)
+def _choose(device: torch.device) -> str | None:
+    """The first backend whose copies pass the self-check with cuDNN; None if none does."""
+    if device in _auto_choices:
+        return _auto_choices[device]
+    names = ["reference"] if cuda.unavailable(device) else ["cuda", "reference"]
+    if not dispatch.can_self_check():
+        return names[0]  # not remembered, so a later call checks it
+    for name in names:
+        if (reason := mismatch(device, name == "cuda")) is None:
+            return _auto_choices.setdefault(device, name)
+        part = "backend 'cuda' is not used around cuDNN" if name == "cuda" else "cuDNN is not used"
+        warnings.warn(f"{part} on {device}, so recurrent layers are slower: {reason}", stacklevel=2)
+    return _auto_choices.setdefault(device, None)
 
 
 def _run(
