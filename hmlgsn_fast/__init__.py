@@ -10,18 +10,21 @@ from hmlgsn_fast._support.moved import register_old_modules
 
 if TYPE_CHECKING:
     from hmlgsn_fast.data import load_pairs
-    from hmlgsn_fast.nn import HMLGSN, BiGRU, ConvBank, GroupCNN
+    from hmlgsn_fast.nn import GRU, HMLGSN, LSTM, BiGRU, ConvBank, GroupCNN, accelerate
     from hmlgsn_fast.ops import available_backends, multi_width_conv_max
     from hmlgsn_fast.similarity import SentenceSimilarity
     from hmlgsn_fast.text.vectors import load_vectors
 
 __version__ = "0.1.0"
 __all__ = [
+    "GRU",
     "HMLGSN",
+    "LSTM",
     "BiGRU",
     "ConvBank",
     "GroupCNN",
     "SentenceSimilarity",
+    "accelerate",
     "available_backends",
     "load_pairs",
     "load_vectors",
@@ -29,11 +32,14 @@ __all__ = [
 ]
 
 _HOMES = {
+    "GRU": "nn",
     "HMLGSN": "nn",
+    "LSTM": "nn",
     "BiGRU": "nn",
     "ConvBank": "nn",
     "GroupCNN": "nn",
     "SentenceSimilarity": "similarity",
+    "accelerate": "nn",
     "available_backends": "ops",
     "load_pairs": "data",
     "load_vectors": "text.vectors",

@@ -37,10 +37,18 @@ def conv_max_with_winner(
     """Equations 2 to 6: the local features, and which width gave each."""
     words = without_padding(x, lengths).transpose(1, 2)
     per_width = [
-        ACTIVATIONS[activation](_equal_width_conv(words, weight, biases[i] if biases else None))
+        _equal_width_conv(words, weight, biases[i] if biases else None)
         for i, weight in enumerate(weights)
     ]
-    local, winner = torch.stack(per_width).transpose(2, 3).max(dim=0)
+    return max_over_widths(per_width, lengths, activation)
+
+
+def max_over_widths(
+    per_width: Sequence[Tensor], lengths: Tensor | None, activation: str
+) -> tuple[Tensor, Tensor]:
+    """From each width's sums, [sentences, groups, positions]."""
+    activated = [ACTIVATIONS[activation](sums) for sums in per_width]
+    local, winner = torch.stack(activated).transpose(2, 3).max(dim=0)
     return without_padding(local, lengths), without_padding(winner, lengths).to(torch.uint8)
 
 
@@ -127,25 +135,32 @@ STEPS = {"gru": gru_step, "paper-gru": paper_gru_step, "lstm": lstm_step}
 
 
 def stepwise_rnn(
-    x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], cell: str = "gru"
+    x: Tensor,
+    lengths: Tensor | None,
+    weights: Sequence[Tensor],
+    cell: str = "gru",
+    initial: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Equations 12 to 14, a word at a time: states [B, T, directions * H] and final ones.
 
-    `weights` holds torch's four tensors for each direction. Every torch transform applies.
+    `weights` holds torch's four tensors for each direction. With `initial` states,
+    [directions, B, state], the final ones are as wide. Every torch transform applies.
     """
     if x.numel() == 0:
-        return _no_words(x, weights)
+        states, final = _no_words(x, weights)
+        return states, final if initial is None else initial
     words, hidden = without_padding(x, lengths).unbind(1), weights[1].shape[1]
     ends = None if lengths is None else lengths.to(x.device)[:, None]
     states, final = [], []
     for backward in range(len(weights) // 4):
-        state = x.new_zeros(x.shape[0], 2 * hidden if cell == "lstm" else hidden)
+        size = 2 * hidden if cell == "lstm" else hidden
+        state = x.new_zeros(x.shape[0], size) if initial is None else initial[backward]
         after = [state] * len(words)
         for t in reversed(range(len(words))) if backward else range(len(words)):
             stepped = STEPS[cell](words[t], state, weights[4 * backward : 4 * backward + 4])
             after[t] = state = stepped if ends is None else torch.where(t < ends, stepped, state)
         states.append(torch.stack(after, dim=1)[:, :, :hidden])
-        final.append(state[:, :hidden])
+        final.append(state[:, :hidden] if initial is None else state)
     return without_padding(torch.cat(states, dim=2), lengths), torch.stack(final)
 
 

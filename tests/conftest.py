@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # no test may contact a host
+
 DATA = Path(os.environ.get("DATA") or Path(__file__).parents[1] / "data").expanduser().resolve()
 
 settings.register_profile(
@@ -36,6 +38,23 @@ def target(request):
         pytest.skip(request.param.skip)
     with request.param.activate():
         yield request.param
+
+
+@pytest.fixture
+def cpu_target(target):
+    if target.backend != "cpu":
+        pytest.skip("tests the C++ kernels")
+    return target
+
+
+@pytest.fixture(params=[2, 3])
+def threads(request):
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="session")

@@ -41,9 +41,12 @@ def test_the_public_names():
     assert sorted(hf.__all__) == [
         "BiGRU",
         "ConvBank",
+        "GRU",
         "GroupCNN",
         "HMLGSN",
+        "LSTM",
         "SentenceSimilarity",
+        "accelerate",
         "available_backends",
         "load_pairs",
         "load_vectors",

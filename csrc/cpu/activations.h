@@ -67,10 +67,10 @@ HMLGSN_INLINE V activate(Activation activation, V x) {
 }
 
 // The gradient before the activation, from the gradient and the value after it.
-template <class T>
-HMLGSN_INLINE T activation_gradient(Activation activation, T grad, T out) {
+template <class V>
+HMLGSN_INLINE V activation_gradient(Activation activation, V grad, V out) {
   if (activation == Activation::kTanh) return grad * (1 - out * out);
-  if (activation == Activation::kRelu) return out <= 0 ? 0 : grad;
+  if (activation == Activation::kRelu) return out <= 0 ? V{} : grad;
   return grad;
 }
 

@@ -5,6 +5,8 @@
 
 #include <atomic>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -45,6 +47,7 @@ namespace {
 struct InstructionSet {
   std::string name;
   const Kernels* kernels;
+  bool direct = false;  // convolutions never take Toom-Cook
 
   const TypedKernels& of(int item_size) const {
     return item_size == sizeof(double) ? kernels->float64 : kernels->float32;
@@ -78,46 +81,87 @@ Activation activation_named(const std::string& name) {
   throw std::invalid_argument("unknown activation " + name);
 }
 
-// A module's parameters can be replaced by anything, and checking here costs far less than in
-// Python.
-void check_gru(const Arrays& inputs, const Arrays& weights) {
+Pool pool_named(const std::string& name) {
+  if (name == "widths") return Pool::kWidths;
+  if (name == "words") return Pool::kWords;
+  if (name == "nothing") return Pool::kNothing;
+  throw std::invalid_argument("unknown pool " + name);
+}
+
+Cell cell_named(const std::string& name) {
+  if (name == "gru") return Cell::kGru;
+  if (name == "lstm") return Cell::kLstm;
+  if (name == "paper-gru") return Cell::kPaperGru;
+  throw std::invalid_argument("unknown cell " + name);
+}
+
+// A module's parameters can be replaced by anything, and a PackedSequence can be made by hand.
+// Checking here costs far less than in Python.
+void check_rnn(const Rnn& call) {
   int64_t features = 0;
-  for (const Array& part : inputs) features += part.size[part.dims - 1];
-  if (!is_gru_for(features, weights)) {
-    throw std::invalid_argument("the GRU's parameters do not have nn.GRU's shapes for " +
+  for (const Array& part : call.inputs) features += part.size[part.dims - 1];
+  if (!is_rnn_for(call.cell, features, call.weights)) {
+    throw std::invalid_argument("the recurrent layer's parameters do not have torch's shapes for " +
                                 std::to_string(features) + " input features");
+  }
+  if (!call.batch_sizes.dims) return;
+  const int64_t *first = call.batch_sizes.at<int64_t>(), *end = first + call.batch_sizes.size[0];
+  if (first == end || end[-1] < 1 || !std::is_sorted(first, end, std::greater<>()) ||
+      *first > call.inputs[0].size[0] ||
+      std::accumulate(first, end, int64_t{0}) != call.inputs[0].size[0]) {
+    throw std::invalid_argument("batch_sizes must be positive, never rise, and count the words");
   }
 }
 
-void conv_max_forward(const InstructionSet& set, int item_size, int threads, Array x, Array lengths,
-                      Arrays weights, const Arrays& biases, const std::string& activation,
-                      Array out, Array winner) {
-  set.of(item_size).conv_max_forward(
-      {threads, x, lengths, std::move(weights), activation_named(activation), out, winner}, biases);
+void conv_forward(const InstructionSet& set, int item_size, int threads, Array x, Array lengths,
+                  Arrays weights, bool valid, const std::string& activation,
+                  const std::string& pool, Array out, Array winner, const Arrays& biases) {
+  set.of(item_size).conv_forward({threads, set.direct, x, lengths, std::move(weights), valid,
+                                  activation_named(activation), pool_named(pool), out, winner},
+                                 biases);
 }
 
-void conv_max_backward(const InstructionSet& set, int item_size, int threads, Array x,
-                       Array lengths, Arrays weights, const std::string& activation, Array out,
-                       Array winner, Array grad_out, Array grad_x, Arrays grad_weights,
-                       Arrays grad_biases) {
-  set.of(item_size).conv_max_backward(
-      {threads, x, lengths, std::move(weights), activation_named(activation), out, winner},
+void conv_backward(const InstructionSet& set, int item_size, int threads, Array x, Array lengths,
+                   Arrays weights, bool valid, const std::string& activation,
+                   const std::string& pool, Array out, Array winner, Array grad_out, Array grad_x,
+                   Arrays grad_weights, Arrays grad_biases) {
+  set.of(item_size).conv_backward(
+      {threads, set.direct, x, lengths, std::move(weights), valid, activation_named(activation),
+       pool_named(pool), out, winner},
       {grad_out, grad_x, std::move(grad_weights), std::move(grad_biases)});
 }
 
-void gru_forward(const InstructionSet& set, int item_size, int threads, Arrays inputs,
-                 Array lengths, Arrays weights, Array states, Array mean, Array final,
-                 Array saved) {
-  check_gru(inputs, weights);
-  set.of(item_size).gru_forward({threads, std::move(inputs), lengths, std::move(weights), saved},
-                                {states, mean, final});
+// Backward if `grad_out` is given, and then `table` is its gradient.
+void conv_by_word(const InstructionSet& set, int item_size, Array table, Array rows, Array lengths,
+                  std::vector<int64_t> widths, Array biases, const std::string& activation,
+                  Array out, Array winner, Array grad_out) {
+  const ConvByWord call{
+      {table, rows}, lengths, std::move(widths), biases, activation_named(activation), out, winner};
+  if (grad_out.dims) return set.of(item_size).conv_by_word_backward(call, grad_out);
+  set.of(item_size).conv_by_word_forward(call);
 }
 
-void gru_backward(const InstructionSet& set, int item_size, int threads, Arrays inputs,
-                  Array lengths, Arrays weights, Array saved, Array grad_states, Array grad_mean,
-                  Array grad_final, const Arrays& grad_inputs, const Arrays& grad_weights) {
-  set.of(item_size).gru_backward({threads, std::move(inputs), lengths, std::move(weights), saved},
-                                 {grad_states, grad_mean, grad_final}, grad_inputs, grad_weights);
+void rnn_forward(const InstructionSet& set, int item_size, int threads, const std::string& cell,
+                 Arrays inputs, Array lengths, Array batch_sizes, Arrays weights, Array table,
+                 Array rows, Array saved, Array states, Array mean, Array final, Array initial) {
+  const Rnn call{threads,       cell_named(cell), std::move(inputs),
+                 lengths,       batch_sizes,      std::move(weights),
+                 {table, rows}, initial,          saved};
+  check_rnn(call);
+  set.of(item_size).rnn_forward(call, {states, mean, final});
+}
+
+// `table`, and all from `states` on, are gradients.
+void rnn_backward(const InstructionSet& set, int item_size, int threads, const std::string& cell,
+                  Arrays inputs, Array lengths, Array batch_sizes, Arrays weights, Array table,
+                  Array rows, Array saved, Array states, Array mean, Array final, Array initial,
+                  Arrays grad_inputs, Arrays grad_weights) {
+  const Rnn call{threads,     cell_named(cell),   std::move(inputs), lengths,
+                 batch_sizes, std::move(weights), {{}, rows},        {},
+                 saved};
+  check_rnn(call);
+  set.of(item_size).rnn_backward(call, {states, mean, final},
+                                 {std::move(grad_inputs), std::move(grad_weights), initial, table});
 }
 
 void fold_words(const InstructionSet& set, int threads, Array x, Array weight, Array bias,
@@ -134,15 +178,15 @@ void encode_folded(const InstructionSet& set, int threads, Array table, Array ro
 
 bool layer_fast_path(const InstructionSet& set, int threads, Array x, Array lengths,
                      const Arrays& parameters, const std::string& activation, Array out) {
-  return try_layer(*set.kernels, threads, x, lengths, parameters, activation_named(activation),
-                   out);
+  return try_layer(*set.kernels, threads, set.direct, x, lengths, parameters,
+                   activation_named(activation), out);
 }
 
 bool encoder_fast_path(const InstructionSet& set, int threads, Array x, Array lengths,
-                       const Arrays& layer, const std::string& activation, const Arrays& gru,
-                       Array out) {
-  return try_encoder(*set.kernels, threads, x, lengths, layer, activation_named(activation), gru,
-                     out);
+                       const Arrays& layer, const std::string& activation, const std::string& cell,
+                       const Arrays& rnn, Array out) {
+  return try_encoder(*set.kernels, threads, set.direct, x, lengths, layer,
+                     activation_named(activation), cell_named(cell), rnn, out);
 }
 
 // How many threads run when `wanted` are asked for: one, in a build without OpenMP.
@@ -168,10 +212,12 @@ PYBIND11_MODULE(_cpu, module) {
   const auto without_gil = py::call_guard<py::gil_scoped_release>();
   py::class_<InstructionSet>(module, "InstructionSet", py::module_local())
       .def_readonly("name", &InstructionSet::name)
-      .def("conv_max_forward", conv_max_forward, without_gil)
-      .def("conv_max_backward", conv_max_backward, without_gil)
-      .def("gru_forward", gru_forward, without_gil)
-      .def("gru_backward", gru_backward, without_gil)
+      .def_readwrite("direct", &InstructionSet::direct)
+      .def("conv_forward", conv_forward, without_gil)
+      .def("conv_backward", conv_backward, without_gil)
+      .def("conv_by_word", conv_by_word, without_gil)
+      .def("rnn_forward", rnn_forward, without_gil)
+      .def("rnn_backward", rnn_backward, without_gil)
       .def("try_layer", layer_fast_path, without_gil)
       .def("try_encoder", encoder_fast_path, without_gil)
       .def("fold_words", fold_words, without_gil)

@@ -34,6 +34,14 @@ struct Cohort {
     return direction ? members[member].length - 1 - step : step;
   }
 
+  int64_t row(int64_t member, int64_t step, int64_t direction) const {
+    return members[member].first_row + position(member, step, direction);
+  }
+
+  Word word(const Sentences& sentences, int64_t member, int64_t step, int64_t direction) const {
+    return sentences.word(members[member].sentence, position(member, step, direction));
+  }
+
   std::vector<Word> words(const Sentences& sentences) const {
     std::vector<Word> all;
     all.reserve(rows);
@@ -44,12 +52,11 @@ struct Cohort {
   }
 };
 
-// Every sentence, empty ones too, in cohorts from the longest to the shortest.
-inline std::vector<Cohort> form_cohorts(const Sentences& sentences) {
+// Every sentence, empty ones too, in cohorts from the longest to the shortest. A cohort takes
+// `wanted` sentences, or more if they are short.
+inline std::vector<Cohort> form_cohorts(const Sentences& sentences, int64_t wanted) {
   // Enough words to pay for reading the weights, and few enough to stay in L2.
   constexpr int64_t kEnoughRows = 96, kMostMembers = 4 * kRowsPerTile;
-  // Past this, scratch memory matters more than a full tile.
-  constexpr int64_t kMostRows = 1 << 14;
   std::vector<int64_t> order(sentences.count());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
@@ -61,8 +68,8 @@ inline std::vector<Cohort> form_cohorts(const Sentences& sentences) {
     Cohort& cohort = cohorts.back();
     cohort.members.push_back({sentence, sentences.length(sentence), cohort.rows});
     cohort.rows += sentences.length(sentence);
-    full = cohort.size() == kMostMembers || cohort.rows >= kMostRows ||
-           (cohort.size() % kRowsPerTile == 0 && cohort.rows >= kEnoughRows);
+    full = cohort.size() % wanted == 0 &&
+           (cohort.rows >= kEnoughRows || cohort.size() >= kMostMembers);
   }
   return cohorts;
 }

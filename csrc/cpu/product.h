@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "panels.h"
+#include "parallel.h"
 #include "simd.h"
 
 namespace hmlgsn::HMLGSN_ISA {
@@ -18,33 +19,58 @@ constexpr int kPanelsPerTile = kVectorsPerLine == 1 ? 3 : 1;
 constexpr int kRowsPerTile = kRegisters * 3 / 4 / (kPanelsPerTile * kVectorsPerLine) -
                              (kRegisters / kVectorsPerLine == 4);  // SSE2 needs a spare to multiply
 
+// Longer sums go in parts, which bounds both their rounding error and a tile's share of the cache.
+constexpr int64_t kMostDepth = 512;
+
 template <class T>
 struct Row {
   const T* in;
-  const T* start;  // may be `out`
+  const T* start;  // may be `out`, or null for zeros
   T* out;
 };
 
+// Panels `stride` apart. Their results go to `columns` columns of `start` and `out`, from `first`,
+// each panel's `out_stride` after the last's.
 template <class T>
-struct Panel {
+struct Matrix {
   const T* lines;
-  int64_t column;  // where its results go, in `start` and `out`
+  int64_t stride, first, columns;
+  int64_t out_stride = kLine<T>;
+
+  int64_t panels() const { return ceil_div(columns, kLine<T>); }
+  Matrix part(int64_t panel, int64_t end) const {
+    return {lines + panel * stride, stride, first + panel * out_stride,
+            std::min(columns, end * kLine<T>) - panel * kLine<T>, out_stride};
+  }
 };
 
+template <class T>
+Matrix<T> matrix_of(const Panels<T>& panels, int64_t first_row = 0) {
+  return {panels.line(0, first_row), panels.line(1, 0) - panels.line(0, 0), 0, panels.columns()};
+}
+
+// Sums over the depth from `begin` to `end`. A part after the first adds to `out`.
 template <int Rows, int PanelCount, class T>
-void multiply_tile(const Row<T>* rows, int64_t step, const Panel<T>* panels, int64_t depth) {
+__attribute__((noinline)) void multiply_tile(const Row<T>* rows, int64_t step,
+                                             const Matrix<T>& matrix, int64_t begin, int64_t end) {
   constexpr int kVectors = PanelCount * kVectorsPerLine;
+  const int64_t first = matrix.first, columns = matrix.columns, stride = matrix.stride;
+  const int64_t out_stride = matrix.out_stride;
   Vector<T> sums[Rows][kVectors] = {};
   // The far end of the loop needs these, and has nothing to do while it waits.
   HMLGSN_UNROLL
-  for (int r = 0; r < Rows; ++r) __builtin_prefetch(rows[r].out + panels[0].column, 1);
+  for (int r = 0; r < Rows; ++r) {
+    HMLGSN_UNROLL
+    for (int p = 0; p < PanelCount; ++p)
+      __builtin_prefetch(rows[r].out + first + p * out_stride, 1);
+  }
+  const T* lines = matrix.lines + begin * kLine<T>;
 #pragma GCC unroll 2
-  for (int64_t d = 0; d < depth; ++d) {
+  for (int64_t d = begin; d < end; ++d, lines += kLine<T>) {
     Vector<T> weights[kVectors];
     HMLGSN_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      weights[v] =
-          load(panels[v / kVectorsPerLine].lines + d * kLine<T> + v % kVectorsPerLine * kLanes<T>);
+      weights[v] = load(lines + v / kVectorsPerLine * stride + v % kVectorsPerLine * kLanes<T>);
     }
     HMLGSN_UNROLL
     for (int r = 0; r < Rows; ++r) {
@@ -53,103 +79,99 @@ void multiply_tile(const Row<T>* rows, int64_t step, const Panel<T>* panels, int
       for (int v = 0; v < kVectors; ++v) sums[r][v] += value * weights[v];
     }
   }
-  int64_t columns[kVectors];
-  HMLGSN_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    columns[v] = panels[v / kVectorsPerLine].column + v % kVectorsPerLine * kLanes<T>;
-  }
   HMLGSN_UNROLL
   for (int r = 0; r < Rows; ++r) {
-    const Row<T> row = rows[r];
+    T* const out = rows[r].out;
+    const T* const start = begin ? out : rows[r].start;
     HMLGSN_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      store(row.out + columns[v], load(row.start + columns[v]) + sums[r][v]);
+      const bool whole = v < kVectors - kVectorsPerLine;
+      const Lanes at{first + v / kVectorsPerLine * out_stride + v % kVectorsPerLine * kLanes<T>,
+                     whole ? kLanes<T> : columns - v * kLanes<T>};
+      at.set(out, start ? at.of(start) + sums[r][v] : sums[r][v]);
     }
   }
 }
 
-// Picks the tile of exactly `row_count` rows and `panel_count` panels.
-template <int Rows, int PanelCount, class T>
-HMLGSN_INLINE void multiply_any_tile(const Row<T>* rows, int row_count, int64_t step,
-                                     const Panel<T>* panels, int panel_count, int64_t depth) {
-  if constexpr (PanelCount > 1) {
-    if (panel_count < PanelCount) {
-      return multiply_any_tile<Rows, PanelCount - 1>(rows, row_count, step, panels, panel_count,
-                                                     depth);
-    }
-  }
-  if constexpr (Rows > 1) {
-    if (row_count < Rows) {
-      return multiply_any_tile<Rows - 1, PanelCount>(rows, row_count, step, panels, PanelCount,
-                                                     depth);
-    }
-  }
-  multiply_tile<Rows, PanelCount>(rows, step, panels, depth);
+// How many of `left` things to take next, `most` at a time. A small tile waits on its own sums, so
+// the last two share what is left.
+constexpr int64_t next_share(int64_t left, int64_t most) {
+  return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
 }
 
-// A few panels at a time stay in L1, while all the rows stream past them.
-template <class T, class PanelAt>
-void multiply(const Row<T>* rows, int64_t row_count, int64_t step, int64_t depth,
-              int64_t panel_count, const PanelAt& panel_at) {
-  int64_t first = 0;
-  if (row_count == 1) {  // alone, a row needs several panels to keep the multipliers busy
-    constexpr int kWide = std::min(5, kRegisters * 5 / 8 / kVectorsPerLine);
-    for (; first + kWide <= panel_count; first += kWide) {
-      Panel<T> panels[kWide];
-      for (int p = 0; p < kWide; ++p) panels[p] = panel_at(first + p);
-      multiply_tile<1, kWide>(rows, step, panels, depth);
-    }
-  }
-  for (; first < panel_count; first += kPanelsPerTile) {
-    const int together = std::min<int64_t>(kPanelsPerTile, panel_count - first);
-    Panel<T> panels[kPanelsPerTile] = {};
-    for (int p = 0; p < together; ++p) panels[p] = panel_at(first + p);
-    for (int64_t done = 0; done < row_count;) {
-      // A tile of few rows waits on its own sums, so the last two share what is left.
-      const int64_t left = row_count - done;
-      const int count = left >= 2 * kRowsPerTile ? kRowsPerTile
-                        : left > kRowsPerTile    ? (left + 1) / 2
-                                                 : left;
-      multiply_any_tile<kRowsPerTile, kPanelsPerTile>(rows + done, count, step, panels, together,
-                                                      depth);
-      done += count;
+template <int MostRows, int MostPanels, class T>
+void multiply_tiles(const Row<T>* rows, int64_t count, int64_t step, const Matrix<T>& matrix,
+                    int64_t begin, int64_t end) {
+  // A few panels at a time stay in cache, while all the rows stream past them.
+  for (int64_t panel = 0, panels; panel < matrix.panels(); panel += panels) {
+    panels = next_share(matrix.panels() - panel, MostPanels);
+    const Matrix<T> part = matrix.part(panel, panel + panels);
+    for (int64_t row = 0, together; row < count; row += together) {
+      together = next_share(count - row, MostRows);
+      with_constant<MostPanels>(panels, [&](auto kPanels) HMLGSN_INLINE_LAMBDA {
+        with_constant<MostRows>(together, [&](auto kRows) HMLGSN_INLINE_LAMBDA {
+          multiply_tile<kRows.value, decltype(kPanels)::value>(rows + row, step, part, begin, end);
+        });
+      });
     }
   }
 }
 
-// Multiplies by rows `first` to `first + depth` of `matrix`.
+// Each row's `depth` values are `step` apart.
 template <class T>
-void multiply(const Row<T>* rows, int64_t row_count, int64_t step, const Panels<T>& matrix,
-              int64_t first, int64_t depth) {
+void multiply(const Row<T>* rows, int64_t count, int64_t step, int64_t depth,
+              const Matrix<T>& matrix) {
   // 128 rows of 300 floats and the paper's weights share a 512 KB L2.
   constexpr int64_t kRowsInCache = 128 / kRowsPerTile * kRowsPerTile;
+  // Alone, a row needs several panels to keep the multipliers busy.
+  constexpr int kWide = std::min(8, kRegisters * 5 / 8 / kVectorsPerLine);
   // Equal passes of whole tiles, so that no short one is left to read the weights for a few rows.
-  const int64_t passes = row_count / (kRowsInCache + 1) + 1;
-  const int64_t pass = ceil_div(row_count, passes * kRowsPerTile) * kRowsPerTile;
-  for (int64_t done = 0; done < row_count; done += pass) {
-    multiply(rows + done, std::min(pass, row_count - done), step, depth, matrix.count(),
-             [&](int64_t p) { return Panel<T>{matrix.line(p, first), p * kLine<T>}; });
+  const int64_t pass =
+      count <= kRowsInCache
+          ? count
+          : ceil_div(count, ceil_div(count, kRowsInCache) * kRowsPerTile) * kRowsPerTile;
+  for (int64_t done = 0; done < count; done += pass) {
+    for (int64_t begin = 0, end; begin == 0 || begin < depth; begin = std::max<int64_t>(end, 1)) {
+      end = begin + next_share(depth - begin, kMostDepth);
+      if (count == 1) {
+        multiply_tiles<1, kWide>(rows, 1, step, matrix, begin, end);
+      } else {
+        multiply_tiles<kRowsPerTile, kPanelsPerTile>(rows + done, std::min(pass, count - done),
+                                                     step, matrix, begin, end);
+      }
+    }
   }
 }
 
-template <class T>
-void multiply(const Row<T>* rows, int64_t row_count, int64_t step, const Panels<T>& matrix) {
-  multiply(rows, row_count, step, matrix, 0, matrix.depth());
+// How many of `workers` a product keeps busy. One with few rows waits on its weights instead.
+inline int product_workers(int workers, int64_t rows, int64_t depth, int64_t columns) {
+  return workers_for(workers, 4 * std::max<int64_t>(rows, 4) * depth * columns);
 }
 
-// sums [count, matrix.width()] += in^T . matrix, where `in` is [matrix.depth(), count] with rows
-// `stride` apart. Here the strided side stays in L1, and the panels stream past it.
+// The same, with the columns shared among threads.
 template <class T>
-void add_transposed_product(const T* in, int64_t stride, int64_t count, const Panels<T>& matrix,
-                            T* sums) {
-  for (int64_t first = 0; first < count; first += kRowsPerTile) {
-    const int64_t together = std::min<int64_t>(kRowsPerTile, count - first);
+void multiply(int workers, const Row<T>* rows, int64_t count, int64_t depth,
+              const Matrix<T>& matrix) {
+  workers = product_workers(workers, count, depth, matrix.columns);
+  if (workers == 1) return multiply(rows, count, 1, depth, matrix);
+  parallel_parts(workers, matrix.panels(), [&](int64_t first, int64_t end) {
+    multiply(rows, count, 1, depth, matrix.part(first, end));
+  });
+}
+
+// sums = in^T . matrix, or += if `add`. `in` is [depth, count], and `sums` [count, columns], with
+// rows `in_stride` and `sum_stride` apart. The strided side stays in L1, and panels stream past it.
+template <class T>
+void multiply_transposed(const T* in, int64_t in_stride, int64_t count, int64_t depth,
+                         const Matrix<T>& matrix, T* sums, int64_t sum_stride, bool add) {
+  for (int64_t first = 0, together; first < count; first += together) {
+    together = next_share(count - first, kRowsPerTile);
     Row<T> rows[kRowsPerTile];
     for (int64_t r = 0; r < together; ++r) {
-      T* out = sums + (first + r) * matrix.width();
-      rows[r] = {in + first + r, out, out};
+      T* out = sums + (first + r) * sum_stride;
+      rows[r] = {in + first + r, add ? out : nullptr, out};
     }
-    multiply(rows, together, stride, matrix);
+    multiply(rows, together, in_stride, depth, matrix);
   }
 }
 

@@ -1,4 +1,4 @@
-// Finding real words in padded or packed arrays, and dividing them into work.
+// Finding real words in padded or packed arrays.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace hmlgsn::HMLGSN_ISA {
 
 struct Word {
   int64_t sentence, position;
-  int64_t index;  // among all real words
+  int64_t index;  // among all real words, in the order of a packed array
 };
 
 class Sentences {
@@ -29,36 +29,31 @@ class Sentences {
     }
   }
 
+  // A PackedSequence holds every sentence's first word, then every second word, and so on.
+  static Sentences by_step(const Array& batch_sizes) {
+    const int64_t *sizes = batch_sizes.at<int64_t>(), steps = batch_sizes.size[0];
+    Sentences sentences;
+    sentences.steps_.resize(steps + 1);
+    std::partial_sum(sizes, sizes + steps, sentences.steps_.begin() + 1);
+    for (int64_t i = 0, length = steps; i < sizes[0]; ++i) {
+      while (sizes[length - 1] <= i) --length;
+      sentences.starts_.push_back(sentences.words() + length);
+    }
+    return sentences;
+  }
+
   int64_t count() const { return starts_.size() - 1; }
   int64_t words() const { return starts_.back(); }
   int64_t length(int64_t sentence) const { return starts_[sentence + 1] - starts_[sentence]; }
   Word word(int64_t sentence, int64_t position) const {
-    return {sentence, position, starts_[sentence] + position};
-  }
-  bool has_neighbour(const Word& word, int64_t offset) const {
-    return word.position + offset >= 0 && word.position + offset < length(word.sentence);
-  }
-
-  // Tile `tile` of `tiles` equal runs of real words. A run crosses sentence borders.
-  std::vector<Word> tile(int64_t tile, int64_t tiles) const {
-    const int64_t begin = words() * tile / tiles, end = words() * (tile + 1) / tiles;
-    int64_t sentence =
-        std::upper_bound(starts_.begin(), starts_.end(), begin) - starts_.begin() - 1;
-    std::vector<Word> run(end - begin);
-    for (int64_t index = begin; index < end; ++index) {
-      while (index >= starts_[sentence + 1]) ++sentence;
-      run[index - begin] = {sentence, index - starts_[sentence], index};
-    }
-    return run;
-  }
-
-  // How many tiles of at most `tile_words` share evenly among `workers`.
-  int64_t tiles(int64_t tile_words, int workers) const {
-    return ceil_div(words(), tile_words * workers) * workers;
+    return {sentence, position,
+            steps_.empty() ? starts_[sentence] + position : steps_[position] + sentence};
   }
 
  private:
-  std::vector<int64_t> starts_;
+  Sentences() : starts_(1) {}
+
+  std::vector<int64_t> starts_, steps_;
 };
 
 template <class T>
@@ -69,22 +64,21 @@ struct Words {
         positions(padded ? array.size[1] : 0),
         features(array.size[1 + padded]),
         sentence_stride(array.stride[0]),
-        word_stride(array.stride[padded]),
-        step(array.stride[1 + padded]) {}
+        word_stride(array.stride[padded]) {}
 
   T* at(const Word& word) const {
     return data + (padded ? word.sentence * sentence_stride + word.position * word_stride
                           : word.index * word_stride);
   }
 
-  // Readies a contiguous output, all but its real words.
+  // Readies an output, all but its real words. One that has padding is contiguous.
   void zero_padding(const Sentences& sentences, int workers) const {
+    if (!data) return;
     const int64_t rows = padded ? sentences.count() * positions : sentences.words();
     prefer_huge_pages(data, rows * features * sizeof(T));
-    if (!padded || sentences.words() == sentences.count() * positions) return;
-    parallel_for(workers, workers, [&](int64_t share) {
-      const int64_t end = sentences.count() * (share + 1) / workers;
-      for (int64_t i = sentences.count() * share / workers; i < end; ++i) {
+    if (rows == sentences.words()) return;
+    parallel_parts(workers, sentences.count(), [&](int64_t first, int64_t end) {
+      for (int64_t i = first; i < end; ++i) {
         const int64_t length = sentences.length(i);
         std::fill_n(at(sentences.word(i, length)), (positions - length) * features, T{});
       }
@@ -94,7 +88,12 @@ struct Words {
   T* data;
   bool padded;
   int64_t positions, features;
-  int64_t sentence_stride, word_stride, step;  // `step` is from one feature to the next
+  int64_t sentence_stride, word_stride;
 };
+
+template <class T>
+T* entry_of(const Array& values, const Array& rows, int64_t word_index) {
+  return values.at<T>(*rows.at<int64_t>(word_index));
+}
 
 }  // namespace hmlgsn::HMLGSN_ISA

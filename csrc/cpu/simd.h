@@ -1,16 +1,19 @@
 // Vectors of the instruction set being compiled for, on GCC and Clang's vector types.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
+#include <utility>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 
 #define HMLGSN_INLINE inline __attribute__((always_inline))
 #define HMLGSN_UNROLL _Pragma("GCC unroll 32")
-#ifdef __clang__
-#define HMLGSN_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define HMLGSN_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
-#endif
+#define HMLGSN_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -49,6 +52,12 @@ constexpr int64_t whole_lines(int64_t count) {
   return ceil_div(count, kLine<T>) * kLine<T>;
 }
 
+// Rows this far apart spread over all the sets of a cache.
+template <class T>
+constexpr int64_t odd_lines(int64_t count) {
+  return (ceil_div(count, kLine<T>) | 1) * kLine<T>;
+}
+
 template <int Bytes = kVectorBytes, class T>
 HMLGSN_INLINE typename VectorOf<T, Bytes>::Type load(const T* from) {
   return *reinterpret_cast<const typename VectorOf<T, Bytes>::Unaligned*>(from);
@@ -64,36 +73,164 @@ HMLGSN_INLINE Vector<T> broadcast(T value) {
   return value - Vector<T>{};  // unlike adding zero, this is exact for -0 and so costs nothing
 }
 
-// Stores the first `count` lanes, or all of them if there are fewer.
+// What comparing two vectors gives: integers of the same width, all ones where true.
+template <class T>
+using Mask = decltype(Vector<T>{} < Vector<T>{});
+
+template <class M>
+HMLGSN_INLINE bool any(M mask) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
+#elif defined(__AVX2__)
+  return !_mm256_testz_si256((__m256i)mask, (__m256i)mask);
+#else
+  const auto words = (Vector<uint64_t>)mask;
+  uint64_t found = 0;
+  for (int lane = 0; lane < kLanes<uint64_t>; ++lane) found |= words[lane];
+  return found;
+#endif
+}
+
+template <class V>
+HMLGSN_INLINE V larger(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class V>
+HMLGSN_INLINE V magnitude(V values) {
+  return larger(values, -values);
+}
+
+template <class V>
+HMLGSN_INLINE auto sum_of_lanes(V values) {
+  if constexpr (sizeof(V) == 2 * sizeof(values[0])) {
+    return values[0] + values[1];
+  } else {
+    typename VectorOf<std::decay_t<decltype(values[0])>, sizeof(V) / 2>::Type halves[2];
+    std::memcpy(halves, &values, sizeof(V));
+    return sum_of_lanes(halves[0] + halves[1]);
+  }
+}
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+HMLGSN_INLINE __m256i first_bytes(int64_t count) {
+  return (__m256i)(Vector<int32_t>{0, 4, 8, 12, 16, 20, 24, 28} < int32_t(count));
+}
+#endif
+
+// The first `count` lanes, or all of them if there are fewer; the rest are zero, and are not read.
+template <int Bytes = kVectorBytes, class T>
+HMLGSN_INLINE typename VectorOf<T, Bytes>::Type load_up_to(const T* from, int64_t count) {
+  using V = typename VectorOf<T, Bytes>::Type;
+  if (count >= int64_t{Bytes / sizeof(T)}) return load<Bytes>(from);
+  const int64_t bytes = std::max<int64_t>(count, 0) * sizeof(T);
+#if defined(__AVX512F__) && !defined(HMLGSN_CHECKED)  // sanitisers do not see masked accesses
+  if constexpr (Bytes == 64) return (V)_mm512_maskz_loadu_epi8((1ull << bytes) - 1, from);
+  if constexpr (Bytes == 16) return (V)_mm_maskz_loadu_epi8((1u << bytes) - 1, from);
+#elif defined(__AVX2__) && !defined(HMLGSN_CHECKED)
+  if constexpr (Bytes == 32) return (V)_mm256_maskload_ps((const float*)from, first_bytes(bytes));
+#endif
+  V values = {};
+  if (bytes > 0) std::memcpy(&values, from, bytes);
+  return values;
+}
+
 template <class T, class V>
 HMLGSN_INLINE void store_up_to(T* to, V values, int64_t count) {
-  if (count * sizeof(T) >= sizeof(V)) return store(to, values);
-  std::memcpy(to, &values, count * sizeof(T));
+  if (count >= int64_t{sizeof(V) / sizeof(T)}) return store(to, values);
+  if (count <= 0) return;
+  const int64_t bytes = count * sizeof(T);
+#if defined(__AVX512F__) && !defined(HMLGSN_CHECKED)
+  if constexpr (sizeof(V) == 64) {
+    return _mm512_mask_storeu_ps(to, (1u << bytes / 4) - 1, (__m512)values);
+  }
+  if constexpr (sizeof(V) == 16)
+    return _mm_mask_storeu_epi8(to, (1u << bytes) - 1, (__m128i)values);
+#elif defined(__AVX2__) && !defined(HMLGSN_CHECKED)
+  if constexpr (sizeof(V) == 32) {
+    return _mm256_maskstore_ps((float*)to, first_bytes(bytes), (__m256)values);
+  }
+#endif
+  std::memcpy(to, &values, bytes);
 }
 
-// `count` is a whole number of vectors.
+// One vector's place in rows of values. The last of a row may have fewer lanes.
+struct Lanes {
+  int64_t first, count;
+
+  template <class T>
+  HMLGSN_INLINE Vector<T> of(const T* row) const {
+    return load_up_to(row + first, count);
+  }
+  template <class T>
+  HMLGSN_INLINE void set(T* row, Vector<T> values) const {
+    store_up_to(row + first, values, count);
+  }
+};
+
+template <class T, class Body>
+HMLGSN_INLINE void for_each_vector(int64_t count, const Body& body) {
+  int64_t first = 0;
+  for (; first + kLanes<T> <= count; first += kLanes<T>) body(Lanes{first, kLanes<T>});
+  if (first < count) body(Lanes{first, count - first});
+}
+
+template <class T>
+HMLGSN_INLINE void copy_row(const T* from, int64_t count, T* to) {
+  for_each_vector<T>(count, [=](Lanes at) HMLGSN_INLINE_LAMBDA { at.set(to, at.of(from)); });
+}
+
+template <class T>
+HMLGSN_INLINE void add_row(const T* from, int64_t count, T* to, T scale = 1) {
+  for_each_vector<T>(
+      count, [=](Lanes at) HMLGSN_INLINE_LAMBDA { at.set(to, at.of(to) + at.of(from) * scale); });
+}
+
 template <class T>
 bool all_finite(const T* values, int64_t count) {
-  decltype(Vector<T>{} != 0) found = {};
-  for (int64_t i = 0; i < count; i += kLanes<T>) found |= load(values + i) * T{0} != 0;
-  for (int lane = 0; lane < kLanes<T>; ++lane) {
-    if (found[lane]) return false;
-  }
-  return true;
+  Mask<T> found = {};
+  for_each_vector<T>(count,
+                     [&](Lanes at) HMLGSN_INLINE_LAMBDA { found |= at.of(values) * T{0} != 0; });
+  return !any(found);
 }
 
 template <class T>
-HMLGSN_INLINE void copy_strided(const T* from, int64_t step, int64_t count, T* to) {
-  if (step == 1) {
-    if (count > 0) std::memcpy(to, from, count * sizeof(T));
-  } else {
-    for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
-  }
+HMLGSN_INLINE void prefetch(const T* values, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLine<T>) __builtin_prefetch(values + i, 0, 2);
 }
 
-template <class T>
-HMLGSN_INLINE void add_strided(const T* from, int64_t step, int64_t count, T* __restrict to) {
-  for (int64_t i = 0; i < count; ++i) to[i] += from[i * step];
+// Of the runs of `Run` lanes, takes those of a and b in turn: the even runs, or the odd ones.
+template <int Run, int Odd, class T, size_t... Lane>
+HMLGSN_INLINE Vector<T> interleave(Vector<T> a, Vector<T> b, std::index_sequence<Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (Lane + Odd * Run + (Lane & Run ? kLanes<T> - Run : 0))...);
+#else
+  return __builtin_shuffle(a, b,
+                           Mask<T>{(Lane + Odd * Run + (Lane & Run ? kLanes<T> - Run : 0))...});
+#endif
+}
+
+// Transposes a square of vectors, by swapping ever smaller squares across the diagonal.
+template <class T, int Run = kLanes<T> / 2>
+HMLGSN_INLINE void transpose(Vector<T>* rows) {
+  constexpr auto kEachLane = std::make_index_sequence<kLanes<T>>();
+  HMLGSN_UNROLL
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i & Run) continue;
+    const Vector<T> upper = rows[i], lower = rows[i + Run];
+    rows[i] = interleave<Run, 0, T>(upper, lower, kEachLane);
+    rows[i + Run] = interleave<Run, 1, T>(upper, lower, kEachLane);
+  }
+  if constexpr (Run > 1) transpose<T, Run / 2>(rows);
+}
+
+// Calls body(value) with `value`, from 1 to Most, as a compile-time constant.
+template <int Most, class Body>
+HMLGSN_INLINE void with_constant(int64_t value, const Body& body) {
+  if constexpr (Most > 1) {
+    if (value < Most) return with_constant<Most - 1>(value, body);
+  }
+  body(std::integral_constant<int, Most>());
 }
 
 }  // namespace hmlgsn::HMLGSN_ISA

@@ -8,17 +8,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
-
 from hmlgsn_fast.inference.onnx_graph import TYPES, Graph
+from hmlgsn_fast.ops.onnx import rnn_node
 
 if TYPE_CHECKING:
     from hmlgsn_fast.nn import HMLGSN, GroupCNN
     from hmlgsn_fast.nn.recurrent import Recurrent
-
-# Where ONNX wants each of torch's gates: update, reset, new; and input, output, forget, cell.
-_GATE_ORDER = {"gru": [1, 0, 2], "paper-gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
 
 
 def to_onnx(network: HMLGSN, metadata: dict[str, str]) -> bytes:
@@ -84,25 +79,6 @@ def local_features(graph: Graph, cnn: GroupCNN, x: str) -> str:
 
 def recurrence(graph: Graph, rnn: Recurrent, words: str, ends: str, outputs: list[str]) -> str:
     """The last of `outputs`: states [T, directions, B, H], then final ones [directions, B, H]."""
-    weights = [_in_onnx_order(weight, rnn.cell) for weight in rnn.weights]
-    weight_ih, weight_hh, bias_ih, bias_hh = (torch.stack(weights[kind::4]) for kind in range(4))
-    options = {"linear_before_reset": 1} if rnn.cell == "gru" else {}
-    return graph.op(
-        "LSTM" if rnn.cell == "lstm" else "GRU",
-        graph.op("Transpose", words, perm=[1, 0, 2]),
-        weight_ih,
-        weight_hh,
-        torch.cat([bias_ih, bias_hh], dim=1),
-        ends,
-        outputs=outputs,
-        hidden_size=rnn.hidden_size,
-        direction="bidirectional" if rnn.bidirectional else "forward",
-        **options,
-    )
-
-
-def _in_onnx_order(weight: Tensor, cell: str) -> Tensor:
-    gates = weight.detach().chunk(len(_GATE_ORDER[cell]))
-    first, *rest = (gates[index] for index in _GATE_ORDER[cell])
-    # The paper's update gate weighs the new state, ONNX's the old: 1 - sigmoid(a) = sigmoid(-a).
-    return torch.cat([-first if cell == "paper-gru" else first, *rest])
+    kind, weights, attributes = rnn_node(rnn.weights, rnn.cell)
+    words = graph.op("Transpose", words, perm=[1, 0, 2])
+    return graph.op(kind, words, *weights, ends, outputs=outputs, **attributes)

@@ -104,13 +104,14 @@ class _Fold:
         self.capacity = max(1, table_bytes // (4 * self.columns))
 
         self._conv_biases = torch.stack(biases) if biases else no_bias(len(filters), config.groups)
-        local = [weight[:, features:] if i % 4 == 0 else weight for i, weight in enumerate(gru)]
+        self._local = [w if i % 4 else w[:, features:].contiguous() for i, w in enumerate(gru)]
+        self._output = output[0][:, :-features].contiguous() if output else None
         self._arguments = (
             [weight.shape[2] for weight in filters],
             cpu.array(self._conv_biases),
-            [cpu.array(weight) for weight in local],
+            [cpu.array(weight) for weight in self._local],
             config.pooling == "mean",
-            cpu.array(output[0][:, :-features] if output else None),
+            cpu.array(self._output),
         )
 
     def matches(self, network: HMLGSN) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from hmlgsn_fast.nn.attributes import child, parameter
+from hmlgsn_fast.nn.attributes import child, is_plain, parameter
 from hmlgsn_fast.ops.checks import check_choice, check_words, checked_size
 from hmlgsn_fast.ops.conv_bank import PADDINGS, call_convs, conv_bank
 from hmlgsn_fast.ops.dispatch import BACKENDS
@@ -144,7 +144,7 @@ class ConvBank(nn.Module):
             "activation": self.activation,
             "pool": self.pool,
         }
-        if all(_is_plain(conv) for conv in convs):
+        if all(is_plain(conv, nn.Conv1d, nn.Conv2d) for conv in convs):
             return conv_bank(x, self.weights, self.biases, lengths, **options, backend=self.backend)
         calls = [partial(_call, conv) for conv in convs]
         return call_convs(x, calls, self.widths, lengths, **options)
@@ -152,17 +152,6 @@ class ConvBank(nn.Module):
     def extra_repr(self) -> str:
         names = ("padding", "activation", "pool", "backend")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
-
-
-def _is_plain(conv: nn.Module) -> bool:
-    """Calling it would do no more than convolve with its parameters."""
-    return type(conv) in (nn.Conv1d, nn.Conv2d) and not (
-        conv._forward_pre_hooks
-        or conv._forward_hooks
-        or conv._backward_pre_hooks
-        or conv._backward_hooks
-        or "forward" in vars(conv)
-    )
 
 
 def _call(conv: Conv, words: Tensor) -> Tensor:

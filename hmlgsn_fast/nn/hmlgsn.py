@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,14 +11,14 @@ from torch.nn import functional
 from torch.types import Device
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.nn.attributes import child
+from hmlgsn_fast.nn.attributes import child, is_plain
 from hmlgsn_fast.nn.config import NetworkConfig
 from hmlgsn_fast.nn.group_cnn import GroupCNN
 from hmlgsn_fast.nn.recurrent import BiGRU, Recurrent
-from hmlgsn_fast.ops import fast_path, modes
-from hmlgsn_fast.ops.checks import check_choice, check_words
+from hmlgsn_fast.ops import by_word, fast_path, modes
+from hmlgsn_fast.ops.backends.cpu import Layer
+from hmlgsn_fast.ops.checks import check_alike, check_choice, check_filters, check_words
 from hmlgsn_fast.ops.dispatch import BACKENDS
-from hmlgsn_fast.ops.gru import is_fused
 from hmlgsn_fast.ops.lengths import (
     Lengths,
     checked_lengths,
@@ -26,6 +27,7 @@ from hmlgsn_fast.ops.lengths import (
     pack,
     pad,
 )
+from hmlgsn_fast.ops.rnn import is_fused
 
 
 class HMLGSN(nn.Module):
@@ -44,6 +46,9 @@ class HMLGSN(nn.Module):
         residual: adds a linear map of the mean word vector to one of the pooled states.
         metric: "manhattan" or "euclidean", scored as exp(-scale * distance); or "cosine",
             scored as (1 + cos) / 2.
+        scale: multiplies the distance in a score.
+        device: where the parameters are made.
+        dtype: their type.
     """
 
     def __init__(
@@ -117,7 +122,14 @@ class HMLGSN(nn.Module):
                 self.output.weight[:, : -self.output_size] = 0
 
     def forward(self, xa: Tensor, lengths_a: Lengths, xb: Tensor, lengths_b: Lengths) -> Tensor:
-        """The score of each pair of sentences, in [0, 1]."""
+        """The score of each pair of sentences, in [0, 1].
+
+        Args:
+            xa: the first sentences' word vectors, [B, T, input_size].
+            lengths_a: the words in each, or None if there is no padding.
+            xb: the second sentences', whose T may differ.
+            lengths_b: the words in each of those.
+        """
         sides = [self._checked(xa, lengths_a), self._checked(xb, lengths_b)]
         if xa.shape[0] != xb.shape[0]:
             raise ValueError(f"xa has {xa.shape[0]} sentences, but xb has {xb.shape[0]}")
@@ -128,30 +140,68 @@ class HMLGSN(nn.Module):
         return self.similarity(self.distance(left, right))
 
     def encode(self, x: Tensor, lengths: Lengths = None) -> Tensor:
-        """[B, T, input_size] to [B, output_size]."""
+        """Sentence vectors, [B, output_size].
+
+        Args:
+            x: word vectors, [B, T, input_size].
+            lengths: the words in each sentence. What lies beyond never reaches a result.
+        """
         out = self._fast_path(x, lengths)
         return self._encode(*self._checked(x, lengths)) if out is None else out
 
     def encode_packed(self, words: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:
-        """As `encode`, for sentences laid end to end: [sum(lengths), input_size]."""
+        """As `encode`, with no padding.
+
+        Args:
+            words: the sentences' word vectors end to end, [sum(lengths), input_size].
+            lengths: the words in each sentence.
+        """
         check_words(words, self.config.input_size, packed=True)
         lengths = checked_packed_lengths(lengths, words)
         words = functional.dropout(words, self.config.dropout, self.training)
         return self._sentences(words if self._takes_packed(words) else pad(words, lengths), lengths)
 
+    def encode_ids(self, ids: Tensor, lengths: Lengths, embedding: nn.Module | Tensor) -> Tensor:
+        """`encode(embedding(ids), lengths)`, with one product for each distinct word on a CPU.
+
+        Args:
+            ids: [B, T]; or [sum(lengths)], with the sentences end to end.
+            lengths: the words in each sentence.
+            embedding: an `nn.Embedding`, frozen or trained, or its table of vectors.
+        """
+        if not isinstance(ids, Tensor) or ids.dtype not in (torch.int32, torch.int64):
+            given = ids.dtype if isinstance(ids, Tensor) else type(ids).__name__
+            raise TypeError(f"ids must be a tensor of int32 or int64, not {given}")
+        if ids.dim() not in (1, 2) or (ids.dim() == 1 and lengths is None):
+            raise ValueError(
+                f"ids has shape {tuple(ids.shape)}, but must be [sentences, positions], "
+                "or [words] with lengths"
+            )
+        is_table = isinstance(embedding, Tensor)
+        look_up: Any = partial(functional.embedding, weight=embedding) if is_table else embedding
+        if self._takes_ids(ids, embedding):
+            words, ends = _packed_ids(ids, lengths)
+            distinct, rows = words.unique(return_inverse=True)
+            if by_word.saves_work(len(words), len(distinct)):
+                return self._encode_by_word(look_up(distinct), rows, ends)
+        encode: Any = self.encode if ids.dim() == 2 else self.encode_packed
+        return encode(look_up(ids), lengths)
+
     def distance(self, left: Tensor, right: Tensor) -> Tensor:
-        """Between sentence vectors. Rank by this, since scores of far pairs underflow to 0."""
+        """Between sentence vectors `left` and `right`. Rank by this: scores can underflow."""
         return reference.distance(left, right, self.config.metric)
 
     def similarity(self, distances: Tensor) -> Tensor:
+        """The score, in [0, 1], for each of `distances`."""
         return reference.similarity(distances, self.config.metric, self.config.scale)
 
     def _fast_path(self, x: Tensor, lengths: Lengths) -> Tensor | None:
-        config, cnn = self.config, child(self, "cnn")
-        is_papers = config.cell == "gru" and config.pooling == "last" and not config.residual
-        if not is_papers or cnn is None or (self.training and config.dropout > 0):
+        config, cnn, rnn = self.config, child(self, "cnn"), child(self, "rnn")
+        if config.pooling != "last" or config.residual or (self.training and config.dropout > 0):
             return None
-        weights = cnn._filters_and_biases(), child(self, "rnn")._registered_weights()
+        if not (cnn and rnn and is_plain(cnn, GroupCNN) and is_plain(rnn, BiGRU, Recurrent)):
+            return None
+        weights = cnn._filters_and_biases(), rnn.cell, rnn._registered_weights()
         return fast_path.encoder(
             x, lengths, *weights, self.output_size, cnn.activation, cnn.backend
         )
@@ -160,8 +210,45 @@ class HMLGSN(nn.Module):
         check_words(x, self.config.input_size)
         return x, checked_lengths(lengths, x)
 
+    def _has_plain_layers(self) -> bool:
+        cnn, rnn = child(self, "cnn"), child(self, "rnn")
+        return (cnn is None or (is_plain(cnn, GroupCNN) and cnn._has_plain_convs())) and (
+            rnn is None or is_plain(rnn, BiGRU, Recurrent)
+        )
+
     def _takes_packed(self, x: Tensor) -> bool:
-        return modes.is_eager(x) and is_fused(x, self.backend)
+        return modes.is_eager(x) and is_fused(x, self.backend) and self._has_plain_layers()
+
+    def _takes_ids(self, ids: Tensor, embedding: Any) -> bool:
+        if not isinstance(embedding, Tensor) and (
+            not is_plain(embedding, nn.Embedding)
+            or embedding.max_norm is not None
+            or embedding.scale_grad_by_freq
+        ):
+            return False
+        rnn = child(self, "rnn")
+        if rnn is None or (self.training and self.config.dropout > 0):
+            return False
+        weight = next(rnn.parameters())
+        covered = modes.allows_fast_path() and modes.is_eager(weight) and weight.itemsize >= 4
+        inherits = type(self).encode is HMLGSN.encode
+        return covered and inherits and weight.is_cpu and self._takes_packed(ids)
+
+    def _encode_by_word(self, vectors: Tensor, rows: Tensor, lengths: Tensor) -> Tensor:
+        cnn, rnn, config = child(self, "cnn"), child(self, "rnn"), self.config
+        check_words(vectors[None], config.input_size)
+        filters, biases = ([], []) if cnn is None else (cnn.weights, cnn.biases)
+        if filters:
+            check_filters(vectors, filters, biases)
+        biases = biases or [vectors.new_zeros(len(weight)) for weight in filters]
+        check_alike(vectors, parameters := [*filters, *biases, *rnn.weights])
+        options = (Layer(rnn.cell, config.pooling), cnn.activation if cnn else "tanh", len(filters))
+        mean, final = by_word.EncodeByWord.apply(*options, rows, lengths, vectors, *parameters)
+        if config.pooling == "last":
+            mean = reference.last_states(final[:, :, : rnn.hidden_size])
+        if self.output is None:
+            return mean
+        return self._with_residual(mean, functional.embedding(rows, vectors), lengths)
 
     def _encode(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         config = self.config
@@ -174,15 +261,30 @@ class HMLGSN(nn.Module):
 
     def _sentences(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         cnn, rnn, config = child(self, "cnn"), child(self, "rnn"), self.config
-        inputs = [x] if cnn is None else [x, cnn._run(x, lengths)[0]]
+        inputs = [x]
+        if cnn is not None:
+            inputs.append(cnn._run(x, lengths)[0] if is_plain(cnn, GroupCNN) else cnn(x, lengths))
         if rnn is None:
             sentences = _mean(torch.cat(inputs, dim=-1), lengths)
-        else:
+        elif is_plain(rnn, BiGRU, Recurrent):
             mean, final = rnn._run(inputs, lengths, config.pooling)
             sentences = mean if config.pooling == "mean" else reference.last_states(final)
-        if self.output is None:
-            return sentences
-        return self.output(torch.cat([sentences, _mean(x, lengths)], dim=1))
+        else:
+            states, final = rnn(torch.cat(inputs, dim=-1), lengths)
+            last = config.pooling == "last"
+            sentences = reference.last_states(final) if last else _mean(states, lengths)
+        return sentences if self.output is None else self._with_residual(sentences, x, lengths)
+
+    def _with_residual(self, sentences: Tensor, x: Tensor, lengths: Tensor | None) -> Tensor:
+        return child(self, "output")(torch.cat([sentences, _mean(x, lengths)], dim=1))
+
+
+def _packed_ids(ids: Tensor, lengths: Any) -> tuple[Tensor, Tensor]:
+    if ids.dim() == 1:
+        return ids, checked_packed_lengths(lengths, ids)
+    if (ends := checked_lengths(lengths, ids)) is None:
+        return ids.flatten(), torch.full(ids.shape[:1], ids.shape[1], device="cpu")
+    return pack(ids, ends := ends.cpu()), ends
 
 
 def _recurrent_layer(config: NetworkConfig, backend: str, **factory: Any) -> Recurrent | None:

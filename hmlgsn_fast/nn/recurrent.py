@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from hmlgsn_fast.nn.attributes import parameter
+from hmlgsn_fast.nn.attributes import is_plain, parameter
+from hmlgsn_fast.nn.torch_rnn import GRU
 from hmlgsn_fast.ops.checks import check_choice, check_words, checked_size
 from hmlgsn_fast.ops.dispatch import BACKENDS
-from hmlgsn_fast.ops.gru import recur
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
+from hmlgsn_fast.ops.rnn import rnn
 
 
 class Recurrent(nn.Module):
@@ -43,14 +44,20 @@ class Recurrent(nn.Module):
             "bias_hh": (rows,),
         }
         self._names = []
-        bound = 1 / math.sqrt(hidden_size)
         for suffix in ("_l0", "_l0_reverse")[: 1 + bidirectional]:
             for name, shape in shapes.items():
                 self._names.append(name + suffix)
                 if bias or name.startswith("weight"):
-                    values = torch.empty(shape, device=device, dtype=dtype).uniform_(-bound, bound)
+                    values = torch.empty(shape, device=device, dtype=dtype)
                     self.register_parameter(name + suffix, nn.Parameter(values))
+        Recurrent.reset_parameters(self)
         self.flatten_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the parameters again, as `nn.GRU` does."""
+        bound = 1 / math.sqrt(self.hidden_size)
+        for values in self.parameters():
+            nn.init.uniform_(values, -bound, bound)
 
     @property
     def weights(self) -> list[Tensor]:
@@ -62,7 +69,12 @@ class Recurrent(nn.Module):
         return [getattr(self, name) if name.startswith("weight") else zeros for name in self._names]
 
     def forward(self, x: Tensor, lengths: Lengths = None) -> tuple[Tensor, Tensor]:
-        """States [B, T, directions * H], zero in padding, and final states [directions, B, H]."""
+        """States [B, T, directions * H], zero in padding, and final states [directions, B, H].
+
+        Args:
+            x: word vectors, [B, T, input_size].
+            lengths: the words in each sentence. What lies beyond never reaches a result.
+        """
         check_words(x, self.input_size)
         return self._run([x], checked_lengths(lengths, x), "states")
 
@@ -73,7 +85,7 @@ class Recurrent(nn.Module):
     def _run(
         self, inputs: list[Tensor], lengths: Tensor | None, keep: str
     ) -> tuple[Tensor, Tensor]:
-        return recur(inputs, lengths, self.weights, self.cell, keep, self.backend)
+        return rnn(inputs, lengths, self.weights, self.cell, keep, self.backend)
 
     def flatten_parameters(self) -> None:
         """On a GPU, moves the parameters into the one buffer that cuDNN reads."""
@@ -100,6 +112,14 @@ class BiGRU(Recurrent):
     """A bidirectional `nn.GRU` on packed input, given padded input and lengths.
 
     It runs a fused kernel on a CPU, and cuDNN on a GPU. Its `state_dict` is `nn.GRU`'s.
+
+    Args:
+        input_size: the features of a word.
+        hidden_size: the state's width, in each direction.
+        backend: "auto", "cpu", "cuda", "triton" or "reference".
+        bias: whether the gates have biases.
+        device: where the parameters are made.
+        dtype: their type.
     """
 
     def __init__(
@@ -125,9 +145,19 @@ class BiGRU(Recurrent):
 
     @classmethod
     def from_gru(cls, gru: nn.GRU, *, backend: str = "auto") -> Self:
-        """A layer that shares the parameters of `gru`, so its optimiser goes on working."""
+        """A layer that shares the parameters of `gru`, so its optimiser goes on working.
+
+        Args:
+            gru: a plain `nn.GRU` of one layer, bidirectional and batch-first.
+            backend: as for the constructor.
+        """
         if not isinstance(gru, nn.GRU):
             raise TypeError(f"gru must be an nn.GRU, not {type(gru).__name__}")
+        if not _computes_as_torch(gru):
+            raise ValueError(
+                "gru has hooks, parametrisations or a forward of its own, which this layer would "
+                "not run; use hf.GRU or hf.accelerate, which keep them"
+            )
         for setting, value in {"bidirectional": True, "batch_first": True, "num_layers": 1}.items():
             if getattr(gru, setting) != value:
                 raise ValueError(f"gru has {setting}={getattr(gru, setting)}, but needs {value}")
@@ -139,6 +169,11 @@ class BiGRU(Recurrent):
         """An `nn.GRU` that shares this layer's parameters."""
         options = {"bias": self.bias, "batch_first": True, "bidirectional": True, "device": "meta"}
         return _share_parameters(self, nn.GRU(self.input_size, self.hidden_size, **options))
+
+
+def _computes_as_torch(gru: nn.GRU) -> bool:
+    inherits = type(gru).forward in (nn.GRU.forward, GRU.forward)
+    return inherits and is_plain(gru, type(gru)) and not nn.utils.parametrize.is_parametrized(gru)
 
 
 def _share_parameters(source: nn.Module, target: Any) -> Any:

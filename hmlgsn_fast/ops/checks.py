@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
+from hmlgsn_fast.ops import modes
+
 MAX_WIDTHS = 8
 FLOAT_TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
@@ -78,6 +80,14 @@ def check_filters(x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor]
             raise ValueError(
                 f"biases[{i}] has shape {tuple(bias.shape)}, but must be {tuple(groups)}"
             )
+
+
+def checked_parameters(x: Tensor, parameters: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """A convolution's input and parameters, in the autocast type if there is one."""
+    if (dtype := modes.autocast_dtype(x)) is not None:
+        x, *parameters = (t if t.dtype is torch.float64 else t.to(dtype) for t in (x, *parameters))
+    check_alike(x, parameters)
+    return x, parameters
 
 
 def check_alike(x: Tensor, parameters: Sequence[Tensor]) -> None:

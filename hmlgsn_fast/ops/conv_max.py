@@ -10,9 +10,9 @@ from torch import Tensor
 from hmlgsn_fast import reference
 from hmlgsn_fast.ops import dispatch, modes
 from hmlgsn_fast.ops.backends import torch as torch_backend
-from hmlgsn_fast.ops.checks import check_alike, check_choice, check_filters, check_words
+from hmlgsn_fast.ops.checks import check_choice, check_filters, check_words, checked_parameters
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
-from hmlgsn_fast.ops.library import define, vmap_by_loop
+from hmlgsn_fast.ops.library import define, eager_apply, vmap_by_loop
 
 
 def multi_width_conv_max(
@@ -54,13 +54,8 @@ def conv_max(
     check_choice("activation", activation, reference.ACTIVATIONS)
     check_choice("backend", backend, dispatch.BACKENDS)
     check_filters(x, weights, biases)
-    if (dtype := modes.autocast_dtype(x)) is not None:
-        x, *lowered = (
-            t if t.dtype is torch.float64 else t.to(dtype) for t in (x, *weights, *biases)
-        )
-        weights, biases = lowered[: len(weights)], lowered[len(weights) :]
-    parameters = weights + biases
-    check_alike(x, parameters)
+    x, parameters = checked_parameters(x, weights + biases)
+    weights, biases = parameters[: len(weights)], parameters[len(weights) :]
     if lengths is not None and lengths.device != x.device:
         lengths = lengths.to(x.device, non_blocking=x.is_cuda)
 
@@ -68,9 +63,11 @@ def conv_max(
         return reference.conv_max_with_winner(x, weights, biases, lengths, activation)
     eager = modes.is_eager(x, *parameters)
     if eager and not modes.needs_gradient((x, *parameters)):
-        return _forward(x, weights, biases, lengths, activation, backend)
+        arguments = (x, weights, biases, lengths, activation, backend)
+        return modes.profiled("hmlgsn::conv_max", _forward, *arguments)
     if eager or modes.is_transformed():
-        return ConvMax.apply(x, lengths, activation, backend, len(weights), *parameters)
+        apply = _eager_apply if eager else ConvMax.apply
+        return apply(x, lengths, activation, backend, len(weights), *parameters)
     return _forward_op(x, weights, biases, lengths, activation, backend)
 
 
@@ -94,10 +91,13 @@ class ConvMax(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
         x, lengths, ctx.activation, ctx.backend, widths, *parameters = inputs
         ctx.mark_non_differentiable(output[1])
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(x, *output, lengths, *parameters[:widths])
 
     @staticmethod
-    def backward(ctx: Any, grad_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        if grad_out is None:
+            return (None,) * len(ctx.needs_input_grad)
         x, out, winner, lengths, *weights = ctx.saved_tensors
         need_x, needs = ctx.needs_input_grad[0], ctx.needs_input_grad[5:]
         arguments = (grad_out, x, weights, out, winner, lengths, ctx.activation, need_x, any(needs))
@@ -121,6 +121,9 @@ class ConvMax(torch.autograd.Function):
             lengths = lengths.expand(x.shape[:2]).flatten().contiguous()
         outputs = ConvMax.apply(x.flatten(0, 1), lengths, *args[2:])
         return tuple(output.unflatten(0, x.shape[:2]) for output in outputs), 0
+
+
+_eager_apply = eager_apply(ConvMax)
 
 
 def _kernels(backend: str, x: Tensor, weight: Tensor) -> ModuleType:

@@ -21,24 +21,31 @@ def layer(
         return None
     out = x.new_empty((*arrays[0][1][:2], groups))
     arguments = (arrays[0], cpu.array(lengths), arrays[1:], activation, cpu.array(out))
-    return out if cpu.native().try_layer(torch.get_num_threads(), *arguments) else None
+    run = cpu.native().try_layer
+    return (
+        out
+        if modes.profiled("hmlgsn::conv_max", run, torch.get_num_threads(), *arguments)
+        else None
+    )
 
 
 def encoder(
     x: Any,
     lengths: Any,
     parameters: list[Any],
-    gru: list[Any],
+    cell: str,
+    rnn: list[Any],
     size: int,
     activation: str,
     backend: str,
 ) -> Tensor | None:
-    """The layer, a GRU, and its last states, `size` values in all."""
-    if (arrays := _arrays([x, *parameters, *gru], lengths, backend)) is None:
+    """The layer, a recurrent one, and its last states, `size` values in all."""
+    if (arrays := _arrays([x, *parameters, *rnn], lengths, backend)) is None:
         return None
     out, split = x.new_empty((arrays[0][1][0], size)), 1 + len(parameters)
-    arguments = (arrays[0], cpu.array(lengths), arrays[1:split], activation, arrays[split:])
-    done = cpu.native().try_encoder(torch.get_num_threads(), *arguments, cpu.array(out))
+    arguments = (arrays[0], cpu.array(lengths), arrays[1:split], activation, cell, arrays[split:])
+    run, threads = cpu.native().try_encoder, torch.get_num_threads()
+    done = modes.profiled("hmlgsn::encode", run, threads, *arguments, cpu.array(out))
     return out if done else None
 
 

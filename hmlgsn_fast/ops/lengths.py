@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast.ops import modes
-from hmlgsn_fast.ops.library import define
+from hmlgsn_fast.ops.library import define, define_alias
 
 Lengths = Tensor | Sequence[int] | None
 
@@ -24,7 +24,13 @@ def checked_lengths(lengths: Lengths, x: Tensor) -> Tensor | None:
         return None
     if not isinstance(lengths, Tensor):
         lengths = _as_tensor(lengths)
-    sentences, positions, _ = x.shape
+    sentences, positions = x.shape[:2]
+    if lengths.dim() == 2 and lengths.shape == (sentences, positions):
+        raise ValueError(
+            f"lengths has shape {tuple(lengths.shape)}, like a padding mask, but must have one "
+            f"length for each of {sentences} sentences; pass mask.sum(1) if the mask marks the "
+            "words, or (~mask).sum(1) if it marks the padding, which must come last"
+        )
     if lengths.dim() != 1 or lengths.shape[0] != sentences:
         raise ValueError(
             f"lengths has shape {tuple(lengths.shape)}, but x has {sentences} sentences; "
@@ -38,6 +44,8 @@ def checked_lengths(lengths: Lengths, x: Tensor) -> Tensor | None:
     if lengths.is_cpu and modes.is_eager(lengths):
         _check_values(lengths, positions)
     elif lengths.is_cpu and (torch.compiler.is_dynamo_compiling() or not modes.is_exporting_onnx()):
+        if torch.jit.is_tracing():
+            return _checked_against_op(lengths.detach(), x)
         return _checked_lengths_op(lengths.detach(), positions)
     return (lengths if dtype is torch.int64 else lengths.long()).contiguous()
 
@@ -133,6 +141,11 @@ def _like_lengths(lengths: Tensor, positions: int) -> Tensor:
 # An operator, so that compiled and mapped code checks each call's values too.
 _checked_lengths_op = define(
     "checked_lengths(Tensor lengths, SymInt positions) -> Tensor", _checked_copy, _like_lengths
+)
+# A trace would keep the number of positions as a constant.
+_checked_against_op = define_alias(
+    "checked_against(Tensor lengths, Tensor x) -> Tensor",
+    lambda lengths, x: _checked_lengths_op(lengths, x.shape[1]),
 )
 torch.library.register_vmap(
     "hmlgsn::checked_lengths",

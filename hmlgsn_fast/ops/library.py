@@ -1,6 +1,6 @@
 """Registration with `torch.library`, which is how compilers and tracers see the kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +22,42 @@ def define(
     if autograd is not None:
         _LIBRARY.impl(name, autograd, "Autograd")
     return getattr(torch.ops.hmlgsn, name).default
+
+
+def define_alias(schema: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator that only calls others."""
+    name = _LIBRARY.define(schema)
+    _LIBRARY.impl(name, function, "CompositeImplicitAutograd")
+    return getattr(torch.ops.hmlgsn, name).default
+
+
+def eager_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, for use outside `torch.func`.
+
+    A function with a `setup_context` has its arguments bound by name on each call, which takes
+    longer than a small layer's arithmetic.
+    """
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        outputs = function.forward(*inputs)
+        function.setup_context(ctx, inputs, outputs)
+        return outputs
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(function.backward)}
+    eager: Any = type(function.__name__, (torch.autograd.Function,), methods)
+    return eager.apply
+
+
+def torch_gradients(
+    forward: Callable[..., tuple[Tensor, ...]],
+    inputs: Sequence[Tensor],
+    grads: Sequence[Tensor | None],
+) -> list[Tensor]:
+    """The backward pass of `forward` in plain torch, which can itself be differentiated."""
+    with torch.autocast(inputs[0].device.type, enabled=False):
+        outputs, pull_back, *_ = torch.func.vjp(forward, *inputs)
+        given = zip(grads, outputs, strict=True)
+        return list(pull_back(tuple(torch.zeros_like(out) if g is None else g for g, out in given)))
 
 
 def vmap_by_loop(

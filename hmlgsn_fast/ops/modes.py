@@ -4,16 +4,17 @@ Where one is missing, its stand-in gives the answer that leads to a public, slow
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+Result = TypeVar("Result")
 
 
 def _private(name: str, stand_in: Any = lambda *_: True) -> Any:
@@ -25,6 +26,8 @@ def _private(name: str, stand_in: Any = lambda *_: True) -> Any:
 
 _in_transform = _private("_C._are_functorch_transforms_active")
 _in_dispatch_mode = _private("_C._len_torch_dispatch_stack")
+_dispatch_mode = _private("_C._get_dispatch_stack_at")
+_in_profiler = _private("autograd._profiler_enabled")
 _in_trace = _private("_C._get_tracing_state")
 _in_autocast = _private("_C._is_any_autocast_enabled")
 _is_zero_tensor = _private("Tensor._is_zerotensor")
@@ -75,10 +78,28 @@ def is_exporting_onnx() -> bool:
 
 
 def needs_torch_forward() -> bool:
-    """Forward-mode derivatives and ONNX know only torch's own operators."""
+    """Forward-mode derivatives, ONNX and the FLOP counter know only torch's own operators."""
     if _TORCH_ONLY or torch.compiler.is_dynamo_compiling():
         return _TORCH_ONLY
-    return forward_ad._current_level >= 0 or is_exporting_onnx()
+    return forward_ad._current_level >= 0 or is_exporting_onnx() or _is_counting_flops()
+
+
+def _is_counting_flops() -> bool:
+    # Registering formulas with the counter instead would import Triton.
+    depth = _in_dispatch_mode()
+    if not depth or depth is True:  # True is the stand-in's answer
+        return False
+    return any(
+        type(_dispatch_mode(i)).__module__ == "torch.utils.flop_counter" for i in range(depth)
+    )
+
+
+def profiled(name: str, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls a kernel that the dispatcher will not see, so that the profiler does."""
+    if not _in_profiler():
+        return function(*arguments)
+    with torch.profiler.record_function(name):
+        return function(*arguments)
 
 
 def needs_torch_backward(*gradients: Tensor | None) -> bool:

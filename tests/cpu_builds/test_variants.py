@@ -15,7 +15,10 @@ ROOT = Path(__file__).resolve().parents[2]
 KERNEL_TESTS = [
     "tests/ops/test_conv_max_values.py",
     "tests/ops/test_conv_max_promises.py",
+    "tests/ops/test_toom_cook.py",
     "tests/ops/test_gru.py",
+    "tests/ops/test_torch_rnn.py",
+    "tests/ops/test_by_word.py",
     "tests/ops/test_fast_path.py",
     "tests/ops/test_cpu_threads.py",
     "tests/inference/test_folded.py::test_every_covered_variant",
@@ -63,8 +66,8 @@ def test_the_suite_passes_under_the_sanitisers(tmp_path):
 
 MUTATIONS = {
     "a tap offset": (
-        "taps.h",
-        ("reach_ + tap - width / 2", "reach_ - tap + width / 2"),
+        "conv_plan.h",
+        ("line.left - (end - 1)", "line.left - (line.width - 1 - first)"),
         "test_the_papers_shape",
     ),
     "the tie rule": (

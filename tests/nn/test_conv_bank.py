@@ -10,7 +10,7 @@ from torch.nn.utils import prune
 
 import hmlgsn_fast as hf
 from hmlgsn_fast import reference
-from tests.ops.harness import assert_accurate, fill_padding
+from tests.ops.harness import assert_accurate, fill_padding, gain_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
 paddings = pytest.mark.parametrize("padding", ["valid", "same"])
@@ -103,7 +103,7 @@ def test_float32_is_as_accurate_as_the_reference(padding, pool, lengths, feature
 
     actual, rounded, exact = run(bank, x), run(plain, x), run(plain.double(), x.double())
     for values in zip(actual, exact, rounded, strict=True):
-        assert_accurate(*values)
+        assert_accurate(*values, gain=gain_for("cpu", x))
 
 
 @paddings

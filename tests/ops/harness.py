@@ -6,16 +6,45 @@ import torch
 
 import hmlgsn_fast as hf
 from hmlgsn_fast import reference
+from hmlgsn_fast.ops.backends import cpu
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 
 
-def assert_accurate(actual, exact, rounded, what="result"):
+# The C++ kernels take Toom-Cook's method for words at least this wide.
+TOOM_COOK_FEATURES = 32
+
+
+def toom_cook_gain(words=4, taps=5):
+    """How many times the direct method's rounding error the largest transform has.
+
+    A product's error is in proportion to its size, and interpolation adds those of all the points.
+    Independent errors add in squares; the direct method's are those of `taps` plain products.
+    """
+    points = torch.tensor([0, 1, -1, 2, -2, 0.5, -0.5], dtype=torch.float64)
+
+    def evaluation(count):
+        infinity = torch.eye(count, dtype=torch.float64)[-1:]
+        return torch.cat([points[:, None] ** torch.arange(count), infinity])
+
+    sizes = evaluation(words).square().sum(1) * evaluation(taps).square().sum(1)
+    squares = evaluation(words + taps - 1).inverse().square() @ sizes
+    # Coefficients a block apart are added into one output.
+    return float((squares.view(-1, words).sum(0).max() / taps).sqrt())
+
+
+def gain_for(backend, x):
+    wide = x.shape[-1] >= TOOM_COOK_FEATURES and x.itemsize >= 4
+    return toom_cook_gain() if backend == "cpu" and wide and not cpu.native().direct else 1
+
+
+def assert_accurate(actual, exact, rounded, what="result", gain=1):
     """`actual` may be as far from `exact` as a few times the reference's own error.
 
     `exact` is the reference in float64, and `rounded` the reference in the dtype under test. Its
     error can be zero by luck, so a few units in the last place are always allowed; in float64,
-    where it cannot be measured, that allowance stands for the order of summation.
+    where it cannot be measured, that allowance stands for the order of summation. `gain` is
+    how much the method under test magnifies rounding errors.
     """
     assert actual.shape == exact.shape, what
     assert actual.dtype == rounded.dtype, what
@@ -23,7 +52,9 @@ def assert_accurate(actual, exact, rounded, what="result"):
         return
     last_places = {8: 256, 4: 8, 2: 1}[actual.itemsize] * torch.finfo(actual.dtype).eps
     actual, exact, rounded = (t.detach().cpu().double() for t in (actual, exact, rounded))
-    allowed = 4 * (rounded - exact).abs().max() + last_places * exact.abs().max().clamp(min=1)
+    allowed = 4 * gain * (rounded - exact).abs().max() + last_places * exact.abs().max().clamp(
+        min=1
+    )
     error = (actual - exact).abs().max()
     assert error <= allowed, f"{what} is off by {error:.3g}, and {allowed:.3g} is allowed"
 
@@ -128,7 +159,7 @@ def assert_matches_reference(case, target, change=lambda tensor: tensor):
     exact, rounded = case.to(torch.float64).results("reference"), case.results("reference")
     names = ["out", "grad_x", *(f"gradient of parameter {i}" for i in range(len(actual) - 2))]
     for values in zip(actual, exact, rounded, names, strict=True):
-        assert_accurate(*values)
+        assert_accurate(*values, gain=gain_for(target.backend, case.x))
 
 
 def assert_same_bits(actual, expected):

@@ -13,19 +13,7 @@ from .harness import assert_accurate, assert_matches_reference, assert_same_bits
 
 LENGTHS = [(7 * i) % 31 for i in range(70)]
 
-
-@pytest.fixture(autouse=True)
-def _only_on_the_cpu(target):
-    if target.backend != "cpu":
-        pytest.skip("tests the CPU kernels")
-
-
-@pytest.fixture(params=[2, 3])
-def threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("cpu_target")
 
 
 def test_the_convolution_is_right_and_repeatable(target, threads):

@@ -8,18 +8,23 @@ import torch
 from hmlgsn_fast.ops.backends import cpu
 from tests.nn.test_hmlgsn import make_network
 
-from .harness import LAYOUTS, assert_same_bits, make_case
+from .harness import assert_same_bits, make_case, misaligned
 
 
-@pytest.fixture(params=["layer", "encoder", "one-way encoder"])
+def time_major(x):
+    return x.transpose(0, 1).contiguous().transpose(0, 1)
+
+
+@pytest.fixture(params=["layer", "encoder", "one-way encoder", "lstm encoder"])
 def run(request, target):
     if target.backend != "cpu":
         pytest.skip("only the CPU has a fast path")
-    net = make_network(bidirectional=request.param != "one-way encoder")
+    cell = "lstm" if "lstm" in request.param else "gru"
+    net = make_network(bidirectional="one-way" not in request.param, cell=cell)
     return net.cnn if request.param == "layer" else net.encode
 
 
-@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS])
+@pytest.mark.parametrize("layout", [torch.clone, misaligned, time_major])
 @pytest.mark.parametrize("lengths", [(5, 0, 1, 7), (30, 2, 41), (0, 0)])
 def test_it_is_taken_and_gives_the_same_bits(run, layout, lengths):
     case = make_case(lengths, positions=41)

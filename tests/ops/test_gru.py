@@ -14,11 +14,7 @@ import hmlgsn_fast as hf
 
 from .harness import LAYOUTS, assert_accurate, assert_same_bits, fill_padding
 
-
-@pytest.fixture(autouse=True)
-def _only_where_fused(target):
-    if target.backend != "cpu":
-        pytest.skip("only the CPU has a GRU kernel of its own")
+pytestmark = pytest.mark.usefixtures("cpu_target")
 
 
 def make(lengths, features=6, hidden=5, dtype=torch.float32, spare=1):
@@ -151,11 +147,22 @@ def test_a_weight_changed_in_place_is_seen():
     torch.testing.assert_close(layer(x, lengths), torch_gru(gru, x, lengths))
 
 
-@pytest.mark.parametrize("keep", ["states", "mean", "last"])
-def test_opcheck(keep):
-    gru, lengths, (x, *_) = make([3, 0, 2])
+@pytest.mark.parametrize(("cell", "keep"), [("gru", "states"), ("lstm", "mean"), ("gru", "last")])
+def test_opcheck(cell, keep):
+    _, lengths, (x, *_) = make([3, 0, 2])
     inputs = [part.nan_to_num().requires_grad_() for part in x.split([4, 2], dim=2)]
-    arguments = (inputs, list(gru.parameters()), lengths, keep, 12)
-    assert set(torch.library.opcheck(torch.ops.hmlgsn.gru.default, arguments).values()) == {
-        "SUCCESS"
-    }
+    weights = list(getattr(nn, cell.upper())(6, 5, bidirectional=True).parameters())
+    report = torch.library.opcheck(
+        torch.ops.hmlgsn.rnn, (inputs, weights, lengths, cell, keep, True)
+    )
+    assert set(report.values()) == {"SUCCESS"}
+
+
+def test_the_first_releases_operators_still_run():
+    gru, lengths, (x, *grads) = make([3, 0, 2])
+    weights, expected = list(gru.parameters()), results(fused_gru, gru, lengths, [x, *grads])
+    *outputs, saved = torch.ops.hmlgsn.gru([x], weights, lengths, "states", 12)
+    with torch.no_grad():
+        arguments = (*grads, [x], weights, saved, lengths, "states", [True], True)
+        assert_same_bits([*outputs, *torch.ops.hmlgsn.gru_backward(*arguments)], expected)
+    assert_same_bits(torch.autograd.grad(outputs, weights, grads), expected[3:])

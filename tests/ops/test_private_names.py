@@ -26,7 +26,7 @@ def results():
 
 
 def test_all_private_names_are_in_one_place():
-    assert len(NAMES) == 8
+    assert len(NAMES) == 10
     sources = Path(hf.__file__).parent.rglob("*.py")
     assert [path for path in sources if "torch._" in path.read_text().replace("torch.__", "")] == []
 

@@ -38,7 +38,7 @@ def recur(
     backend: str = "reference",
     form: str = "unpacked",
 ) -> tuple[Tensor, Tensor]:
-    """One layer over one or two padded `parts`, side by side. Returns what ops/gru.py describes.
+    """One layer over one or two padded `parts`, side by side. Returns what ops/rnn.py describes.
 
     `backend` says what copies the words and the states: the CUDA kernels, or else plain torch.
     """

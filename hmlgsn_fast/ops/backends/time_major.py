@@ -33,7 +33,7 @@ def arrange(
 def pool(
     states: Sequence[Tensor], lengths: Tensor | None, keep: str, fused: bool
 ) -> tuple[Tensor, Tensor]:
-    """What `keep` names of each direction's `states`, and the final ones: see ops/gru.py."""
+    """What `keep` names of each direction's `states`, and the final ones: see ops/rnn.py."""
     if fused:
         run = _Pool.apply if modes.needs_gradient(states) else _pool
         return run(lengths, keep, *states)

@@ -1,0 +1,144 @@
+// Shares out the convolution's backward pass. A task takes the weights' gradient of one strip, or
+// the input's gradient of some words. Where several sum one strip's, they sum apart, and the sums
+// are added in a fixed order.
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "conv_dense_backward.h"
+#include "conv_sparse_backward.h"
+
+namespace hmlgsn::HMLGSN_ISA {
+
+template <class T>
+class ConvBackward {
+ public:
+  ConvBackward(const Conv& call, const ConvGradients& grads) : plan_(call), grads_(grads) {}
+
+  void run() const {
+    if (grads_.x.dims) Words<T>(grads_.x).zero_padding(plan_.sentences, plan_.workers);
+    if (plan_.call.pool == Pool::kWords || plan_.sentences.words() == 0) return run_sparse();
+
+    // The first has a hundred blocks as the depth of its products, and the second as their rows.
+    const int64_t block = plan_.toom_cook ? kBlockWords : 1;
+    const auto weight_runs = runs(!grads_.weights.empty(), 96 * block, plan_.shares());
+    const auto input_runs = runs(grads_.x.dims, 32 * block, plan_.shares_of_words());
+    const std::vector<Sums> sums = room_for_sums(weight_runs.size());
+    const int64_t strips = plan_.strips.size(), input_tasks = input_runs.size();
+    std::vector<std::atomic<bool>> spoiled_strips(strips),
+        spoiled_sentences(plan_.sentences.count());
+
+    parallel_for(plan_.workers, input_tasks + strips * weight_runs.size(), [&](int64_t task) {
+      if (task < input_tasks) return input_gradient(input_runs[task], spoiled_sentences);
+      const int64_t strip = (task - input_tasks) % strips, run = (task - input_tasks) / strips;
+      if (!dense_weight_gradients(plan_, grads_.out, plan_.strips[strip], weight_runs[run],
+                                  sums[run].weights.data(), sums[run].biases.data())) {
+        spoiled_strips[strip] = true;
+      }
+    });
+    for (size_t run = 1; run < sums.size(); ++run) add_sums(sums[run], sums[0]);
+    redo_sparse(indices_of(spoiled_strips), indices_of(spoiled_sentences), plan_.workers);
+  }
+
+ private:
+  // One array for each of the weights.
+  struct Sums {
+    std::vector<T*> weights, biases;
+    std::vector<Buffer<T>> own;
+  };
+
+  static int64_t size_of(const Array& weight) {
+    return weight.size[0] * weight.size[1] * weight.size[2];
+  }
+
+  static std::vector<int64_t> indices_of(const std::vector<std::atomic<bool>>& flags) {
+    std::vector<int64_t> indices;
+    for (size_t i = 0; i < flags.size(); ++i) {
+      if (flags[i]) indices.push_back(i);
+    }
+    return indices;
+  }
+
+  std::vector<std::vector<Tile>> runs(bool needed, int64_t positions, int64_t shares) const {
+    if (!needed) return {};
+    auto all = plan_.tiles(positions, shares);
+    all.erase(std::remove_if(all.begin(), all.end(), [](auto& run) { return run.empty(); }),
+              all.end());
+    return all;
+  }
+
+  std::vector<Sums> room_for_sums(int64_t count) const {
+    std::vector<Sums> sums(count);
+    for (int64_t run = 0; run < count; ++run) {
+      for (size_t i = 0; i < grads_.weights.size(); ++i) {
+        const Array& weight = grads_.weights[i];
+        auto room = [&](const Array& grad, int64_t size) {
+          return run == 0 ? grad.at<T>() : sums[run].own.emplace_back(size).data();
+        };
+        sums[run].weights.push_back(room(weight, size_of(weight)));
+        sums[run].biases.push_back(room(grads_.biases[i], weight.size[0]));
+      }
+    }
+    return sums;
+  }
+
+  void add_sums(const Sums& part, const Sums& total) const {
+    for (size_t i = 0; i < grads_.weights.size(); ++i) {
+      add_row(part.weights[i], size_of(grads_.weights[i]), total.weights[i]);
+      add_row(part.biases[i], grads_.weights[i].size[0], total.biases[i]);
+    }
+  }
+
+  void input_gradient(const std::vector<Tile>& tiles,
+                      std::vector<std::atomic<bool>>& spoiled) const {
+    const Words<const T> grad_x(grads_.x);
+    for (const Strip& strip : plan_.strips) {
+      DenseInputGradient<T> gradient(plan_, grads_, strip, tiles.size() > 1);
+      for (const Tile& tile : tiles) {
+        gradient.add(tile);
+        if (&strip != &plan_.strips.back()) continue;
+        for (const Segment& segment : tile) {
+          const T* first = grad_x.at(plan_.sentences.word(segment.sentence, segment.first));
+          if (!all_finite(first, segment.size() * plan_.features)) spoiled[segment.sentence] = true;
+        }
+      }
+    }
+  }
+
+  void run_sparse() const {
+    std::vector<int64_t> strips(grads_.weights.empty() ? 0 : plan_.strips.size());
+    std::vector<int64_t> sentences(grads_.x.dims ? plan_.sentences.count() : 0);
+    std::iota(strips.begin(), strips.end(), 0);
+    std::iota(sentences.begin(), sentences.end(), 0);
+    redo_sparse(strips, sentences, plan_.workers);
+  }
+
+  void redo_sparse(const std::vector<int64_t>& strips, const std::vector<int64_t>& sentences,
+                   int workers) const {
+    // Each share of the sentences copies the weights, so a few sentences are not shared out.
+    const int64_t count = sentences.size(),
+                  shares = std::min<int64_t>(workers, ceil_div(count, 16));
+    parallel_for(workers, shares + strips.size(), [&](int64_t task) {
+      if (task >= shares) {
+        return SparseGradients<T>(plan_, grads_, plan_.strips[strips[task - shares]])
+            .weight_gradients();
+      }
+      const std::vector<int64_t> own(sentences.begin() + count * task / shares,
+                                     sentences.begin() + count * (task + 1) / shares);
+      for (const Strip& strip : plan_.strips) {
+        SparseGradients<T>(plan_, grads_, strip).input_gradient(own);
+      }
+    });
+  }
+
+  const ConvPlan<T> plan_;
+  const ConvGradients& grads_;
+};
+
+template <class T>
+void conv_backward(const Conv& call, const ConvGradients& grads) {
+  ConvBackward<T>(call, grads).run();
+}
+
+}  // namespace hmlgsn::HMLGSN_ISA

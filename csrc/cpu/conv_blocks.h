@@ -1,0 +1,178 @@
+// Blocks of words and lines of filters, evaluated at Toom-Cook's points: the two sides of every
+// product, forward and backward.
+#pragma once
+
+#include <vector>
+
+#include "conv_plan.h"
+#include "panels.h"
+
+namespace hmlgsn::HMLGSN_ISA {
+
+// Blocks start at multiples of their size. A sentence's last may be short, and needs fewer points.
+struct WordBlock {
+  int64_t segment, first, words;
+};
+
+// The longest blocks first, so that those of one length are a run.
+struct WordBlocks {
+  void add(int64_t segment, int64_t first, int64_t end, int64_t block_words) {
+    for (; first < end; first += block_words) {
+      const int64_t words = std::min(block_words, end - first);
+      (words == block_words ? all : short_[words]).push_back({segment, first, words});
+    }
+  }
+
+  void finish(int64_t block_words) {
+    for (int64_t words = block_words; words > 0; --words) {
+      if (words < block_words) all.insert(all.end(), short_[words].begin(), short_[words].end());
+      with_at_least[words] = all.size();
+    }
+  }
+
+  // Calls visit(first, end, pieces) for each run of blocks that needs `point` of as many pieces.
+  template <class Visit>
+  void for_each_run(const Pieces& pieces, int64_t point, const Visit& visit) const {
+    for (int64_t words = pieces.block_words, first = 0; words > 0; --words) {
+      const int64_t needing = pieces.needing[words][point], end = with_at_least[words];
+      if (pieces.needing[words - 1][point] == needing) continue;
+      if (first < end) visit(first, end, needing);
+      first = end;
+    }
+  }
+
+  int64_t size() const { return all.size(); }
+
+  std::vector<WordBlock> all;
+  int64_t with_at_least[kBlockWords + 1] = {};
+
+ private:
+  std::vector<WordBlock> short_[kBlockWords];
+};
+
+// `count` features of `words` words, `stride` apart, at the first `points` points.
+template <class T>
+void evaluate_block(const T* first_word, int64_t stride, int64_t words, int64_t count,
+                    int64_t points, T* values, int64_t point_stride) {
+  with_constant<kBlockWords>(words, [=](auto kWords) HMLGSN_INLINE_LAMBDA {
+    for_each_vector<T>(count, [=](Lanes at) HMLGSN_INLINE_LAMBDA {
+      Vector<T> in[kWords.value], out[kPoints];
+      HMLGSN_UNROLL
+      for (int i = 0; i < kWords.value; ++i) in[i] = at.of(first_word + i * stride);
+      evaluate<kWords.value, kPoints, T>(in, out);
+      HMLGSN_UNROLL
+      for (int point = 0; point < kPoints; ++point) {
+        if (point < points) store(values + point * point_stride + at.first, out[point]);
+      }
+    });
+  });
+}
+
+// Calls visit(taps, points) with a piece's numbers of them as constants.
+template <class Visit>
+HMLGSN_INLINE void with_piece(const Pieces& pieces, const Piece& piece, const Visit& visit) {
+  using One = std::integral_constant<int, 1>;
+  if (pieces.block_words == 1) return visit(One(), One());
+  with_constant<kMostTaps>(piece.taps, [&](auto kTaps) HMLGSN_INLINE_LAMBDA {
+    visit(kTaps, std::integral_constant<int, kTaps.value + kBlockWords - 1>());
+  });
+}
+
+// A strip's filters at the points, for some of the features: panels [point, piece] of
+// [feature, filter]. Or their gradients.
+template <class T>
+class FilterValues {
+ public:
+  FilterValues(const ConvPlan<T>& plan, const Strip& strip, const Pieces& pieces, int64_t depth)
+      : panels(depth, pieces.panels() * kLine<T>),
+        plan_(plan),
+        strip_(strip),
+        pieces_(pieces),
+        taps_(kLine<T> * (strip.left + strip.right + 1) * kLine<T>) {}
+
+  // Adds the squares of each filter's weights to `squares`, if that is given.
+  void evaluate_filters(int64_t first_feature, int64_t count, T* squares = nullptr) {
+    for (size_t i = 0; i < strip_.lines.size(); ++i) {
+      const FilterLine& line = strip_.lines[i];
+      for (int64_t done = 0; done < count; done += kLine<T>) {
+        const int64_t depth = std::min<int64_t>(kLine<T>, count - done);
+        pack_columns(plan_.filter(line) + (first_feature + done) * line.width,
+                     plan_.features * line.width, line.count, depth * line.width, taps_.data());
+        for_each_piece(i, done, [&](auto kTaps, auto kUsed, T* last_tap, T* const* values) {
+          for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
+            Vector<T> total[kTaps.value] = {};
+            for (int64_t d = 0; d < depth; ++d) {
+              Vector<T> in[kTaps.value], out[kUsed.value];
+              HMLGSN_UNROLL
+              for (int tap = 0; tap < kTaps.value; ++tap) {
+                in[tap] = load(last_tap + (d * line.width - tap) * kLine<T> + v);
+                total[tap] += in[tap] * in[tap];
+              }
+              evaluate<kTaps.value, kUsed.value, T>(in, out);
+              HMLGSN_UNROLL
+              for (int p = 0; p < kUsed.value; ++p) store(values[p] + d * kLine<T> + v, out[p]);
+            }
+            if (!squares) continue;
+            T* sum = squares + i * kLine<T> + v;
+            for (int tap = 0; tap < kTaps.value; ++tap) store(sum, load(sum) + total[tap]);
+          }
+        });
+      }
+    }
+  }
+
+  // The reverse, for gradients. `grads` has one array for each of the weights. Returns whether all
+  // were finite.
+  bool write_filter_gradients(int64_t first_feature, int64_t count, T* const* grads) {
+    bool finite = true;
+    for (size_t i = 0; i < strip_.lines.size(); ++i) {
+      const FilterLine& line = strip_.lines[i];
+      for (int64_t done = 0; done < count; done += kLine<T>) {
+        const int64_t depth = std::min<int64_t>(kLine<T>, count - done);
+        for_each_piece(i, done, [&](auto kTaps, auto kUsed, T* last_tap, T* const* values) {
+          for (int64_t d = 0; d < depth; ++d) {
+            for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
+              Vector<T> in[kUsed.value], out[kTaps.value];
+              HMLGSN_UNROLL
+              for (int p = 0; p < kUsed.value; ++p) in[p] = load(values[p] + d * kLine<T> + v);
+              evaluate_backward<kTaps.value, kUsed.value, T>(in, out);
+              HMLGSN_UNROLL
+              for (int tap = 0; tap < kTaps.value; ++tap) {
+                store(last_tap + (d * line.width - tap) * kLine<T> + v, out[tap]);
+              }
+            }
+          }
+        });
+        const int64_t size = depth * line.width, filter_size = plan_.features * line.width;
+        finite &= all_finite(taps_.data(), size * kLine<T>);
+        T* to = grads[line.weight] + line.first * filter_size + (first_feature + done) * line.width;
+        transpose_matrix(taps_.data(), kLine<T>, size, line.count, to, filter_size, size);
+      }
+    }
+    return finite;
+  }
+
+  Panels<T> panels;
+
+ private:
+  template <class Visit>
+  HMLGSN_INLINE void for_each_piece(int64_t line, int64_t row, const Visit& visit) {
+    for (size_t index = 0; index < pieces_.all.size(); ++index) {
+      const Piece& piece = pieces_.all[index];
+      if (piece.line != line) continue;
+      with_piece(pieces_, piece, [&](auto kTaps, auto kUsed) HMLGSN_INLINE_LAMBDA {
+        T* values[kUsed.value];
+        for (int p = 0; p < kUsed.value; ++p)
+          values[p] = panels.line(pieces_.first_panel[p] + index, row);
+        visit(kTaps, kUsed, &taps_[(piece.first_tap + piece.taps - 1) * kLine<T>], values);
+      });
+    }
+  }
+
+  const ConvPlan<T>& plan_;
+  const Strip& strip_;
+  const Pieces& pieces_;
+  Buffer<T> taps_;  // one line of features of one line of filters: [feature, tap, filter]
+};
+
+}  // namespace hmlgsn::HMLGSN_ISA

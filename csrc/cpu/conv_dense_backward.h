@@ -1,0 +1,271 @@
+// Gradients of a convolution that has an output for each word: the forward steps, transposed.
+// The gradient of the sums is carried back through the interpolation, to each point. There,
+//
+//   the filters' gradient  = the blocks' values, transposed, . that gradient
+//   the blocks' gradient   = that gradient . the filters' values, transposed
+//
+// and each is carried back through its evaluation. A width that lost the max has zeros, which are
+// multiplied too: dense products at full rate beat sums over the winners alone.
+#pragma once
+
+#include <vector>
+
+#include "activations.h"
+#include "conv_blocks.h"
+#include "product.h"
+
+namespace hmlgsn::HMLGSN_ISA {
+
+// The gradient of one vector of a line's sums, at a word.
+template <class T>
+class SumGradients {
+ public:
+  SumGradients(const ConvPlan<T>& plan, const Array& grad_out)
+      : plan_(plan), grad_(grad_out), out_(plan.call.out), winner_(plan.call.winner) {}
+
+  // Fills `row`, [line, filter].
+  HMLGSN_INLINE void of_word(const Strip& strip, const Word& word, int64_t length, T* row) const {
+    const T *grads = grad_.at(word), *values = out_.at(word);
+    const int64_t rivals = plan_.rivals();
+    for (size_t i = 0; i < strip.lines.size(); i += rivals) {
+      const FilterLine& line = strip.lines[i];
+      const int64_t count = word.position < plan_.windows(line, length) ? line.count : 0;
+      for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
+        const Lanes at{line.column + v, count - v};
+        const Vector<T> grad =
+            activation_gradient(plan_.call.activation, at.of(grads), at.of(values));
+        Mask<T> won = {};
+        if (rivals > 1) {
+          const auto bytes = load_up_to<kLanes<T>>(winner_.at(word) + at.first, at.count);
+          won = __builtin_convertvector(bytes, Mask<T>);
+        }
+        for (int rival = 0; rival < rivals; ++rival) {
+          store(row + (i + rival) * kLine<T> + v, won == rival ? grad : Vector<T>{});
+        }
+      }
+    }
+  }
+
+ private:
+  const ConvPlan<T>& plan_;
+  const Words<const T> grad_, out_;
+  const Words<const uint8_t> winner_;
+};
+
+// A tile's blocks, and the gradient of each one's product with each panel.
+template <class T>
+class ProductGradients {
+ public:
+  // Laid out [block, panel] or [panel, block]. Adds the tile's share to `bias_sums`, if given.
+  ProductGradients(const ConvPlan<T>& plan, const Array& grad_out, const Strip& strip,
+                   const Pieces& pieces, const Tile& tile, bool by_block, double* bias_sums)
+      : blocks(blocks_of(tile, pieces.block_words)),
+        block_stride(by_block ? odd_lines<T>(pieces.panels() * kLine<T>) : kLine<T>),
+        panel_stride(by_block ? kLine<T> : odd_lines<T>(blocks.size() * kLine<T>)),
+        values(by_block ? blocks.size() * block_stride : pieces.panels() * panel_stride) {
+    // Each segment's rows, with those of every position that its words reach.
+    const int64_t width = strip.lines.size() * kLine<T>, reach = strip.left + strip.right;
+    const Buffer<T> sums((positions_of(tile) + tile.size() * reach) * width);
+    auto row = [&](int64_t segment, int64_t position) {
+      const int64_t index = tile[segment].row + position - tile[segment].first;
+      return &sums[(index + segment * reach + strip.right) * width];
+    };
+    const SumGradients<T> gradients(plan, grad_out);
+    const auto totals = Buffer<T>::zeros(width);
+    for (size_t i = 0; i < tile.size(); ++i) {
+      const Segment& segment = tile[i];
+      for (int64_t t = segment.first - strip.right; t < segment.end + strip.left; ++t) {
+        T* const own = row(i, t);
+        if (t < 0 || t >= segment.length) {
+          for (int64_t v = 0; v < width; v += kLanes<T>) store(own + v, Vector<T>{});
+          continue;
+        }
+        gradients.of_word(strip, plan.sentences.word(segment.sentence, t), segment.length, own);
+        if (bias_sums && t >= segment.first && t < segment.end) add_row(own, width, totals.data());
+      }
+    }
+    for (int64_t i = 0; bias_sums && i < width; ++i) bias_sums[i] += totals[i];
+    for (int64_t b = 0; b < blocks.size(); ++b) {
+      const WordBlock& block = blocks.all[b];
+      to_points(pieces, block.words, row(block.segment, block.first), width,
+                &values[b * block_stride]);
+    }
+  }
+
+  const WordBlocks blocks;
+  const int64_t block_stride, panel_stride;
+  const Buffer<T> values;
+
+ private:
+  static WordBlocks blocks_of(const Tile& tile, int64_t block_words) {
+    WordBlocks blocks;
+    for (size_t i = 0; i < tile.size(); ++i) blocks.add(i, tile[i].first, tile[i].end, block_words);
+    blocks.finish(block_words);
+    return blocks;
+  }
+
+  // A short block gets zeros at the points that it does not use.
+  void to_points(const Pieces& pieces, int64_t words, const T* sums, int64_t width, T* to) const {
+    for (size_t i = 0; i < pieces.all.size(); ++i) {
+      const Piece& piece = pieces.all[i];
+      const T* first = sums + piece.shift * width + piece.line * kLine<T>;
+      const int64_t points = pieces.block_words + piece.taps - 1;
+      with_constant<kPoints>(words + piece.taps - 1, [&](auto kUsed) HMLGSN_INLINE_LAMBDA {
+        for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
+          Vector<T> in[kUsed.value], out[kPoints] = {};
+          HMLGSN_UNROLL
+          for (int q = 0; q < kUsed.value; ++q) in[q] = load(first + q * width + v);
+          interpolate_backward<kUsed.value, T>(in, out);
+          HMLGSN_UNROLL
+          for (int p = 0; p < kPoints; ++p) {
+            if (p >= kUsed.value && p >= points) break;
+            store(to + (pieces.first_panel[p] + i) * panel_stride + v, out[p]);
+          }
+        }
+      });
+    }
+  }
+};
+
+// One strip's gradients, over some tiles. Returns whether they are finite.
+template <class T>
+bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, const Strip& strip,
+                            const std::vector<Tile>& tiles, T* const* grad_weights,
+                            T* const* grad_biases) {
+  // Two lines of each of a hundred blocks stay in L1, while their gradients stream past.
+  constexpr int64_t kFeatures = 2 * kLine<T>;
+  const Pieces pieces(strip, plan.toom_cook);
+  const int64_t features = plan.features;
+  const bool one_tile = tiles.size() == 1;  // then the sums need not outlive their features' turn
+  FilterValues<T> sums(plan, strip, pieces, one_tile ? kFeatures : features);
+  const int64_t sum_stride = matrix_of(sums.panels).stride;
+  std::vector<double> bias_sums(strip.lines.size() * kLine<T>);
+  bool finite = true;
+
+  for (const Tile& tile : tiles) {
+    const ProductGradients<T> grads(plan, grad_out, strip, pieces, tile, false, bias_sums.data());
+    const WordBlocks& blocks = grads.blocks;
+    const int64_t point_stride = odd_lines<T>(blocks.size() * kFeatures);
+    const Buffer<T> values(pieces.points(pieces.block_words) * point_stride);
+    for (int64_t done = 0; done < features; done += kFeatures) {
+      const int64_t count = std::min(kFeatures, features - done);
+      for (int64_t b = 0; b < blocks.size(); ++b) {
+        const WordBlock& block = blocks.all[b];
+        evaluate_block(plan.word(tile[block.segment].sentence, block.first) + done,
+                       plan.x.word_stride, block.words, count, pieces.points(block.words),
+                       &values[b * kFeatures], point_stride);
+      }
+      for (int64_t point = 0; point < pieces.points(pieces.block_words); ++point) {
+        const int64_t panel = pieces.first_panel[point];
+        const int64_t depth =
+            blocks.with_at_least[std::max<int64_t>(point + 1 - pieces.points(0), 1)];
+        Matrix<T> matrix{&grads.values[panel * grads.panel_stride], grads.panel_stride, 0,
+                         pieces.needing[pieces.block_words][point] * kLine<T>, sum_stride};
+        Row<T> rows[kFeatures];
+        for (int64_t d = 0; d < count; ++d) {
+          T* out = sums.panels.line(panel, one_tile ? d : done + d);
+          rows[d] = {&values[point * point_stride + d], &tile == &tiles[0] ? nullptr : out, out};
+        }
+        multiply(rows, count, kFeatures, depth, matrix);
+      }
+      if (one_tile) finite &= sums.write_filter_gradients(done, count, grad_weights);
+    }
+  }
+  if (!one_tile) finite = sums.write_filter_gradients(0, features, grad_weights);
+  for (size_t i = 0; i < strip.lines.size(); ++i) {
+    const FilterLine& line = strip.lines[i];
+    std::copy_n(&bias_sums[i * kLine<T>], line.count, grad_biases[line.weight] + line.first);
+  }
+  return finite;
+}
+
+// One strip's share of the input's gradient, over some tiles. The first strip sets it.
+template <class T>
+class DenseInputGradient {
+ public:
+  DenseInputGradient(const ConvPlan<T>& plan, const ConvGradients& grads, const Strip& strip,
+                     bool reused)
+      : plan_(plan),
+        grads_(grads),
+        strip_(strip),
+        pieces_(strip, plan.toom_cook),
+        reused_(reused),
+        values_(plan, strip, pieces_, kLine<T>),
+        filters_(pieces_.panels() * kLine<T>, reused ? plan.features : kFeatures) {
+    if (reused) transpose_filters(0, plan.features);
+  }
+
+  void add(const Tile& tile) {
+    const ProductGradients<T> grads(plan_, grads_.out, strip_, pieces_, tile, true, nullptr);
+    const WordBlocks& blocks = grads.blocks;
+    const int64_t stride = odd_lines<T>(kPoints * kFeatures);
+    const Buffer<T> products(blocks.size() * stride);  // [block, point, feature]
+    const Buffer<Row<T>> rows(blocks.size());
+    const Words<T> grad_x(grads_.x);
+    for (int64_t done = 0; done < plan_.features; done += kFeatures) {
+      const int64_t count = std::min(kFeatures, plan_.features - done);
+      if (!reused_) transpose_filters(done, count);
+      for (int64_t point = 0; point < kPoints; ++point) {
+        const int64_t first_row = pieces_.first_panel[point] * kLine<T>;
+        const Matrix<T> matrix{filters_.line(reused_ ? done / kLine<T> : 0, first_row),
+                               matrix_of(filters_).stride, point * kFeatures,
+                               whole_lines<T>(count)};
+        blocks.for_each_run(pieces_, point, [&](int64_t first, int64_t end, int64_t needing) {
+          for (int64_t b = first; b < end; ++b) {
+            rows[b] = {&grads.values[b * grads.block_stride + first_row], nullptr,
+                       &products[b * stride]};
+          }
+          multiply(&rows[first], end - first, 1, needing * kLine<T>, matrix);
+        });
+      }
+      for (int64_t b = 0; b < blocks.size(); ++b) {
+        const WordBlock& block = blocks.all[b];
+        T* to = grad_x.at(plan_.sentences.word(tile[block.segment].sentence, block.first)) + done;
+        to_words(&products[b * stride], block.words, count, to, grad_x.word_stride);
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kFeatures = 3 * kLine<T>;  // one register tile wide
+
+  void transpose_filters(int64_t first_feature, int64_t count) {
+    for (int64_t done = 0; done < count; done += kLine<T>) {
+      const int64_t depth = std::min<int64_t>(kLine<T>, count - done);
+      values_.evaluate_filters(first_feature + done, depth);
+      for (int64_t panel = 0; panel < pieces_.panels(); ++panel) {
+        pack_columns(values_.panels.line(panel, 0), kLine<T>, depth, kLine<T>,
+                     filters_.line(done / kLine<T>, panel * kLine<T>));
+      }
+    }
+  }
+
+  void to_words(const T* products, int64_t words, int64_t count, T* to, int64_t stride) const {
+    const int64_t points = pieces_.points(words);
+    const bool add = &strip_ != &plan_.strips[0];
+    with_constant<kBlockWords>(words, [=](auto kWords) HMLGSN_INLINE_LAMBDA {
+      for_each_vector<T>(count, [=](Lanes at) HMLGSN_INLINE_LAMBDA {
+        Vector<T> in[kPoints], out[kWords.value];
+        HMLGSN_UNROLL
+        for (int p = 0; p < kPoints; ++p) {
+          in[p] = p < points ? load(products + p * kFeatures + at.first) : Vector<T>{};
+        }
+        evaluate_backward<kWords.value, kPoints, T>(in, out);
+        HMLGSN_UNROLL
+        for (int i = 0; i < kWords.value; ++i) {
+          at.set(to + i * stride, add ? at.of(to + i * stride) + out[i] : out[i]);
+        }
+      });
+    });
+  }
+
+  const ConvPlan<T>& plan_;
+  const ConvGradients& grads_;
+  const Strip& strip_;
+  const Pieces pieces_;
+  const bool reused_;
+  FilterValues<T> values_;
+  Panels<T> filters_;  // [panel and filter, feature]
+};
+
+}  // namespace hmlgsn::HMLGSN_ISA

@@ -1,0 +1,185 @@
+// The convolution's forward pass. A task takes one strip of filters through some tiles of words. A
+// tile's sums, [position, line, filter], never leave the cache: the max and the activation read
+// them there. The activations are monotonic, so the max comes first, and only the winner is
+// activated.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "activations.h"
+#include "conv_direct.h"
+#include "conv_ties.h"
+
+namespace hmlgsn::HMLGSN_ISA {
+
+template <class T>
+HMLGSN_INLINE void store_winners(uint8_t* to, Mask<T> winners, int64_t count) {
+  store_up_to(to, __builtin_convertvector(winners, typename VectorOf<uint8_t, kLanes<T>>::Type),
+              count);
+}
+
+// Keeps the max so far, and the index of what gave it.
+template <class T>
+struct Best {
+  Vector<T> value;
+  Mask<T> index;
+
+  HMLGSN_INLINE void meet(Vector<T> candidate, int candidate_index) {
+    const Mask<T> wins = beats(candidate, value);
+    value = wins ? candidate : value;
+    index = wins ? Mask<T>{} + candidate_index : index;
+  }
+};
+
+template <class T>
+class StripForward {
+ public:
+  StripForward(const ConvPlan<T>& plan, const Strip& strip, const Arrays& biases, bool reused)
+      : plan_(plan),
+        call_(plan.call),
+        strip_(strip),
+        width_(strip.lines.size() * kLine<T>),
+        bias_(Buffer<T>::zeros(width_)),
+        leaders_(call_.pool == Pool::kWords ? width_ / kLanes<T> : 0) {
+    for (size_t i = 0; i < strip.lines.size() && !biases.empty(); ++i) {
+      const FilterLine& line = strip.lines[i];
+      copy_row(biases[line.weight].at<T>() + line.first, line.count, &bias_[i * kLine<T>]);
+    }
+    if (!plan.toom_cook) return;
+    toom_cook_.emplace(plan, strip, reused);
+    ties_.emplace(plan, strip, bias_.data(), toom_cook_->filter_norms());
+  }
+
+  void run(const Tile& tile) {
+    const Buffer<T> sums(positions_of(tile) * width_);
+    const Tile rest = toom_cook_ ? try_toom_cook(tile, sums.data()) : tile;
+    if (!rest.empty()) {
+      if (!direct_) direct_.emplace(plan_, strip_);
+      direct_->compute(rest, bias_.data(), sums.data());
+    }
+    for (const Segment& segment : tile) {
+      const T* own = &sums[segment.row * width_];
+      call_.pool == Pool::kWords ? max_over_words(segment, own) : write_words(segment, own);
+    }
+  }
+
+ private:
+  // Returns the segments that it left.
+  Tile try_toom_cook(const Tile& tile, T* sums) {
+    if (!toom_cook_->filters_are_safe()) return tile;
+    Tile safe, rest;
+    if (norms_.size() < tile.size()) norms_.resize(tile.size());
+    for (const Segment& segment : tile) {
+      (toom_cook_->measure(segment, norms_[safe.size()]) ? safe : rest).push_back(segment);
+    }
+    toom_cook_->compute(safe, bias_.data(), sums);
+    if (!toom_cook_->filters_are_safe()) return tile;
+    for (size_t i = 0; i < safe.size(); ++i) {
+      if (!ties_->settle(safe[i], norms_[i], sums + safe[i].row * width_)) rest.push_back(safe[i]);
+    }
+    return rest;
+  }
+
+  void write_words(const Segment& segment, const T* sums) const {
+    const Words<T> out(call_.out);
+    const Words<uint8_t> winner(call_.winner);
+    const int64_t rivals = plan_.rivals();
+    const Activation activation = call_.activation;
+    for (int64_t t = segment.first; t < segment.end; ++t, sums += width_) {
+      const Word word = plan_.sentences.word(segment.sentence, t);
+      T* const values = out.at(word);
+      for (size_t i = 0; i < strip_.lines.size(); i += rivals) {
+        const FilterLine& line = strip_.lines[i];
+        const bool has_window = t < plan_.windows(line, segment.length);
+        for (int64_t v = 0; v < line.count; v += kLanes<T>) {
+          const T* own = sums + i * kLine<T> + v;
+          Best<T> best{load(own), {}};
+          for (int rival = 1; rival < rivals; ++rival)
+            best.meet(load(own + rival * kLine<T>), rival);
+          const Vector<T> value = has_window ? activate(activation, best.value) : Vector<T>{};
+          store_up_to(values + line.column + v, value, line.count - v);
+          if (!winner.data) continue;
+          store_winners<T>(winner.at(word) + line.column + v, best.index, line.count - v);
+        }
+      }
+    }
+  }
+
+  // A sentence's segments come in order, and `leaders_` carries the max from one to the next.
+  void max_over_words(const Segment& segment, const T* sums) {
+    if (ties_ && segment.size() < segment.length) {
+      toom_cook_->measure(segment, norms_[0]);
+      if (segment.first == 0) norm_ = 0;
+      for (const T norm : norms_[0]) norm_ = std::max(norm_, norm);
+    }
+    for (int64_t column = 0; column < width_; column += kLanes<T>) {
+      const FilterLine& line = strip_.lines[column / kLine<T>];
+      const int64_t end = std::min(segment.end, plan_.windows(line, segment.length));
+      Best<T>& leader = leaders_[column / kLanes<T>];
+      if (segment.first < end) {
+        Best<T> best{load(sums + column), Mask<T>{} + int(segment.first)};
+        for (int64_t t = segment.first + 1; t < end; ++t) {
+          best.meet(load(sums + (t - segment.first) * width_ + column), t);
+        }
+        segment.first == 0 ? void(leader = best) : challenge(leader, best, segment, column);
+      }
+      if (segment.end < segment.length) continue;
+      const int64_t lane = column % kLine<T>, at = line.column + lane, count = line.count - lane;
+      store_up_to(call_.out.at<T>(segment.sentence) + at, activate(call_.activation, leader.value),
+                  count);
+      for (int i = 0; call_.winner.data && i < std::min<int64_t>(count, kLanes<T>); ++i) {
+        call_.winner.at<int64_t>(segment.sentence)[at + i] = leader.index[i];
+      }
+    }
+  }
+
+  void challenge(Best<T>& leader, Best<T> best, const Segment& segment, int64_t column) const {
+    if (ties_ && toom_cook_->filters_are_safe()) {
+      const Mask<T> close =
+          magnitude(best.value - leader.value) < ties_->margin(column, norm_, best.value);
+      for (int lane = 0; lane < kLanes<T>; ++lane) {
+        if (!close[lane]) continue;
+        leader.value[lane] = ties_->exact_sum(segment, leader.index[lane], column + lane);
+        best.value[lane] = ties_->exact_sum(segment, best.index[lane], column + lane);
+      }
+    }
+    const Mask<T> wins = beats(best.value, leader.value);
+    leader = {wins ? best.value : leader.value, wins ? best.index : leader.index};
+  }
+
+  const ConvPlan<T>& plan_;
+  const Conv& call_;
+  const Strip& strip_;
+  const int64_t width_;
+  const Buffer<T> bias_;
+  std::optional<ToomCookSums<T>> toom_cook_;
+  std::optional<NearTies<T>> ties_;
+  std::optional<DirectSums<T>> direct_;
+  std::vector<std::vector<T>> norms_;  // of the words of each segment in a tile
+  const Buffer<Best<T>> leaders_;
+  T norm_ = 0;  // the largest in the sentence so far
+};
+
+template <class T>
+void conv_forward(const Conv& call, const Arrays& biases) {
+  const ConvPlan<T> plan(call);
+  if (call.pool == Pool::kWords) {  // for the sake of empty sentences
+    const int64_t count = call.out.size[0] * call.out.size[1];
+    std::fill_n(call.out.at<T>(), count, T{});
+    if (call.winner.data) std::fill_n(call.winner.at<int64_t>(), count, 0);
+  } else {
+    Words<T>(call.out).zero_padding(plan.sentences, plan.workers);
+    Words<uint8_t>(call.winner).zero_padding(plan.sentences, plan.workers);
+  }
+  // Four tiles of rows at each point. Their values and a strip's filters share L2.
+  const auto runs = plan.tiles(128, plan.shares());
+  parallel_for(plan.workers, plan.strips.size() * runs.size(), [&](int64_t task) {
+    const std::vector<Tile>& tiles = runs[task % runs.size()];
+    if (tiles.empty()) return;
+    StripForward<T> strip(plan, plan.strips[task / runs.size()], biases, tiles.size() > 1);
+    for (const Tile& tile : tiles) strip.run(tile);
+  });
+}
+
+}  // namespace hmlgsn::HMLGSN_ISA

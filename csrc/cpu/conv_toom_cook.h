@@ -1,0 +1,172 @@
+// Toom-Cook's method, in overlap-add form: evaluate each block of words at the points, take one
+// product for each point, interpolate on the narrow side, and add the blocks' overlapping ends.
+//
+// It mixes a block's words, so one that is not finite, or far larger than the rest, would spoil
+// windows that do not hold it. Such a segment is left to the direct method.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "conv_blocks.h"
+#include "product.h"
+
+namespace hmlgsn::HMLGSN_ISA {
+
+// The words that a segment's sums depend on, in whole blocks.
+inline std::pair<int64_t, int64_t> words_under(const Segment& segment, const Strip& strip) {
+  const int64_t first = std::max<int64_t>(segment.first - strip.left, 0);
+  const int64_t end = ceil_div(segment.end + strip.right, kBlockWords) * kBlockWords;
+  return {first / kBlockWords * kBlockWords, std::min(end, segment.length)};
+}
+
+template <class T>
+class ToomCookSums {
+ public:
+  // Filters that only one tile will read are evaluated a part at a time, just before their use.
+  ToomCookSums(const ConvPlan<T>& plan, const Strip& strip, bool reused)
+      : plan_(plan),
+        strip_(strip),
+        pieces_(strip, true),
+        width_(strip.lines.size() * kLine<T>),
+        depth_(whole_lines<T>(ceil_div(plan.features, ceil_div(plan.features, kMostFeatures)))),
+        reused_(reused),
+        filters_(plan, strip, pieces_, reused ? plan.features : depth_),
+        filter_norms_(Buffer<T>::zeros(width_)) {
+    if (!reused) return;
+    filters_.evaluate_filters(0, plan.features, filter_norms_.data());
+    take_roots();
+  }
+
+  // Known once `compute` has run: each filter's norm, and whether all are small enough.
+  const T* filter_norms() const { return filter_norms_.data(); }
+  bool filters_are_safe() const { return safe_; }
+
+  // Whether a segment's words are safe. `norms` receives theirs, from words_under().first.
+  bool measure(const Segment& segment, std::vector<T>& norms) const {
+    const auto [first, end] = words_under(segment, strip_);
+    norms.resize(end - first);
+    T most = 0;
+    for (int64_t t = first; t < end; ++t) {
+      const T* word = plan_.word(segment.sentence, t);
+      Vector<T> even = {}, odd = {};
+      for_each_vector<T>(plan_.features, [&](Lanes at) HMLGSN_INLINE_LAMBDA {
+        std::swap(even, odd);
+        even += at.of(word) * at.of(word);
+      });
+      const T square = sum_of_lanes(even + odd);
+      if (!(square < kLargestSquare)) return false;
+      most = std::max(most, norms[t - first] = std::sqrt(square));
+    }
+    int64_t dwarfed = 0, others = 0;
+    for (const T norm : norms) dwarfed += norm > 0 && norm * 32 < most, others += norm * 32 >= most;
+    return dwarfed < others;
+  }
+
+  // Sets the segments' rows of `sums`, [position, strip's columns].
+  void compute(const Tile& segments, const T* bias, T* sums) {
+    WordBlocks blocks;
+    for (size_t i = 0; i < segments.size(); ++i) {
+      const auto [first, end] = words_under(segments[i], strip_);
+      blocks.add(i, first, end, kBlockWords);
+      for (int64_t t = 0; t < segments[i].size(); ++t) {
+        copy_row(bias, width_, sums + (segments[i].row + t) * width_);
+      }
+    }
+    blocks.finish(kBlockWords);
+    const int64_t stride = odd_lines<T>(pieces_.panels() * kLine<T>);
+    const Buffer<T> products(blocks.size() * stride);
+    multiply_at_points(segments, blocks, products.data(), stride);
+
+    // Positions outside the segment go to a spare row.
+    const auto spare = Buffer<T>::zeros(width_);
+    const int64_t reach = strip_.left + strip_.right + kBlockWords;
+    const Buffer<T*> rows(reach);
+    for (int64_t b = 0; b < blocks.size(); ++b) {
+      const WordBlock& block = blocks.all[b];
+      const Segment& segment = segments[block.segment];
+      for (int64_t i = 0, t = block.first - strip_.right - segment.first; i < reach; ++i, ++t) {
+        rows[i] = t >= 0 && t < segment.size() ? sums + (segment.row + t) * width_ : spare.data();
+      }
+      add_block(block.words, &products[b * stride], &rows[strip_.right]);
+    }
+  }
+
+ private:
+  // Interpolation magnifies rounding errors, and shorter sums have smaller ones.
+  static constexpr int64_t kMostFeatures = 128;
+  // Below this, no value on the way can overflow.
+  static constexpr T kLargestSquare = std::numeric_limits<T>::max() / T(1e8);
+
+  void take_roots() {
+    for (int64_t i = 0; i < width_; ++i) {
+      safe_ &= filter_norms_[i] < kLargestSquare;
+      filter_norms_[i] = std::sqrt(filter_norms_[i]);
+    }
+  }
+
+  void multiply_at_points(const Tile& segments, const WordBlocks& blocks, T* products,
+                          int64_t stride) {
+    const int64_t word_stride = odd_lines<T>(depth_);
+    const int64_t point_stride = odd_lines<T>(blocks.size() * word_stride);
+    const Buffer<T> values(kPoints * point_stride);  // [point, block, feature]
+    const Buffer<Row<T>> rows(blocks.size());
+    for (int64_t done = 0; done < plan_.features; done += depth_) {
+      const int64_t depth = std::min(depth_, plan_.features - done);
+      if (!reused_) filters_.evaluate_filters(done, depth, filter_norms_.data());
+      for (int64_t b = 0; b < blocks.size(); ++b) {
+        const WordBlock& block = blocks.all[b];
+        evaluate_block(plan_.word(segments[block.segment].sentence, block.first) + done,
+                       plan_.x.word_stride, block.words, depth, pieces_.points(block.words),
+                       &values[b * word_stride], point_stride);
+      }
+      const Matrix<T> matrix = matrix_of(filters_.panels, reused_ ? done : 0);
+      for (int64_t point = 0; point < kPoints; ++point) {
+        blocks.for_each_run(pieces_, point, [&](int64_t first, int64_t end, int64_t count) {
+          for (int64_t b = first; b < end; ++b) {
+            T* out = products + b * stride;
+            rows[b] = {&values[point * point_stride + b * word_stride], done ? out : nullptr, out};
+          }
+          const int64_t panel = pieces_.first_panel[point];
+          multiply(&rows[first], end - first, 1, depth, matrix.part(panel, panel + count));
+        });
+      }
+    }
+    if (!reused_) take_roots();
+  }
+
+  // `rows[i]` is the row of sums at i positions after the block's first word.
+  void add_block(int64_t words, const T* products, T* const* rows) const {
+    for (size_t i = 0; i < pieces_.all.size(); ++i) {
+      const Piece& piece = pieces_.all[i];
+      with_constant<kPoints>(words + piece.taps - 1, [&](auto kUsed) HMLGSN_INLINE_LAMBDA {
+        for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
+          Vector<T> values[kUsed.value], terms[kUsed.value];
+          HMLGSN_UNROLL
+          for (int p = 0; p < kUsed.value; ++p) {
+            values[p] = load(products + (pieces_.first_panel[p] + i) * kLine<T> + v);
+          }
+          interpolate<kUsed.value, T>(values, terms);
+          const int64_t column = piece.line * kLine<T> + v;
+          T* const* shifted = rows + piece.shift;
+          HMLGSN_UNROLL
+          for (int q = 0; q < kUsed.value; ++q) {
+            store(shifted[q] + column, load(shifted[q] + column) + terms[q]);
+          }
+        }
+      });
+    }
+  }
+
+  const ConvPlan<T>& plan_;
+  const Strip& strip_;
+  const Pieces pieces_;
+  const int64_t width_, depth_;
+  const bool reused_;
+  FilterValues<T> filters_;
+  const Buffer<T> filter_norms_;
+  bool safe_ = true;
+};
+
+}  // namespace hmlgsn::HMLGSN_ISA

@@ -1,0 +1,88 @@
+// Products with weights as torch keeps them: out = start + in . weights^T.
+//
+// Weights that several products will read are packed once. Otherwise a few panels at a time are
+// packed just before their use, and never leave the cache. The bits are the same.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "product.h"
+
+namespace hmlgsn::HMLGSN_ISA {
+
+template <class T>
+class Linear {
+ public:
+  // One matrix of [rows, features], or two that are stacked.
+  Linear(const std::vector<const T*>& matrices, int64_t rows, int64_t features, bool reused,
+         int workers)
+      : upper_(matrices.front()),
+        lower_(matrices.back()),
+        rows_(rows),
+        columns_(rows * matrices.size()),
+        features_(features) {
+    if (!reused) return;
+    packed_.emplace(features, columns());
+    workers = product_workers(workers, 1, features, columns());
+    parallel_parts(workers, packed_->count(), [&](int64_t first, int64_t end) {
+      for (int64_t panel = first; panel < end; ++panel) {
+        pack(panel, 0, features, packed_->line(panel, 0));
+      }
+    });
+  }
+
+  int64_t columns() const { return columns_; }
+
+  // Multiplies by `depth` of the features, from `first_feature`. Writes the columns from the start
+  // of `first_column`'s line to `end_column`.
+  void apply(int workers, const Row<T>* rows, int64_t count, int64_t first_feature, int64_t depth,
+             int64_t first_column, int64_t end_column) const {
+    const int64_t first_panel = first_column / kLine<T>, first = first_panel * kLine<T>;
+    if (packed_) {
+      Matrix<T> matrix = matrix_of(*packed_, first_feature);
+      matrix.columns = end_column;
+      return multiply(workers, rows, count, depth, matrix.part(first_panel, matrix.panels()));
+    }
+    workers = product_workers(workers, count, depth, end_column - first);
+    parallel_parts(workers, ceil_div(end_column - first, kLine<T>), [&](int64_t p, int64_t end) {
+      const int64_t most = count == 1 ? 4 : kPanelsPerTile;
+      const Panels<T> few(depth, most * kLine<T>);
+      for (int64_t together; p < end; p += together) {
+        together = next_share(end - p, most);
+        for (int64_t i = 0; i < together; ++i) {
+          pack(first_panel + p + i, first_feature, depth, few.line(i, 0));
+        }
+        Matrix<T> matrix = matrix_of(few);
+        matrix.first = first + p * kLine<T>;
+        matrix.columns = std::min(together * kLine<T>, end_column - matrix.first);
+        multiply(rows, count, 1, depth, matrix);
+      }
+    });
+  }
+
+  // Writes whole lines.
+  void apply(int workers, const Row<T>* rows, int64_t count) const {
+    apply(workers, rows, count, 0, features_, 0, whole_lines<T>(columns()));
+  }
+
+ private:
+  void pack(int64_t panel, int64_t first_feature, int64_t depth, T* lines) const {
+    const int64_t first = panel * kLine<T>, count = std::min<int64_t>(kLine<T>, columns() - first);
+    const int64_t above = std::clamp<int64_t>(rows_ - first, 0, count);
+    if (above > 0) {
+      pack_columns(upper_ + first * features_ + first_feature, features_, above, depth, lines);
+    }
+    if (above < count) {
+      const T* below = lower_ + (first + above - rows_) * features_ + first_feature;
+      transpose_matrix(below, features_, count - above, depth, lines + above, kLine<T>,
+                       kLine<T> - above);
+    }
+  }
+
+  const T *upper_, *lower_;
+  int64_t rows_, columns_, features_;
+  std::optional<Panels<T>> packed_;
+};
+
+}  // namespace hmlgsn::HMLGSN_ISA

@@ -1,0 +1,195 @@
+// A recurrent layer's forward pass. A task takes one cohort in one direction. One product gives the
+// gate inputs of a hundred or so of its words, and the recurrence reads them while they are still
+// in cache. A short cohort of a small layer takes both directions, which share that product.
+//
+// Threads take tasks. Where there are too few, they share the products of each task instead.
+#pragma once
+
+#include <stdexcept>
+#include <vector>
+
+#include "api.h"
+#include "recurrence.h"
+
+namespace hmlgsn::HMLGSN_ISA {
+
+template <class T>
+class RnnForward : RnnShape {
+ public:
+  RnnForward(const Rnn& call, const RnnOutputs& outputs)
+      : RnnShape(call.cell, call.weights),
+        call_(call),
+        outputs_(outputs),
+        sentences_(sentences_of(call)),
+        states_(outputs.states),
+        workers_(workers_for(call.threads, std::max<int64_t>(sentences_.words(), 8) * word_cost())),
+        width_(with_overrun<T>(directions * gates)),
+        bias_(Buffer<T>::zeros(width_)) {
+    for (int64_t d = 0; d < directions; ++d) {
+      copy_row(of<T>(call.weights, d, kBiasIh), gates, &bias_[d * gates]);
+    }
+  }
+
+  void run() {
+    ready_outputs();
+    // Weights too large for one core's cache are better split among the cores than copied to each.
+    const bool split_weights = !stay_in_cache<T>(gates * hidden / 2);
+    const int64_t wanted = split_weights ? 1 : ceil_div(workers_, directions);
+    const std::vector<Cohort> all = cohorts<T>(sentences_, wanted);
+    if (all.empty()) return;
+    const std::vector<Task> tasks = tasks_for(all);
+    const bool share_tasks =
+        int64_t(tasks.size()) >= workers_ * (split_weights ? 4 : 1) || tasks.size() % workers_ == 0;
+    inner_workers_ = share_tasks ? 1 : workers_;
+
+    const bool one_cohort = all.size() == 1;
+    input_weights_.emplace(
+        input_weights<T>(*this, call_.weights, !one_cohort || all[0].rows > kMostRows, workers_));
+    for (int64_t d = 0; d < directions; ++d) {
+      state_weights_.emplace_back(static_cast<const RnnShape&>(*this), call_.weights, d,
+                                  !one_cohort || all[0].steps() > 1, workers_);
+    }
+    parallel_for(share_tasks ? workers_ : 1, tasks.size(), [&](int64_t i) { run_task(tasks[i]); });
+  }
+
+ private:
+  // Words in one product: enough to pay for reading the weights, and few enough to stay in L2.
+  static constexpr int64_t kEnoughRows = 96, kMostRows = 192;
+
+  struct Task {
+    const Cohort* cohort;
+    int64_t first_direction, end_direction;
+  };
+
+  std::vector<Task> tasks_for(const std::vector<Cohort>& cohorts) const {
+    const bool plenty = workers_ == 1 || int64_t(cohorts.size()) >= 4 * workers_;
+    auto takes_both = [&](const Cohort& cohort) {
+      return plenty && stay_in_cache<T>(word_cost()) && cohort.rows <= kMostRows;
+    };
+    std::vector<Task> tasks;
+    for (int64_t d = 0; d < directions; ++d) {
+      for (const Cohort& cohort : cohorts) {
+        if (!takes_both(cohort)) tasks.push_back({&cohort, d, d + 1});
+      }
+    }
+    for (const Cohort& cohort : cohorts) {
+      if (takes_both(cohort)) tasks.push_back({&cohort, 0, directions});
+    }
+    return tasks;
+  }
+
+  void ready_outputs() const {
+    states_.zero_padding(sentences_, workers_);
+    if (outputs_.mean.data) {
+      std::fill_n(outputs_.mean.at<T>(), sentences_.count() * directions * hidden, T{});
+    }
+    if (const Array& saved = call_.saved; saved.data) {
+      if (saved.size[0] < sentences_.words()) throw std::invalid_argument("a length is negative");
+      prefer_huge_pages(saved.data, saved.size[0] * saved.stride[0] * sizeof(T));
+      std::fill(saved.at<T>(sentences_.words()), saved.at<T>(saved.size[0]), T{});
+    }
+  }
+
+  void run_task(const Task& task) const {
+    const Cohort& cohort = *task.cohort;
+    const bool at_once = cohort.rows <= kMostRows;
+    const Buffer<T> gate_inputs((at_once ? cohort.rows : kEnoughRows + cohort.size()) * width_);
+    if (at_once) project(cohort.words(sentences_), task, gate_inputs.data());
+
+    std::vector<Word> words;
+    for (int64_t d = task.first_direction; d < task.end_direction; ++d) {
+      Recurrence<T> recurrence(*this, state_weights_[d], cohort.size(), inner_workers_);
+      for (int64_t m = 0; m < cohort.size(); ++m) start(recurrence, m, cohort.members[m], d);
+      for (int64_t step = 0, ready = 0, row = 0; step < cohort.steps(); ++step) {
+        if (!at_once && step == ready) {
+          words.clear();
+          for (row = 0; ready < cohort.steps() && int64_t(words.size()) < kEnoughRows; ++ready) {
+            for (int64_t m = 0, running = cohort.running(ready); m < running; ++m) {
+              words.push_back(cohort.word(sentences_, m, ready, d));
+            }
+          }
+          project(words, task, gate_inputs.data());
+        }
+        const int64_t running = cohort.running(step);
+        for (int64_t m = 0; m < running; ++m) {
+          const int64_t at = at_once ? cohort.row(m, step, d) : row++;
+          recurrence.input(m) = &gate_inputs[at * width_ + d * gates];
+        }
+        recurrence.step(running);
+        for (int64_t m = 0; m < running; ++m) {
+          write_word(recurrence, m, cohort.word(sentences_, m, step, d), d);
+          if (step + 1 == cohort.members[m].length) finish(recurrence, m, cohort.members[m], d);
+        }
+      }
+    }
+  }
+
+  // Each word's gate inputs for the task's directions, and zeros in the line after them.
+  void project(const std::vector<Word>& words, const Task& task, T* gate_inputs) const {
+    const int64_t count = words.size(), end = task.end_direction * gates;
+    const Buffer<Row<T>> rows(count);
+    for (int64_t i = 0; i < count; ++i) {
+      const WordTable& table = call_.gates;
+      const T* start =
+          table.rows.dims ? entry_of<T>(table.values, table.rows, words[i].index) : bias_.data();
+      rows[i] = {nullptr, start, gate_inputs + i * width_};
+      store(rows[i].out + end, Vector<T>{});
+    }
+    int64_t first_feature = 0;
+    for (const Array& input : call_.inputs) {
+      const Words<const T> part(input);
+      for (int64_t i = 0; i < count; ++i) rows[i].in = part.at(words[i]);
+      input_weights_->apply(inner_workers_, rows.data(), count, first_feature, part.features,
+                            task.first_direction * gates, end);
+      for (int64_t i = 0; i < count; ++i) rows[i].start = rows[i].out;
+      first_feature += part.features;
+    }
+  }
+
+  int64_t state_offset(const Cohort::Member& member, int64_t direction) const {
+    return (direction * sentences_.count() + member.sentence) * state_size;
+  }
+
+  void start(Recurrence<T>& recurrence, int64_t m, const Cohort::Member& member, int64_t d) const {
+    if (call_.initial.data)
+      recurrence.start_from(m, call_.initial.at<T>() + state_offset(member, d));
+    if (member.length == 0) finish(recurrence, m, member, d);
+  }
+
+  void write_word(const Recurrence<T>& recurrence, int64_t m, const Word& word, int64_t d) const {
+    if (call_.saved.data) recurrence.save(m, call_.saved.at<T>(word.index) + d * saved_size);
+    if (states_.data) copy_row(recurrence.state(m), hidden, states_.at(word) + d * hidden);
+    if (outputs_.mean.data) {
+      add_row(recurrence.state(m), hidden, outputs_.mean.at<T>(word.sentence) + d * hidden);
+    }
+  }
+
+  void finish(const Recurrence<T>& recurrence, int64_t m, const Cohort::Member& member,
+              int64_t d) const {
+    for (int part = 0; part < state_count(cell); ++part) {
+      copy_row(recurrence.state(m, part), hidden,
+               outputs_.final.at<T>() + state_offset(member, d) + part * hidden);
+    }
+    if (!outputs_.mean.data || member.length == 0) return;
+    T* total = outputs_.mean.at<T>(member.sentence) + d * hidden;
+    for (int64_t j = 0; j < hidden; ++j) total[j] /= member.length;
+  }
+
+  const Rnn& call_;
+  const RnnOutputs& outputs_;
+  const Sentences sentences_;
+  const Words<T> states_;
+  const int workers_;
+  int inner_workers_ = 1;
+  const int64_t width_;  // of a word's gate inputs
+  const Buffer<T> bias_;
+  std::optional<Linear<T>> input_weights_;
+  std::vector<StateWeights<T>> state_weights_;
+};
+
+template <class T>
+void rnn_forward(const Rnn& call, const RnnOutputs& outputs) {
+  RnnForward<T>(call, outputs).run();
+}
+
+}  // namespace hmlgsn::HMLGSN_ISA

@@ -1,0 +1,209 @@
+"""Toom-Cook's method keeps the direct method's promises, in all three endings of the kernel."""
+
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.autograd import gradcheck
+
+import hmlgsn_fast as hf
+from hmlgsn_fast.ops.backends import cpu
+from hmlgsn_fast.ops.conv_bank import conv_bank
+
+from .harness import (
+    TOOM_COOK_FEATURES,
+    Case,
+    assert_matches_reference,
+    assert_same_bits,
+    make_case,
+)
+
+pytestmark = pytest.mark.usefixtures("cpu_target")
+WIDE = TOOM_COOK_FEATURES + 5
+endings = pytest.mark.parametrize("pool", ["widths", "words", None])
+
+
+class Bank(Case):
+    pool, padding = "words", "valid"
+
+    def forward(self, backend):
+        options = {"padding": self.padding, "activation": self.activation, "pool": self.pool}
+        return conv_bank(
+            self.x, self.weights, self.biases, self.lengths, **options, backend=backend
+        )
+
+
+def ending_in(pool, case, padding="same"):
+    if pool == "widths":
+        return case
+    filters = sum(map(len, case.weights))
+    shape = (*case.x.shape[: 1 if pool else 2], filters)
+    grad_out = torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=case.x.dtype)
+    kind = type("Bank", (Bank,), {"pool": pool, "padding": padding})
+    return kind(**vars(case) | {"grad_out": grad_out})
+
+
+@contextmanager
+def directly():
+    cpu.native().direct = True
+    try:
+        yield
+    finally:
+        cpu.native().direct = False
+
+
+def takes_toom_cook(case):
+    with directly():
+        direct = case.forward("cpu")
+    return not torch.equal(case.forward("cpu").nan_to_num(), direct.nan_to_num())
+
+
+def test_it_is_taken_only_where_it_pays():
+    assert takes_toom_cook(make_case((9, 9), TOOM_COOK_FEATURES))
+    assert not takes_toom_cook(make_case((9, 9), TOOM_COOK_FEATURES - 1))
+    assert not takes_toom_cook(make_case((9, 9), WIDE, widths=(1,)))
+
+
+@pytest.mark.parametrize(("value", "direct"), [("direct", True), ("auto", False), ("fast", None)])
+def test_the_switch(monkeypatch, value, direct):
+    monkeypatch.setenv("HMLGSN_CONVOLUTION", value)
+    monkeypatch.setattr(cpu, "_chosen", None)
+    if direct is None:
+        with pytest.raises(ValueError, match="'auto' or 'direct'"):
+            cpu.native()
+    else:
+        assert cpu.native().direct is direct
+
+
+@pytest.mark.parametrize(("features", "widths"), [(300, (3, 5, 7)), (768, (5,)), (32, (9, 5))])
+def test_outputs_near_one_pass_torchs_default_tolerance(features, widths):
+    case = make_case([40] * 24, features, 32, widths, activation="identity")
+    exact = case.to(torch.float64).forward("reference")
+    assert 0.7 < exact.square().mean().sqrt() < 1.5
+    torch.testing.assert_close(case.forward("cpu"), exact.float())
+
+
+@endings
+@pytest.mark.parametrize("method", [nullcontext, directly])
+def test_random_shapes(cpu_target, pool, method):
+    odd = pool == "widths"
+
+    @settings(max_examples=12)
+    @given(
+        lengths=st.lists(st.integers(0, 30), min_size=1, max_size=12),
+        features=st.integers(TOOM_COOK_FEATURES, 150),
+        groups=st.integers(1, 70),
+        widths=st.lists(st.sampled_from(range(1, 14, 1 + odd)), min_size=1, max_size=4),
+        padding=st.sampled_from(["same", "valid"]),
+        dtype=st.sampled_from([torch.float32, torch.float64]),
+    )
+    def check(padding, widths, **shape):
+        case = make_case(**shape, widths=[k | 1 for k in widths], activation="identity")
+        case.weights = [w[:, :, :k] for w, k in zip(case.weights, widths, strict=True)]
+        with method():
+            assert_matches_reference(ending_in(pool, case, padding), cpu_target)
+
+    check()
+
+
+@endings
+def test_long_sentences_and_many_filters_on_threads(cpu_target, pool, threads):
+    case = make_case((3, 601, 0, 258), WIDE, 70, activation="identity")
+    case = ending_in(pool, case, "valid")
+    assert_matches_reference(case, cpu_target)
+    assert_same_bits(case.results("cpu"), case.results("cpu"))
+
+
+@endings
+def test_a_sentence_does_not_depend_on_its_batch_even_beside_nan(pool):
+    case = ending_in(pool, make_case((11, 2, 300, 30, 6, 20), 140, 20))
+    case.x[5, 3, 0] = torch.nan
+    out, grad_x, *_ = case.results("cpu")
+    for i in range(5):
+        rows = slice(i, i + 1)
+        alone = replace(
+            case, x=case.x[rows], grad_out=case.grad_out[rows], lengths=case.lengths[rows]
+        )
+        assert_same_bits(alone.results("cpu")[:2], [out[rows], grad_x[rows]])
+
+
+@endings
+def test_gradcheck(pool):
+    case = make_case((6, 0, 3), TOOM_COOK_FEATURES, 1, (7, 3), dtype=torch.float64)
+    case = ending_in(pool, replace(case, x=case.x.nan_to_num())).with_grad()
+    assert takes_toom_cook(case)
+
+    def function(x, *parameters):
+        return replace(case, x=x, weights=parameters[:2], biases=parameters[2:]).forward("cpu")
+
+    assert gradcheck(function, case.leaves)
+
+
+@endings
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("where", ["x", "weight", "grad_out"])
+@pytest.mark.parametrize("method", [nullcontext, directly])
+def test_non_finite_values_go_no_further_than_in_the_reference(pool, value, where, method):
+    case = ending_in(pool, make_case((22, 3, 9), WIDE, 4, activation="identity"))
+    {"x": case.x[0, 9], "weight": case.weights[2][1, 5], "grad_out": case.grad_out[0].view(-1)}[
+        where
+    ][0] = value
+    with method():
+        (out, *grads), (expected, *expected_grads) = case.results("cpu"), case.results("reference")
+    torch.testing.assert_close(out, expected, equal_nan=True)
+    assert where != "grad_out" or not grads[0].isfinite().all()
+    for actual, right in zip(grads, expected_grads, strict=True):
+        finite = right.isfinite()
+        torch.testing.assert_close(actual[finite], right[finite], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1e4, 1e37])
+def test_a_huge_word_spoils_no_window_without_it(size):
+    case = make_case((30, 8), WIDE, activation="identity")
+    case.x[0, 13] *= size
+    far = [t for t in range(30) if abs(t - 13) > 3]
+    torch.testing.assert_close(case.forward("cpu")[0, far], case.forward("reference")[0, far])
+
+
+@pytest.mark.parametrize("tied", [1, 40], ids=["one group", "every group"])
+def test_a_tie_goes_to_the_first_width(tied):
+    layer = hf.GroupCNN(WIDE, 40, (5, 3, 7), activation="identity", bias=False)
+    with torch.no_grad():
+        for conv in layer.convs[::2]:
+            reach = conv.kernel_size[0] // 2 - 1
+            conv.weight[:tied] = torch.nn.functional.pad(
+                layer.convs[1].weight[:tied], (reach, reach)
+            )
+    _, winner = layer.winners(torch.randn(2, 3 if tied == 1 else 50, WIDE))
+    assert not winner[:, :, :tied].any()
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [1, 2, 3, *[0] * 20],
+        [1, 2, 3, 4, 5, 6, 7, 8, 9, 1, 2, 3, 4, 5, 6],
+        [*range(1, 8)] * 9,
+        [*range(1, 281), *range(1, 280)],
+    ],
+    ids=["padded with a token", "a phrase twice", "periodic", "repeated across segments"],
+)
+def test_the_first_of_equal_windows_takes_the_gradient(ids):
+    case = make_case((len(ids),), WIDE, 24, (3, 5), activation="identity")
+    case = ending_in("words", replace(case, x=case.x[:, ids]), "valid")
+    with directly():
+        expected = case.results("cpu")[1]
+    torch.testing.assert_close(case.results("cpu")[1], expected)
+    assert not expected[0, -1].any()  # each window that holds the last word has a twin before it
+
+
+@pytest.mark.parametrize("pool", ["widths", None])
+def test_a_window_of_zeros_passes_no_gradient_through_a_relu(pool):
+    case = make_case((21, 21), WIDE, 3, (3,), activation="relu", bias=False, padded=False)
+    case.x[0, 5:] = case.x[1, :18] = 0
+    case = ending_in(pool, replace(case, grad_out=torch.ones_like(case.grad_out)))
+    torch.testing.assert_close(case.results("cpu"), case.results("reference"))
+    assert not case.forward("cpu")[0, 6:].any()
