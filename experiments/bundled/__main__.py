@@ -47,7 +47,7 @@ def rebuild(data: TrainingData) -> None:
 
     model = balanced(trained("model", {}, LossConfig()), normalised([data.datasets.stsb.dev]))
     save_model(model, BUNDLED)
-    contenders = {
+    scorers_by_name = {
         "bundled": lambda: scorers.of_model(model),
         "own-mean": lambda: scorers.of_mean(model.lexicon),
         "wordllama": lambda: scorers.of_mean(Lexicon.default()),
@@ -55,7 +55,7 @@ def rebuild(data: TrainingData) -> None:
         "control": lambda: scorers.of_model(trained("control", CONTROL, CONTROL_LOSS)),
     }
     published = RESULTS / "bundled.json"
-    for name, scorer in contenders.items():
+    for name, scorer in scorers_by_name.items():
         figures = report.measure(scorer(), data.datasets, data.work)
         results = read_json(published) | {name: figures}
         write_results(published, results)

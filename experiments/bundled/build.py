@@ -41,11 +41,11 @@ def build(data: TrainingData, recipe: Recipe, config: LossConfig, out: Path) -> 
     student.rescale(examples)
     loss = DistillationLoss(
         student,
-        student.numbers(texts),
+        student.indices(texts),
         teacher_vectors,
         data.nearest(),
         examples,
-        Contrasts(student.numbers(contrasted).view(-1, 3), role_directions(triples, start.lexicon)),
+        Contrasts(student.indices(contrasted).view(-1, 3), role_directions(triples, start.lexicon)),
         config,
     )
     history = {

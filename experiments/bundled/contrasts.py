@@ -17,7 +17,7 @@ class Triple(NamedTuple):
     anchor: str
     same: str
     different: str
-    # Where `different` swaps two known parties: who acts in the anchor, and who is acted on.
+    # Where `different` swaps two known participants: who acts in the anchor, and who is acted on.
     agent: str = ""
     patient: str = ""
 
@@ -145,7 +145,7 @@ class Generator:
         return form.replace("{A} {present}", "{A} {doesA} not {base}")
 
     def _scene(self) -> tuple[Phrase, Phrase, Callable[[str, Phrase, Phrase, bool], str]]:
-        """Two parties, and a function that words a clause about them in one fixed setting."""
+        """Two participants, and a function that words a clause about them in one fixed setting."""
         rng, words = self.rng, self.words
         entry = words.verbs.draw(rng)
         verbs = words.conjugate(entry.word), words.conjugate(self._reworded(entry, 0.5))
@@ -173,10 +173,10 @@ class Generator:
             parts = (setting, opener, clause) if fronted[reworded] else (opener, clause, setting)
             return " ".join(filter(None, parts)) + stop
 
-        a, b = self._parties()
+        a, b = self._participants()
         return a, b, say
 
-    def _parties(self) -> tuple[Phrase, Phrase]:
+    def _participants(self) -> tuple[Phrase, Phrase]:
         rng, words = self.rng, self.words
         classes = [words.people, words.animals, words.groups, words.things, words.events]
         weights = (10, 3, 2, 3, 1.5)

@@ -107,19 +107,18 @@ class DistillationLoss(Loss):
         wanted = (config.contrast * (config.short / lengths).clamp(max=1)).sqrt()
 
         too_far = (near.norm(dim=1) - config.paraphrase**0.5).relu().square()
-        off_length = (far.norm(dim=1) - wanted).square()
+        length_error = (far.norm(dim=1) - wanted).square()
         directions = self.contrasts.directions[triples]
-        off_course = (far - wanted[:, None] * directions).square().sum(dim=1) * directions.any(
-            dim=1
-        )
-        return (too_far + off_length + config.role_weight * off_course).mean()
+        has_roles = directions.any(dim=1)
+        direction_error = (far - wanted[:, None] * directions).square().sum(dim=1) * has_roles
+        return (too_far + length_error + config.role_weight * direction_error).mean()
 
 
 def role_directions(triples: Sequence[Triple], lexicon: Lexicon) -> Tensor:
     """Which way a swap should move a sentence: along a fixed projection of (agent - patient).
 
     Distances alone teach first noun against second noun, which gets every passive wrong. A triple
-    with no known parties gets zeros.
+    with no known participants gets zeros.
     """
 
     def means(texts: list[str]) -> Tensor:
@@ -129,5 +128,5 @@ def role_directions(triples: Sequence[Triple], lexicon: Lexicon) -> Tensor:
 
     differences = means([t.agent for t in triples]) - means([t.patient for t in triples])
     axes = torch.linalg.eigh(differences.T @ differences).eigenvectors
-    # Read along the axes on which parties differ most; write where they differ least.
+    # Read along the axes on which participants differ most; write where they differ least.
     return F.normalize(differences @ axes[:, -ROLE_RANK:], dim=1) @ axes[:, :ROLE_RANK].T

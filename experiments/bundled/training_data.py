@@ -79,7 +79,7 @@ class TrainingData:
         path = self.work / f"{source}.safetensors"
         if not path.exists():
             texts = self.texts(source)
-            logger.info("the teacher is reading %d sentences of %s", len(texts), source)
+            logger.info("the teacher is encoding %d sentences of %s", len(texts), source)
             vectors = teacher.embed(self._teacher, texts).half()
             write(path, safetensors.torch.save({"vectors": vectors}))
         return safetensors.torch.load_file(path)["vectors"].float()

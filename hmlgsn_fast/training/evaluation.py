@@ -51,7 +51,7 @@ class Predictions:
         }
 
     def _measures(self) -> list[tuple[str, metrics.Metric, Floats]]:
-        # ProcessGroup come from distances: far pairs keep their order after their scores underflow.
+        # Ranks come from distances: far pairs keep their order after their scores underflow.
         return [
             ("pearson", metrics.pearson, self.scores),
             ("spearman", metrics.spearman, -self.distances),

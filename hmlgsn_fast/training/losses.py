@@ -13,7 +13,7 @@ ROWS_PER_PASS = 1024
 
 
 class Loss(nn.Module):
-    """The mean loss over a batch of the numbers below `size`. An epoch visits each number once."""
+    """The mean loss over a batch of the indices below `size`. An epoch visits each index once."""
 
     def __init__(self, student: Student, size: int) -> None:
         super().__init__()

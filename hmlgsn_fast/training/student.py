@@ -17,12 +17,12 @@ PAIRS_PER_PASS = 256
 
 
 class Examples(NamedTuple):
-    sentences: Tensor  # [pairs, 2], as numbered by the student
+    sentences: Tensor  # [pairs, 2], as the student indexes them
     labels: Tensor  # [pairs], from 0 to 1
 
 
 class Student(nn.Module):
-    """Encodes any of a fixed set of sentences, by number.
+    """Encodes any of a fixed set of sentences, by index.
 
     Only the rows that those sentences use are held, so a table of millions of words costs nothing.
     """
@@ -40,9 +40,9 @@ class Student(nn.Module):
         self.network, self.training = network, network.training
         self.lexicon = lexicon
         self.device = torch.device(device)
-        self._numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        self._indices = {text: index for index, text in enumerate(dict.fromkeys(texts))}
 
-        tokens = lexicon.tokenize(list(self._numbers))
+        tokens = lexicon.tokenize(list(self._indices))
         self._ids, words = np.unique(tokens.ids, return_inverse=True)
         self._words = torch.from_numpy(words)
         self.lengths = torch.from_numpy(tokens.lengths)
@@ -65,16 +65,16 @@ class Student(nn.Module):
         for generator in (self.generator, self._dropout_generator):
             generator.manual_seed(seed_of(*keys))
 
-    def numbers(self, texts: Iterable[str]) -> Tensor:
-        return torch.tensor([self._numbers[text] for text in texts], dtype=torch.int64)
+    def indices(self, texts: Iterable[str]) -> Tensor:
+        return torch.tensor([self._indices[text] for text in texts], dtype=torch.int64)
 
     def examples(self, pairs: Sequence[Pair]) -> Examples:
-        sentences = self.numbers(text for pair in pairs for text in (pair.left, pair.right))
+        sentences = self.indices(text for pair in pairs for text in (pair.left, pair.right))
         labels = torch.tensor([pair.score for pair in pairs], dtype=torch.float32)
         return Examples(sentences.view(-1, 2), labels.to(self.device))
 
     def forward(self, sentences: Tensor) -> Tensor:
-        """Sentence numbers of any shape to their vectors."""
+        """Sentence indices of any shape to their vectors."""
         return self.encode(*self.packed(sentences)).unflatten(0, sentences.shape)
 
     def encode(self, words: Tensor, lengths: Tensor) -> Tensor:

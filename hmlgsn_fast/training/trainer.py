@@ -217,7 +217,7 @@ class _Run:
         with global_seed(device, self.seed):
             model = teaching.load(teacher, str(device))
             teaching.fine_tune(model, self.splits.train, settings.epochs, settings.learning_rate)
-        logger.info("the teacher is reading %d sentences", len(texts))
+        logger.info("the teacher is encoding %d sentences", len(texts))
         vectors = teaching.embed(model, texts)
         self.checkpoints.save("teacher", State({"vectors": vectors}, {}))
         return vectors

@@ -21,7 +21,7 @@ def test_the_student_encodes_as_the_reference_does():
     parts = tiny_parts()
     student = Student(parts.network, parts.lexicon, TEXTS, tune_vectors=True)
     texts = TEXTS[::-1] + TEXTS[:2]
-    found = student(student.numbers(texts)).detach().numpy()
+    found = student(student.indices(texts)).detach().numpy()
     np.testing.assert_allclose(found, reference_vectors(parts, texts), atol=1e-5)
 
 
