@@ -50,6 +50,11 @@ DATA_SETS = {
         (Source("brmson/dataset-sts", "data/sts/semeval-sts", _SEMEVAL),),
         "84d91e8c5eb73dd71b06fc3a3be092d8dfaac576bb0761f03db2fe5eca597847",
     ),
+    "clinc": DataSet(
+        "CLINC150, by Larson et al. 2019; CC BY 3.0",
+        (Source("clinc/oos-eval", "data", ("data_full.json",)),),
+        "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
+    ),
     "vectors": DataSet(
         "test data of gensim (LGPL-2.1) and finalfusion (MIT or Apache-2.0)",
         (

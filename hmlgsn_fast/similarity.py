@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import reprlib
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from tqdm import tqdm
 
 from hmlgsn_fast._support.arrays import Files
 from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast._support.files import StrPath
+from hmlgsn_fast.inference import distances
+from hmlgsn_fast.inference.duplicates import originals
 from hmlgsn_fast.inference.encoder import Encoder, padded_word_vectors
 from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
-from hmlgsn_fast.inference.search import Hit, nearest, with_array_rows
+from hmlgsn_fast.inference.search import Hit, checked_vectors, nearest, with_array_rows
 from hmlgsn_fast.storage.folder import StoredModel
 from hmlgsn_fast.storage.manifest import check_version
 from hmlgsn_fast.storage.vectors import Block, with_saved_vectors
 from hmlgsn_fast.text.normalize import check_ordered, checked_texts
 
 if TYPE_CHECKING:
+    from hmlgsn_fast.data import Classes, Pairs
     from hmlgsn_fast.nn import HMLGSN
     from hmlgsn_fast.text.vectors import WordVectors
 
 Texts = str | Iterable[str]
+Vectors = StrPath | NDArray[np.floating]
+
+# A query meets this many rows in one product.
+INDEX_BLOCK_ROWS = 16384
 
 
 class SentenceSimilarity:
@@ -64,9 +75,31 @@ class SentenceSimilarity:
         """The scale of the labels that the model was trained on. Its scores are in 0..1."""
         return self._encoder.parts.score_range
 
-    def encode(self, texts: Texts) -> NDArray[np.float32]:
-        """A row per text, in input order."""
-        return self._encoder.encode(_listed(texts, "texts"))
+    def encode(self, texts: Texts, normalize: bool = False) -> NDArray[np.float32]:
+        """A row per text, in input order.
+
+        `normalize` gives rows of length 1, for tools that compare by inner product or by Euclidean
+        distance. An empty text stays a row of zeros.
+        """
+        encoder = self._encoder
+        vectors = encoder.encode(_listed(texts, "texts"))
+        if normalize and (metric := encoder.parts.network.config.metric) != "cosine":
+            warnings.warn(
+                f"this model compares by {metric} distance, so normalised vectors rank texts "
+                "differently from it; leave them as they are, and use that distance",
+                stacklevel=2,
+            )
+        return distances.normalized(vectors) if normalize else vectors
+
+    def similarity(self, u: ArrayLike, v: ArrayLike) -> NDArray[np.float64]:
+        """The score of every row of `u` with every row of `v`, which are vectors from `encode`."""
+        encoder = self._encoder
+        width, metric = encoder.parts.network.output_size, encoder.parts.network.config.metric
+        left, right = (
+            distances.prepared(checked_vectors(np.atleast_2d(rows), width, name), metric)
+            for name, rows in (("u", u), ("v", v))
+        )
+        return encoder.scores(distances.pairwise(left, right, metric).clip(min=0))
 
     def score(self, left: Texts, right: Texts) -> NDArray[np.float64]:
         """A score in 0..1 for each pair. A single string is paired with all of the other side."""
@@ -85,27 +118,43 @@ class SentenceSimilarity:
         corpus: Iterable[str],
         k: int = 10,
         *,
-        vectors: StrPath | NDArray[np.floating] | None = None,
+        vectors: Vectors | None = None,
     ) -> list[list[Hit]]:
         """For each query, the `k` nearest texts of the corpus, best first, as `Hit`s.
 
         The search is exact, and reads `corpus` once without holding it. `vectors` saves encoding
         it again: a file written by `hmlgsn encode`, or the array that `encode` returned.
         """
-        if operator.index(k) < 1:
-            raise ValueError(f"k is {k}, but must be 1 or more")
         encoder = self._encoder
-        chunks = chunked(_streamed(corpus), len)
-        width = encoder.parts.network.output_size
-        blocks: Iterable[Block]
-        if vectors is None:
-            blocks = ((texts, encoder.encode(texts)) for texts in chunks)
-        elif isinstance(vectors, str | os.PathLike):
-            model = encoder.parts.fingerprint()
-            blocks = with_saved_vectors(vectors, chunks, width=width, model=model)
-        else:
-            blocks = with_array_rows(np.asarray(vectors), chunks, width=width)
-        return nearest(encoder, _listed(queries, "queries"), blocks, k)
+        blocks = _prepared_blocks(encoder, corpus, vectors)
+        return nearest(encoder, _listed(queries, "queries"), blocks, _checked_k(k))
+
+    def index(self, corpus: Iterable[str], *, vectors: Vectors | None = None) -> Index:
+        """The corpus, encoded and held in memory, to `search` many times. `vectors` as there."""
+        encoder = self._encoder
+        blocks = list(_prepared_blocks(encoder, corpus, vectors))
+        texts = [text for block, _ in blocks for text in block]
+        points = np.concatenate([rows for _, rows in blocks] or [np.empty((0, 0), np.float32)])
+        return Index(encoder, texts, points)
+
+    def duplicates(
+        self, texts: Iterable[str], threshold: float, *, progress: bool = False
+    ) -> list[list[int]]:
+        """Groups of two or more positions: a text to keep, then the later ones that repeat it.
+
+        A text joins the nearest earlier text that is kept, if their score is at least `threshold`,
+        and is otherwise kept itself. The result is exact.
+        """
+        texts, done = checked_texts(texts), 0
+        groups: dict[int, list[int]] = {}
+        with tqdm(desc="comparing", total=len(texts), unit=" texts", disable=not progress) as bar:
+            for found, _ in originals(self._encoder, texts, threshold):
+                for position, original in enumerate(found.tolist(), done):
+                    if original != position:
+                        groups.setdefault(original, [original]).append(position)
+                done += len(found)
+                bar.update(len(found))
+        return sorted(groups.values())
 
     def word_vectors(self, texts: Texts) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """The input of `network` and of its ONNX export: words [B, T, D], padded, and lengths."""
@@ -128,11 +177,53 @@ class SentenceSimilarity:
         """Fine-tune this model on `pairs`, in place, keeping the epoch that is best on `dev`.
 
         `pairs` and `dev` are anything that `load_pairs` takes or returns; without `dev`, a share is
-        held out. Given `vectors`, or a `recipe` that describes a network, a new model is trained
-        and takes this one's place. The other options are those of `hmlgsn train`. If training
-        fails, the model is unchanged.
+        held out. Triplets, and pairs with no labels or all one label, are taken to match, and are
+        learnt by ranking. Given `vectors`, or a `recipe` that describes a network, a new model is
+        trained and takes this one's place. The other options are those of `hmlgsn train`. If
+        training fails, the model is unchanged.
         """
         from hmlgsn_fast.data import load_pairs
+
+        return self._train(
+            load_pairs(pairs),
+            None if dev is None else load_pairs(dev),
+            recipe=recipe,
+            settings=settings,
+            vectors=vectors,
+            teacher=teacher,
+            seed=seed,
+            out=out,
+            resume=resume,
+            progress=progress,
+        )
+
+    def fit_classes(
+        self,
+        texts: Iterable[str],
+        labels: Iterable[Hashable],
+        dev: tuple[Iterable[str], Iterable[Hashable]] | None = None,
+        **options: Any,
+    ) -> Self:
+        """As `fit`, with its options, so that texts of one class become nearest neighbours.
+
+        `dev` is `(texts, labels)`. The epoch kept is the one in which most of those texts are in
+        the class of their nearest training text.
+        """
+        inspect.signature(self.fit).bind(texts, dev, **options)  # a TypeError for any other option
+        if dev is not None and not (isinstance(dev, tuple | list) and len(dev) == 2):
+            raise TypeError(f"dev is {reprlib.repr(dev)}; expected (texts, labels)")
+        classes = _classes(texts, labels, "texts")
+        return self._train(classes, None if dev is None else _classes(*dev, "dev"), **options)
+
+    def _train(
+        self,
+        examples: Pairs | Classes,
+        dev: Pairs | Classes | None,
+        recipe: StrPath | None = None,
+        settings: Mapping[str, Any] | None = None,
+        vectors: StrPath | WordVectors | None = None,
+        **options: Any,
+    ) -> Self:
         from hmlgsn_fast.text.vectors import load_vectors
         from hmlgsn_fast.training import train
         from hmlgsn_fast.training.recipe import load_recipe
@@ -140,18 +231,14 @@ class SentenceSimilarity:
         encoder = self._encoder
         has_network = recipe is not None and load_recipe(recipe, settings).network is not None
         parts = train(
-            load_pairs(pairs),
-            None if dev is None else load_pairs(dev),
+            examples,
+            dev,
             recipe=recipe,
             settings=settings,
             start=None if has_network or vectors is not None else encoder.parts,
             vectors=load_vectors(vectors) if isinstance(vectors, str | os.PathLike) else vectors,
-            teacher=teacher,
-            seed=seed,
-            out=out,
-            resume=resume,
             device=encoder.device,
-            progress=progress,
+            **options,
         )
         self._encoder = Encoder.on(encoder.device, parts)
         return self
@@ -177,6 +264,33 @@ class SentenceSimilarity:
         return f"{type(self).__name__}({encoder.parts.network.config}, device='{encoder.device}')"
 
 
+class Index:
+    """Texts with their vectors, from `SentenceSimilarity.index`.
+
+    It keeps the model as it was then, whatever `fit` does later. It can be pickled, and searched
+    from several threads at once.
+    """
+
+    def __init__(self, encoder: Encoder, texts: list[str], points: NDArray[np.float32]) -> None:
+        self._encoder, self._texts, self._points = encoder, texts, points
+        steps = (slice(at, at + INDEX_BLOCK_ROWS) for at in range(0, len(texts), INDEX_BLOCK_ROWS))
+        self._blocks = [(texts[step], points[step]) for step in steps]
+
+    def search(self, queries: Texts, k: int = 10) -> list[list[Hit]]:
+        """The hits that the model's `search` gives on this corpus."""
+        return nearest(self._encoder, _listed(queries, "queries"), self._blocks, _checked_k(k))
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        model = SentenceSimilarity(self._encoder.parts, self._encoder.device)
+        return _unpickle_index, (model, self._texts, self._points)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self):,} texts)"
+
+
 def parts_of(model: SentenceSimilarity) -> ModelParts:
     """For this package's own use."""
     return model._encoder.parts
@@ -190,10 +304,48 @@ def _unpickle(
     return cls(ModelParts.from_stored(StoredModel(manifest, files)), device)
 
 
+def _unpickle_index(
+    model: SentenceSimilarity, texts: list[str], points: NDArray[np.float32]
+) -> Index:
+    """Pickles name this function, so it stays here."""
+    return Index(model._encoder, texts, points)
+
+
+def _prepared_blocks(
+    encoder: Encoder, corpus: Iterable[str], vectors: Vectors | None
+) -> Iterator[Block]:
+    chunks = chunked(_streamed(corpus), len)
+    width, metric = encoder.parts.network.output_size, encoder.parts.network.config.metric
+    blocks: Iterable[Block]
+    if vectors is None:
+        blocks = ((texts, encoder.encode(texts)) for texts in chunks)
+    elif isinstance(vectors, str | os.PathLike):
+        model, needs_lengths = encoder.parts.fingerprint(), metric != "cosine"
+        blocks = with_saved_vectors(
+            vectors, chunks, width=width, model=model, needs_lengths=needs_lengths
+        )
+    else:
+        blocks = with_array_rows(np.asarray(vectors), chunks, width=width)
+    return ((texts, distances.prepared(rows, metric)) for texts, rows in blocks)
+
+
+def _checked_k(k: int) -> int:
+    if operator.index(k) < 1:
+        raise ValueError(f"k is {k}, but must be 1 or more")
+    return k
+
+
 def _listed(texts: Texts, name: str) -> list[str]:
     if isinstance(texts, str):
         return [texts]
     return checked_texts(texts, name)
+
+
+def _classes(texts: Iterable[str], labels: Iterable[Hashable], name: str) -> Classes:
+    from hmlgsn_fast.data import Classes
+
+    check_ordered(labels, "labels", "classes")
+    return Classes.of(checked_texts(texts, name), labels, name)
 
 
 def _streamed(corpus: Iterable[str]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from hmlgsn_fast.training.recipe import Recipe
 from hmlgsn_fast.training.splits import normalised, sentences
 from hmlgsn_fast.training.student import Student
 from hmlgsn_fast.training.trainer import calibrated
+from hmlgsn_fast.training.validation import PairValidation
 
 RECIPE = Path(__file__).with_name("recipe.toml")
 SEED = 0
@@ -61,7 +62,7 @@ def build(data: TrainingData, recipe: Recipe, config: LossConfig, out: Path) -> 
     group = ProcessGroup(torch.device("cpu"))
     checkpoints = Checkpoints(out, group, resume=True)
     checkpoints.identity = dict(history)
-    loop = Loop(loss, student.examples(dev), recipe, seed=SEED, group=group)
+    loop = Loop(loss, PairValidation(dev), recipe, seed=SEED, group=group)
     progress = loop.run(recipe.training.epochs, checkpoints, show_bar=True)
 
     history |= {

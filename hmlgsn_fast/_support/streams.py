@@ -30,7 +30,7 @@ _BY_PATTERN = {  # formats that puremagic 1.x lacks, or cannot tell from text
         "a web page (HTML or XML), not {wanted}; download the file itself"
     ),
     rb"version https://git-lfs": "a Git LFS pointer, not {wanted}; run `git lfs pull`",
-    rb"PAR1\x15": "Parquet; read it with pandas, or save it as CSV or JSON Lines",
+    rb"PAR1\x15": "a Parquet table, not {wanted}",
     rb"%PDF-\d": "a PDF, not {wanted}",
 }
 

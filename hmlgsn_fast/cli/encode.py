@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from contextlib import nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast.cli import options, sharding, tables
@@ -16,19 +18,28 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sentences", nargs="*", metavar="SENTENCE")
-    parser.add_argument("-i", "--input", metavar="FILE", help="a sentence a line; - is stdin")
+    parser.add_argument(
+        "-i", "--input", metavar="FILE", help="a text a line, or a table; - is stdin"
+    )
     parser.add_argument(
         "-o",
         "--output",
         metavar="FILE",
         help=".npy, which `search` can reuse, .jsonl or .json (default: JSON Lines on stdout)",
     )
+    parser.add_argument(
+        "--normalize",
+        action="store_true",
+        help="give vectors of length 1, for a tool that compares by inner product",
+    )
     options.add_model(parser)
     options.add_device(parser)
-    options.add_encoding(parser)
+    options.add_column(parser, of="--input")
 
 
 def run(args: argparse.Namespace) -> None:
+    from hmlgsn_fast.data.texts import RowText, column_of_lines
+    from hmlgsn_fast.similarity import parts_of
     from hmlgsn_fast.storage.vectors import save_vectors
 
     is_array = (args.output or "").lower().endswith(".npy")
@@ -38,24 +49,35 @@ def run(args: argparse.Namespace) -> None:
     options.protect_inputs(args.output, args.input, model=args.model)
     sharding.refuse_shared_streams(args.input)
 
-    with options.open_sentences(args) as texts:
-        encoder = options.load_encoder(args)
-        parts = encoder.parts
+    options.check_sentences_or_input(args)
+    if args.column is not None and not args.input:
+        raise ValueError("--column names a column of --input FILE")
+
+    given = nullcontext(column_of_lines(args.sentences))
+    with options.open_corpus(args.input, args) if args.input else given as column:
+        model = options.load_model(args)
+        names = tables.unused(("text", "vector"), column.others)
+
+        def records(blocks: Iterator[Block]) -> Iterator[dict[str, Any]]:
+            for texts, vectors in blocks:
+                for row, vector in zip(cast(list[RowText], texts), vectors.tolist(), strict=True):
+                    cells = dict(zip(names, (row, vector), strict=True))
+                    yield tables.joined(column.other_cells(row), cells, row.line)
 
         def write(blocks: Iterator[Block]) -> None:
-            blocks = _counted(blocks)
-            if is_array:
-                width, model = parts.network.output_size, parts.fingerprint()
-                save_vectors(args.output, blocks, width=width, model=model)
-            else:
-                records = (
-                    {"text": text, "vector": vector.tolist()}
-                    for block in blocks
-                    for text, vector in zip(*block, strict=True)
-                )
-                tables.write_table(args.output, ["text", "vector"], records, kind=kind)
+            if not is_array:
+                tables.write_table(args.output, names, records(_counted(blocks)), kind=kind)
+                return
+            save_vectors(
+                args.output,
+                _counted(blocks),
+                width=model.network.output_size,
+                model=parts_of(model).fingerprint(),
+                normalized=args.normalize,
+            )
 
-        sharding.map_and_write(encoder.encode, chunked(texts, len), write)
+        encode = partial(model.encode, normalize=args.normalize)
+        sharding.map_and_write(encode, chunked(column.texts, len), write)
 
 
 def _counted(blocks: Iterator[Block]) -> Iterator[Block]:

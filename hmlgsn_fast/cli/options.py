@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from hmlgsn_fast.cli import tables
 
 if TYPE_CHECKING:
+    from hmlgsn_fast.data.texts import Column
     from hmlgsn_fast.inference.encoder import Encoder
     from hmlgsn_fast.similarity import SentenceSimilarity
 
@@ -30,8 +32,14 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_encoding(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--encoding", help="the input's text encoding, such as cp1252")
+def add_column(parser: argparse.ArgumentParser, *, of: str) -> None:
+    group = parser.add_argument_group("tables (each but the column is detected unless given)")
+    group.add_argument(
+        "--column",
+        metavar="NAME",
+        help=f"read {of} as a table, with the texts in this column; a name, or a position from 1",
+    )
+    _add_dialect(group)
 
 
 def add_pair_options(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +56,10 @@ def add_pair_options(parser: argparse.ArgumentParser) -> None:
         metavar="LEFT,RIGHT[,SCORE]",
         help="the columns to read, by name or by position from 1",
     )
+    _add_dialect(group)
+
+
+def _add_dialect(group: argparse._ActionsContainer) -> None:
     group.add_argument("--delimiter", help="the separator between cells, such as ; or tab")
     group.add_argument(
         "--quoting",
@@ -57,14 +69,17 @@ def add_pair_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns"
     )
-    add_encoding(group)
+    group.add_argument("--encoding", help="the input's text encoding, such as cp1252")
 
 
 def pair_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `load_pairs` and `open_pairs`, from the flags of `add_pair_options`."""
-    names = ("columns", "delimiter", "quoting", "header", "encoding")
-    options = {name: getattr(args, name) for name in names}
-    return {"score_range": args.score_range and tuple(args.score_range), **options}
+    score_range = args.score_range and tuple(args.score_range)
+    return {"score_range": score_range, "columns": args.columns, **dialect_options(args)}
+
+
+def dialect_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("delimiter", "quoting", "header", "encoding")}
 
 
 def add_table_output(parser: argparse.ArgumentParser) -> None:
@@ -85,19 +100,45 @@ def write_table(
     default: str,
 ) -> None:
     """Write as the flags of `add_table_output` ask; in the `default` format if they do not say."""
-    kind = args.format or tables.format_of(args.output, default)
+    kind = output_format(args, default)
     tables.write_table(args.output, header, records, kind=kind, escape=not args.no_escape)
 
 
-def open_sentences(args: argparse.Namespace) -> AbstractContextManager[Iterable[str]]:
-    """The sentences on the command line, or the lines of --input."""
-    from hmlgsn_fast.data import open_texts
+def output_format(args: argparse.Namespace, default: str) -> str:
+    if not args.format and (args.output or "").lower().endswith((".xlsx", ".parquet")):
+        raise ValueError(
+            f"--output is {args.output}, but Parquet and xlsx are only read; "
+            f"end it in .{', .'.join(tables.FORMATS)}"
+        )
+    return args.format or tables.format_of(args.output, default)
 
+
+def check_sentences_or_input(args: argparse.Namespace) -> None:
     if bool(args.sentences) == bool(args.input):
         raise ValueError("give either sentences, each in quotes, or --input FILE")
-    if args.input:
-        return open_texts(args.input, encoding=args.encoding)
-    return nullcontext(args.sentences)
+
+
+@contextmanager
+def open_corpus(path: str, args: argparse.Namespace) -> Iterator[Column]:
+    """The column that the flags of `add_column` ask for, or else the file's lines as a column."""
+    from hmlgsn_fast.data import open_column, open_texts
+    from hmlgsn_fast.data.texts import column_of_lines
+
+    if args.column is not None:
+        with open_column(path, args.column, **dialect_options(args)) as column:
+            yield column
+        return
+    if (args.delimiter, args.quoting, args.header) != (None, None, None):
+        raise ValueError("--delimiter, --quoting and --header describe a table; give --column too")
+    warn_if_table(path, "give --column NAME to read one column")
+    with open_texts(path, encoding=args.encoding) as lines:
+        yield column_of_lines(lines)
+
+
+def warn_if_table(path: str, remedy: str) -> None:
+    if tables.format_of(path, ""):
+        message = f"{path} is named as a table, but each whole line is read as a text; {remedy}"
+        warnings.warn(message, stacklevel=2)
 
 
 def load_model(args: argparse.Namespace) -> SentenceSimilarity:

@@ -47,7 +47,7 @@ def _score_file(args: argparse.Namespace) -> None:
     sharding.refuse_shared_streams(args.input)
     with open_pairs(args.input, **options.pair_options(args)) as rows:
         model = options.load_model(args)
-        column = _unused(SCORE_COLUMN, rows.header)
+        [column] = tables.unused([SCORE_COLUMN], rows.header)
 
         def score(chunk: list[Row]) -> list[float]:
             left, right = [row.pair.left for row in chunk], [row.pair.right for row in chunk]
@@ -57,14 +57,11 @@ def _score_file(args: argparse.Namespace) -> None:
             with progress_bar("scoring", unit="pairs") as bar:
                 for chunk, scores in scored:
                     for row, value in zip(chunk, scores, strict=True):
-                        if column in row.cells:
-                            clash = ValueError(f"its key {column!r} would be lost; rename it")
-                            raise rows.located(clash, row.line)
-                        yield {**row.cells, column: value}
+                        yield tables.joined(row.cells, {column: value}, row.line)
                     bar.update(len(chunk))
 
         def write(scored: Iterator[tuple[list[Row], list[float]]]) -> None:
-            default = "jsonl" if "json" in tables.format_of(args.input, "csv") else "csv"
+            default = tables.format_like(args.input)
             options.write_table(args, [*rows.header, column], records(scored), default=default)
 
         sharding.map_and_write(score, chunked(rows, _characters), write)
@@ -72,9 +69,3 @@ def _score_file(args: argparse.Namespace) -> None:
 
 def _characters(row: Row) -> int:
     return sum(map(len, map(str, row.cells.values())))
-
-
-def _unused(name: str, taken: list[str]) -> str:
-    """`name`, or the first of name_2, name_3... that the input does not have."""
-    candidates = (name, *(f"{name}_{number}" for number in range(2, len(taken) + 2)))
-    return next(candidate for candidate in candidates if candidate not in taken)

@@ -30,6 +30,24 @@ def format_of(path: str | None, default: str) -> str:
     return {"ndjson": "jsonl"}.get(suffix, suffix if suffix in FORMATS else default)
 
 
+def format_like(source: str) -> str:
+    """The default for results that carry the rows of this input."""
+    return "jsonl" if "json" in format_of(source, "csv") else "csv"
+
+
+def unused(names: Iterable[str], taken: Sequence[str]) -> list[str]:
+    """Each name, or the first of name_2, name_3... that the input does not have."""
+    suffixes = ["", *(f"_{number}" for number in range(2, len(taken) + 2))]
+    return [next(name + end for end in suffixes if name + end not in taken) for name in names]
+
+
+def joined(first: Record, second: Record, line: int) -> dict[str, Any]:
+    """A row's cells and its results. A JSON key can first appear after the columns are named."""
+    if shared := first.keys() & second.keys():
+        raise ValueError(f"line {line}: its key {min(shared)!r} would be lost; rename it")
+    return {**first, **second}
+
+
 def rounded(score: float) -> float:
     """Six significant digits: as many as float32 vectors support, however small the score."""
     return float(f"{score:.6g}")
@@ -48,6 +66,10 @@ def write_table(
         if kind in ("json", "jsonl"):
             _write_json(file, records, is_array=kind == "json")
             return
+        if kind == "lines":  # of the one column, with no header
+            shown = _for_terminal if escape and file.isatty() else _as_text
+            file.writelines(shown(record[header[0]]) + "\n" for record in records)
+            return
         safe = _for_terminal if file.isatty() else _for_spreadsheet
         delimiter = "\t" if kind == "tsv" else ","
         _write_delimited(file, header, records, delimiter, safe if escape else _as_text)
@@ -55,7 +77,7 @@ def write_table(
 
 def _write_json(file: TextIO, records: Iterable[Record], is_array: bool) -> None:
     # ASCII on a terminal, which obeys some control characters that JSON leaves bare.
-    lines = map(json.JSONEncoder(ensure_ascii=file.isatty()).encode, records)
+    lines = map(json.JSONEncoder(ensure_ascii=file.isatty(), default=str).encode, records)
     if not is_array:
         file.writelines(line + "\n" for line in lines)
         return
@@ -90,7 +112,9 @@ def _as_text(cell: Any) -> str:
         return cell
     if isinstance(cell, float):
         return repr(cell)
-    return "" if cell is None else json.dumps(cell, ensure_ascii=False)
+    if isinstance(cell, int | list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return "" if cell is None else str(cell)  # Parquet has dates and decimals too
 
 
 def _for_spreadsheet(cell: Any) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import tomllib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +19,25 @@ RECIPES = Path(__file__).parents[1] / "training" / "recipes"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = sorted(path.stem for path in RECIPES.glob("*.toml"))
     parser.epilog = f"The recipes are files to copy and edit, in {RECIPES}."
-    parser.add_argument("files", nargs="+", metavar="TRAIN", help="files of labelled pairs")
+    parser.add_argument("files", nargs="+", metavar="TRAIN", help="files of pairs or triplets")
+    parser.add_argument(
+        "--classes",
+        type=_two_columns,
+        metavar="TEXT,LABEL",
+        help="read TRAIN and --dev as texts with classes, in these columns",
+    )
     parser.add_argument("--out", required=True, metavar="FOLDER", help="where to save the model")
     parser.add_argument(
         "--dev",
         metavar="FILE",
-        help="pairs to choose the best epoch on (default: a tenth of TRAIN)",
+        help="examples to choose the best epoch on (default: a tenth of TRAIN)",
     )
     parser.add_argument(
         "--recipe",
         metavar="NAME",
         help=f"a TOML file, or one of {', '.join(names)} "
-        "(default: distilled with --teacher, tuned with --vectors, else fine-tune)",
+        "(default: distilled with --teacher, tuned with --vectors, ranking for classes "
+        "and matches, else fine-tune)",
     )
     parser.add_argument(
         "--set",
@@ -63,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hmlgsn_fast.data import load_pairs
+    from hmlgsn_fast.data import load_classes, load_pairs
     from hmlgsn_fast.inference.model import load_model
     from hmlgsn_fast.text.vectors import load_vectors
     from hmlgsn_fast.training import train
@@ -71,9 +80,14 @@ def run(args: argparse.Namespace) -> None:
     sharding.refuse_shared_streams(*args.files, *args.pretrain, args.dev, args.vectors)
     settings = dict(args.set) | ({"training.epochs": args.epochs} if args.epochs else {})
     reading = options.pair_options(args)
+    load: Callable[[str], Any] = partial(load_pairs, **reading)
+    if args.classes:
+        if args.columns or args.score_range:
+            raise ValueError("--columns and --score-range describe pairs, not --classes")
+        load = partial(load_classes, columns=args.classes, **options.dialect_options(args))
     parts = train(
-        [load_pairs(path, **reading) for path in args.files],
-        None if args.dev is None else load_pairs(args.dev, **reading),
+        list(map(load, args.files)),
+        None if args.dev is None else load(args.dev),
         recipe=args.recipe,
         settings=settings,
         start=None if args.start is None else load_model(args.start),
@@ -88,6 +102,12 @@ def run(args: argparse.Namespace) -> None:
     )
     if torchrun.rank() == 0:
         print(json.dumps({"model": args.out, "dev": parts.history["dev"]}))
+
+
+def _two_columns(text: str) -> list[str]:
+    if len(columns := text.split(",")) != 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not two columns, as in text,label")
+    return columns
 
 
 def _setting(text: str) -> tuple[str, Any]:

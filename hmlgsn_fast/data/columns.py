@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from hmlgsn_fast.data.options import option
 from hmlgsn_fast.data.pairs import ScoreRange
-from hmlgsn_fast.data.scores import is_blank, is_number
+from hmlgsn_fast.data.scores import is_blank, is_boolean, is_number
 
 Cells = Sequence[object]
 
@@ -19,6 +19,7 @@ _TEXT_NAMES = [
     *((stem + a, stem + b) for stem in _TEXT_STEMS for a, b in _SIDES if stem or a != "1"),
     *((a + stem, b + stem) for stem in _TEXT_STEMS[:3] for a, b in _SIDES[2:4]),
     ("premise", "hypothesis"),
+    *((anchor, "positive") for anchor in ("anchor", "query", "question")),
 ]
 _SIDE_NAMES = {stem + side for stem in _TEXT_STEMS[:4] for side in "12ab"}
 _SCORE_NAMES = {
@@ -26,9 +27,11 @@ _SCORE_NAMES = {
     *("relatedness", "relatednessscore", "rating"),
 }
 _LABEL_NAMES = {"label", "labels", "gold", "goldlabel", "gs", "target", "isduplicate"}
-_ID_NAME = re.compile(r"|(pair|row|q|u|gu|uu)?id\d?|idx|index|row|no|nr|unnamed\d+")
+_NEGATIVE_NAMES = {"negative", "hardnegative"}
+_ID_NAME = re.compile(r"|(pair|row|q|u|gu|uu)?id\d?|idx|index(level\d)?|row|no|nr|unnamed\d+")
 _SICK_NAMES = {"sentencea", "sentenceb", "relatednessscore"}
 _SICK_RANGE = (1.0, 5.0)
+_MAX_WORDED_LABELS = 10
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Layout:
     source: int | None = None
     score_range: ScoreRange | None = None  # that of a known format
     warning: str | None = None  # about an ambiguous score column
+    negative: int | None = None
+    unread: Sequence[str] = ()  # may say that pairs do not match; none if columns were asked for
 
 
 def normalize_name(name: object) -> str:
@@ -70,8 +75,13 @@ def has_score_name(cells: Cells) -> bool:
 
 def is_numeric(rows: Sequence[Cells], index: int) -> bool:
     """Use the majority, so that a bad score is an error, and "1984" stays a text."""
-    filled = [row[index] for row in rows if index < len(row) and not is_blank(row[index])]
-    return 2 * sum(map(is_number, filled)) >= len(filled) > 0
+    filled = _filled(rows, index)
+    return 2 * sum(map(is_number, filled)) >= len(filled) > 0 or is_yes_or_no(rows, index)
+
+
+def is_yes_or_no(rows: Sequence[Cells], index: int) -> bool:
+    filled = _filled(rows, index)
+    return 2 * sum(map(is_boolean, filled)) > len(filled)
 
 
 def find_layout(
@@ -81,17 +91,30 @@ def find_layout(
     names = _deduplicate(header or [""] * width)
     keys = [normalize_name(name) for name in header or names]
     if columns:
-        left, right, *score = (_index_of(column, names, keys) for column in columns)
-        layout = Layout(names, left, right, score[0] if score else None)
+        asked = [_index_of(column, names, keys) for column in columns]
+        left, right, *third = asked * 2 if len(asked) == 1 else asked
+        if third and _holds_negatives(keys[third[0]], rows, third[0]):
+            layout = Layout(names, left, right, negative=third[0])
+        else:
+            layout = Layout(names, left, right, third[0] if third else None)
     else:
         layout = _infer_layout(names, keys, rows)
     metadata = {key: i for i, key in enumerate(keys) if i not in (layout.left, layout.right)}
+    sides = (i for i in (layout.left, layout.right) if keys[i] not in _NEGATIVE_NAMES)
+    roles = {*sides, layout.score, layout.negative}
+    unread = [
+        names[i]
+        for i, key in enumerate(keys)
+        if not (columns or i in roles or key in ("genre", "source") or _ID_NAME.fullmatch(key))
+        and _filled(rows, i)
+    ]
     is_sick = _SICK_NAMES.issubset(keys) and layout.score == keys.index("relatednessscore")
     return replace(
         layout,
         genre=metadata.get("genre"),
         source=metadata.get("source"),
         score_range=_SICK_RANGE if is_sick else None,
+        unread=unread,
     )
 
 
@@ -113,6 +136,7 @@ def _infer_layout(names: Sequence[str], keys: Sequence[str], rows: Sequence[Cell
         # A short run of 1, 2, 3 may well be scores, unless another column can be.
         if len(scores) > 1 or len(rows) > 6:
             scores = [index for index in scores if not _is_row_number(rows, index)]
+        scores = [index for index in scores if not is_yes_or_no(rows, index)] or scores
         if list(keys) == ["column1", "column2", "column3"]:  # labels may start further down
             scores += {0, 1, 2}.difference((left, right), texts, numeric)
     if len(scores) > 1:
@@ -121,7 +145,17 @@ def _infer_layout(names: Sequence[str], keys: Sequence[str], rows: Sequence[Cell
             f"read without labels; pick it with {option('columns')}, as LEFT,RIGHT,SCORE"
         )
         return Layout(names, left, right, warning=warning)
-    return Layout(names, left, right, scores[0] if scores else None)
+    negatives = (i for i in texts if keys[i] in _NEGATIVE_NAMES and i not in (left, right))
+    return Layout(names, left, right, scores[0] if scores else None, negative=next(negatives, None))
+
+
+def _holds_negatives(key: str, rows: Sequence[Cells], index: int) -> bool:
+    """Tell a third text from a label in words, such as "not similar": labels repeat."""
+    if key in _NEGATIVE_NAMES or has_score_name([key]):
+        return key in _NEGATIVE_NAMES and not is_numeric(rows, index)
+    cells = [row[index] for row in rows if index < len(row)]
+    phrases = {cell for cell in cells if isinstance(cell, str) and " " in cell.strip()}
+    return len(phrases) > min(len(cells) / 2, _MAX_WORDED_LABELS)
 
 
 def _texts_by_content(
@@ -135,7 +169,8 @@ def _texts_by_content(
     some_text = [index for index in indices if _has_text(rows, index)]
     mostly_text = [index for index in some_text if not is_numeric(rows, index)]
     remaining = indices if has_score or len(rows) < 2 else []
-    for candidates in (mostly_text, some_text, remaining):
+    unlike_labels = [index for index in some_text if not is_yes_or_no(rows, index)]
+    for candidates in (mostly_text, unlike_labels, some_text, remaining):
         # "sentence1" without "sentence2" means a lost column, not that another should stand in.
         if len(candidates) == 2 and sum(keys[i] in _SIDE_NAMES for i in candidates) != 1:
             return candidates
@@ -152,6 +187,10 @@ def _text_pairs(keys: Sequence[str]) -> list[tuple[int, int]]:
     """Return the indices of each known pair of names that occurs just once."""
     counts = Counter(keys)
     return [(keys.index(a), keys.index(b)) for a, b in _TEXT_NAMES if counts[a] == counts[b] == 1]
+
+
+def _filled(rows: Sequence[Cells], index: int) -> list[object]:
+    return [row[index] for row in rows if index < len(row) and not is_blank(row[index])]
 
 
 def _has_text(rows: Sequence[Cells], index: int) -> bool:
@@ -172,8 +211,8 @@ def _index_of(column: str, names: Sequence[str], keys: Sequence[str]) -> int:
     if column.strip().isdecimal() and 1 <= int(column) <= len(names):
         return int(column) - 1
     raise ValueError(
-        f"there is no column {column!r}; give {option('columns')} some of "
-        f"{_join(names, range(len(names)))}, or positions from 1 to {len(names)}"
+        f"there is no column {column!r}; choose from {_join(names, range(len(names)))}, "
+        f"or give a position from 1 to {len(names)}"
     )
 
 

@@ -1,22 +1,28 @@
-"""Entry points: load all pairs, stream pairs, or stream texts."""
+"""Entry points: load all pairs or classes, or stream pairs or texts."""
 
 import logging
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from hmlgsn_fast._support.decoding import decode, within_limit
 from hmlgsn_fast._support.files import StrPath
-from hmlgsn_fast._support.streams import name_of, open_bytes
+from hmlgsn_fast._support.streams import name_of, open_bytes, peek
+from hmlgsn_fast.data import binary_tables
+from hmlgsn_fast.data.classes import Classes, class_of_cell
+from hmlgsn_fast.data.columns import Layout
 from hmlgsn_fast.data.json_values import json_values, looks_like_json
 from hmlgsn_fast.data.options import Options, option
 from hmlgsn_fast.data.pairs import Pairs
 from hmlgsn_fast.data.records import read_records, rows_of_json, rows_of_object
-from hmlgsn_fast.data.rows import Rows
+from hmlgsn_fast.data.rows import Record, Rows
 from hmlgsn_fast.data.scores import DEFAULT_RANGES, check_in_range, infer_range
 from hmlgsn_fast.data.tables import read_table
+from hmlgsn_fast.data.texts import Column, texts_of
 
 _HEAD_CHARACTERS = 4096
 
@@ -37,11 +43,12 @@ def load_pairs(
     """Read sentence pairs. Whatever is not given is detected from the content.
 
     Args:
-        source: a CSV, TSV, JSON Lines or JSON file, gzipped or not; "-" for standard input; a list
-            of tuples or dicts; a pandas frame; or a Hugging Face dataset.
+        source: a CSV, TSV, JSON Lines, JSON, Parquet or xlsx file, gzipped or not; "-" for standard
+            input; a list of tuples or dicts; a pandas frame; or a Hugging Face dataset.
         score_range: the lowest and highest label of the scale. Otherwise that of a known format,
             or else 0 to 1 or 0 to 5, whichever fits.
-        columns: the left text, the right text and perhaps the score, by name or by position from 1.
+        columns: the left text, the right text and perhaps the score, or a triplet's negative, by
+            name or by position from 1.
         delimiter: one character, or "tab".
         quoting: "double" (as in CSV), "none", "backslash" or "single".
         header: whether the first row names the columns.
@@ -76,21 +83,72 @@ def open_texts(path: StrPath, *, encoding: str | None = None) -> Iterator[Iterat
     """Stream a text for each line. Blank lines are kept, so that results line up with the file."""
     name = name_of(path)
     with open_bytes(path) as stream:
+        signature, stream = peek(stream, binary_tables.SIGNATURE_BYTES)
+        if binary_tables.reader_of(signature):
+            raise ValueError(
+                f"{name}: this is Parquet, a workbook or a zip archive, not lines of text; "
+                "a table needs --column NAME"
+            )
         lines = within_limit(decode(stream, encoding, name))
         yield _iter_prefixing_errors(name, (line.rstrip("\r\n") for line in lines))
 
 
 @contextmanager
-def _open_rows(path: StrPath, options: Options) -> Iterator[Rows]:
-    name = name_of(path)
-    with open_bytes(path) as stream:
+def open_column(path: StrPath, column: str, **options: Any) -> Iterator[Column]:
+    """Stream one column of a table, in any format of `load_pairs` and with its options."""
+    with _open_records(path, Options.for_columns([column], **options)) as (name, layout, records):
+        texts = texts_of(records, layout.names, layout.left)
+        yield Column(layout.names, layout.names[layout.left], _iter_prefixing_errors(name, texts))
+
+
+def load_classes(path: StrPath, columns: Sequence[str], **options: Any) -> Classes:
+    """Read a column of texts and a column of labels, of any case and spacing."""
+    with _open_records(path, Options.for_columns(columns, **options)) as (name, layout, records):
+        if layout.left == layout.right:
+            raise ValueError(f"{name}: the texts and the labels are one column; name two")
         with _prefix_errors(name):
-            head, lines = _peek(decode(stream, options.encoding, name))
-            if options.delimiter is None and looks_like_json(head):
-                layout, records = read_records(rows_of_json(json_values(lines)), options, "line {}")
-            else:
-                layout, records = read_table(within_limit(lines), options, name)
+            texts = list(texts_of(records, layout.names, layout.left))
+    labels = (text.cells.get(layout.names[layout.right]) for text in texts)
+    return Classes.of(list(map(str, texts)), map(class_of_cell, labels), name)
+
+
+@contextmanager
+def _open_rows(path: StrPath, options: Options) -> Iterator[Rows]:
+    with _open_records(path, options) as (name, layout, records):
         yield Rows(name, layout, _iter_prefixing_errors(name, records), options.score_range)
+
+
+@contextmanager
+def _open_records(
+    path: StrPath, options: Options
+) -> Iterator[tuple[str, Layout, Iterator[Record]]]:
+    name = name_of(path)
+    with open_bytes(path) as stream, ExitStack() as stack:
+        with _prefix_errors(name):
+            signature, stream = peek(stream, binary_tables.SIGNATURE_BYTES)
+            if read := binary_tables.reader_of(signature):
+                layout, records = read(stack.enter_context(_seekable(stream)), options, name)
+            else:
+                layout, records = _read_text(decode(stream, options.encoding, name), options, name)
+        yield name, layout, records
+
+
+def _read_text(
+    lines: Iterator[str], options: Options, name: str
+) -> tuple[Layout, Iterator[Record]]:
+    head, lines = _peek(lines)
+    if options.delimiter is None and looks_like_json(head):
+        return read_records(rows_of_json(json_values(lines)), options, "line {}")
+    return read_table(within_limit(lines), options, name)
+
+
+@contextmanager
+def _seekable(stream: BinaryIO) -> Iterator[BinaryIO]:
+    """A copy on disk, since these formats are read from their end, and a pipe has none yet."""
+    with tempfile.TemporaryFile() as file:
+        shutil.copyfileobj(stream, file)
+        file.seek(0)
+        yield file
 
 
 def _peek(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
@@ -104,6 +162,12 @@ def _peek(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
 
 
 def _collect(rows: Rows) -> Pairs:
+    pairs = _with_range(rows)
+    pairs._unread = rows.layout.unread
+    return pairs
+
+
+def _with_range(rows: Rows) -> Pairs:
     if rows.score_range is not None:
         return Pairs((row.pair for row in rows), rows.score_range, rows.name)
     pairs = []

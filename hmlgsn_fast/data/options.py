@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, Self
 
 from hmlgsn_fast.data.pairs import ScoreRange
 
@@ -34,6 +35,19 @@ class Options:
         self.columns = None if columns is None else _parse_columns(columns)
         self.delimiter = None if delimiter is None else _parse_delimiter(delimiter)
         self.quoting, self.header, self.encoding = quoting, header, encoding
+
+    @classmethod
+    def for_columns(cls, columns: Sequence[str], **options: Any) -> Self:
+        """For a table that is not of pairs, of which one or two columns are wanted."""
+        made = cls(**options)
+        made.columns = tuple(columns)
+        if made.header is None and not all(column.strip().isdecimal() for column in columns):
+            made.header = True
+        return made
+
+    @property
+    def min_width(self) -> int:
+        return min(2, len(self.columns)) if self.columns else 2
 
 
 def _parse_range(score_range: Sequence[float]) -> ScoreRange:

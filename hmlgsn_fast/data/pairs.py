@@ -18,6 +18,13 @@ class Pair:
     source: str | None = field(default=None, compare=False)
 
 
+@dataclass(frozen=True, slots=True)
+class Triplet(Pair):
+    """An anchor on the left, a text that matches it on the right, and one that does not."""
+
+    negative: str = ""
+
+
 class Pairs(Sequence[Pair]):
     """What `load_pairs` returns.
 
@@ -26,6 +33,8 @@ class Pairs(Sequence[Pair]):
         range_stated: False if that scale was picked to fit the labels.
         name: where the pairs came from.
     """
+
+    _unread: Sequence[str] = ()  # columns, not read as labels, that may say pairs do not match
 
     def __init__(
         self,

@@ -13,8 +13,6 @@ from hmlgsn_fast.data.rows import MAX_COLUMNS, SAMPLE_ROWS, Record
 
 Numbered = Iterator[tuple[int, Any]]
 
-_PAIR_FIELDS = [field.name for field in dataclasses.fields(Pair)]
-
 
 def read_records(
     values: Numbered, options: Options, location: str
@@ -24,8 +22,8 @@ def read_records(
     sample = list(islice(records, SAMPLE_ROWS))
     keys = list(dict.fromkeys(key for _, cells in sample for key in cells))
     if not sample:
-        keys = list(options.columns or _PAIR_FIELDS[:3])
-    _check_width(len(keys))
+        keys = list(options.columns or ("left", "right", "score"))
+    check_width(len(keys), options.min_width)
     rows = [[cells.get(key) for key in keys] for _, cells in sample]
     layout = find_layout(keys, rows, len(keys), options.columns or _positional_columns(keys, rows))
     return dataclasses.replace(layout, names=keys), chain(sample, records)
@@ -73,7 +71,7 @@ def _rows_of_columns(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     if values and all(isinstance(column, Mapping) for column in values):
         if is_header(list(values[0]), None):  # rows under their ids, not columns under their names
             return iter(values)
-        _check_width(len(columns))
+        check_width(len(columns))
         ids = dict.fromkeys(chain.from_iterable(values))
         return ({name: column.get(id_) for name, column in columns.items()} for id_ in ids)
     is_column = [hasattr(c, "__len__") and not isinstance(c, str | Mapping) for c in values]
@@ -86,7 +84,8 @@ def _as_records(values: Numbered, options: Options, location: str) -> Iterator[R
     names: list[str] = []
     for count, (number, value) in enumerate(values):
         if isinstance(value, Pair):
-            yield number, {name: getattr(value, name) for name in _PAIR_FIELDS}
+            fields = dataclasses.fields(value)
+            yield number, {field.name: getattr(value, field.name) for field in fields}
         elif isinstance(value, Mapping) or hasattr(value, "_asdict"):
             cells = value if isinstance(value, Mapping) else value._asdict()
             yield number, {str(key): cell for key, cell in cells.items()}
@@ -123,6 +122,6 @@ def _positional_columns(keys: list[str], rows: list[list[Any]]) -> list[str] | N
     return keys
 
 
-def _check_width(count: int) -> None:
-    if not 2 <= count <= MAX_COLUMNS:
-        raise ValueError(f"expected 2 to {MAX_COLUMNS:,} columns and found {count:,}")
+def check_width(count: int, least: int = 1) -> None:
+    if not least <= count <= MAX_COLUMNS:
+        raise ValueError(f"expected {least} to {MAX_COLUMNS:,} columns and found {count:,}")

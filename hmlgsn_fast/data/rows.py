@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hmlgsn_fast.data.columns import Layout
-from hmlgsn_fast.data.pairs import Pair, ScoreRange
+from hmlgsn_fast.data.pairs import Pair, ScoreRange, Triplet
 from hmlgsn_fast.data.scores import check_in_range, is_blank, parse_score
 
 SAMPLE_ROWS = 1000
@@ -53,9 +53,9 @@ class Rows:
     def __iter__(self) -> Iterator[Row]:
         layout = self.layout
         left, right = layout.names[layout.left], layout.names[layout.right]
-        score, genre, source = (
+        score, genre, source, negative = (
             None if index is None else layout.names[index]
-            for index in (layout.score, layout.genre, layout.source)
+            for index in (layout.score, layout.genre, layout.source, layout.negative)
         )
         for line, cells in self.records:
             try:
@@ -66,6 +66,11 @@ class Rows:
                     None if genre is None else _genre(cells.get(genre)),
                     None if source is None else _tag(cells.get(source)),
                 )
+                if negative is not None and not is_blank(cells.get(negative)):
+                    third = self._text(cells, negative)
+                    pair = Triplet(
+                        pair.left, pair.right, pair.score, pair.genre, pair.source, third
+                    )
                 if self.score_range is not None:
                     check_in_range(pair.score, self.score_range)
             except (TypeError, ValueError) as error:
@@ -87,7 +92,7 @@ class Rows:
             raise TypeError(f"{column!r} is {reprlib.repr(cell)}; expected a str{hint}")
         if type(cell) in (int, float) and not is_blank(cell):  # 1984, written as a JSON number
             return str(cell)
-        found = json.dumps(cell)[:40] if column in cells else "missing"
+        found = json.dumps(cell, default=str)[:40] if column in cells else "missing"
         raise ValueError(f"{reprlib.repr(column)} is {found}; expected a text")
 
 

@@ -6,11 +6,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hmlgsn_fast.data.columns import Layout, find_layout, has_score_name, is_header, is_numeric
+from hmlgsn_fast.data.columns import (
+    Layout,
+    find_layout,
+    has_score_name,
+    is_header,
+    is_numeric,
+    is_yes_or_no,
+)
 from hmlgsn_fast.data.dialects import RawRow
 from hmlgsn_fast.data.options import Options, option
 from hmlgsn_fast.data.rows import MAX_COLUMNS
-from hmlgsn_fast.data.scores import is_blank, is_number
+from hmlgsn_fast.data.scores import is_blank, is_boolean, is_number, is_score
 
 MAX_TITLE_ROWS = 50
 
@@ -52,7 +59,7 @@ class Schema:
         score = self.layout.score
         if score is None or self._lacks_score(len(cells)):
             return True
-        return is_blank(cells[score]) or is_number(cells[score]) or cells == self.header
+        return is_blank(cells[score]) or is_score(cells[score]) or cells == self.header
 
     def _lacks_score(self, count: int) -> bool:
         return self.layout.score is not None and self.layout.score >= count
@@ -71,9 +78,11 @@ def find_header(rows: Sequence[RawRow], options: Options) -> int | None:
     """Return the index of a header with known names, unless it lies among the data."""
     if options.header is not False:
         for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
-            if 2 <= len(row.cells) <= MAX_COLUMNS and is_header(row.cells, options.columns):
+            fits = options.min_width <= len(row.cells) <= MAX_COLUMNS
+            if fits and is_header(row.cells, options.columns):
                 as_full = any(_filled_cells(above) >= _filled_cells(row) for above in rows[:index])
-                return None if as_full and not has_score_name(row.cells) else index
+                is_sure = has_score_name(row.cells) or (options.header and options.columns)
+                return None if as_full and not is_sure else index
     return None
 
 
@@ -94,7 +103,7 @@ def infer_schema(rows: Sequence[RawRow], options: Options) -> Schema:
             notes.append(f"taking line {rows[top].line} as the header")
         elif options.header is None and _could_be_header(rows[top:]):
             warnings.append(
-                f"line {rows[top].line} is read as a pair; if it names the columns, "
+                f"line {rows[top].line} is read as data; if it names the columns, "
                 f"give {option('header')}"
             )
     for title in rows[:top]:
@@ -132,7 +141,7 @@ def _filled_cells(row: RawRow) -> int:
 
 def _is_title(row: RawRow, width: int) -> bool:
     is_lone_text = _filled_cells(row) == 1 and not any(map(is_number, row.cells))
-    return is_lone_text and (len(row.cells) == 1 or width > 2)
+    return is_lone_text and (len(row.cells) == 1 < width or width > 2)
 
 
 def _seems_header(rows: Sequence[RawRow]) -> bool:
@@ -142,6 +151,8 @@ def _seems_header(rows: Sequence[RawRow]) -> bool:
     if len(top) > 2 and top in (numbers, ["", *numbers[:-1]]):
         return True  # pandas numbers columns that have no names
     if len(top) < 3 or any(is_number(cell) or _LIKE_A_SENTENCE.search(cell) for cell in top):
+        return False
+    if any(is_boolean(cell) and is_yes_or_no(body, index) for index, cell in enumerate(top)):
         return False
     above_numbers = (is_numeric(body, index) for index, cell in enumerate(top) if cell.strip())
     return any(above_numbers) or (has_score_name(top) and all(map(str.strip, top)))

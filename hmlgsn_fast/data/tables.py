@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from hmlgsn_fast.data.columns import Layout, is_numeric
@@ -15,6 +15,8 @@ from hmlgsn_fast.data.rows import MAX_COLUMNS, SAMPLE_CHARACTERS, SAMPLE_ROWS, R
 from hmlgsn_fast.data.schema import Schema, find_header, infer_schema, is_sts_benchmark, modal_width
 
 _DELIMITERS = "\t;,|"  # on a tie the first wins: texts and decimals hold commas more often
+_NO_DELIMITER = "\0"  # decoding refuses a file that holds it
+_MIN_CONSISTENCY = 0.9
 
 logger = logging.getLogger(__name__)
 
@@ -33,18 +35,38 @@ def read_table(
 ) -> tuple[Layout, Iterator[Record]]:
     sample, _ = _take_sample(lines)
     dialect = _detect_dialect(sample, options)
-    schema = infer_schema(_split_sample(dialect, sample)[0], options)
-    for note in schema.notes:
-        logger.info("%s: %s", name, note)
-    for warning in schema.warnings:
-        warnings.warn(f"{name}: {warning}", stacklevel=2)
-
+    schema = _reported(infer_schema(_split_sample(dialect, sample)[0], options), name)
     body = chain(sample[schema.first_line - 1 :], lines)
     if options.quoting or dialect.quoting == "single":
         rows = dialect.split(body, schema.first_line)
     else:
         rows = _split_detecting_quoting(body, dialect, schema, name)
     return schema.layout, _records(rows, schema)
+
+
+def read_sheet(
+    rows: Iterator[RawRow], options: Options, name: str
+) -> tuple[Layout, Iterator[Record]]:
+    """As `read_table`, for rows that come in cells. Each ends at its last cell that is filled."""
+    sample = list(islice(rows, SAMPLE_ROWS))
+    width = max((len(row.cells) for row in sample), default=0)
+    if width < options.min_width:
+        raise ValueError(f"expected {options.min_width} or more columns and found {width}")
+
+    def padded(row: RawRow) -> RawRow:
+        return row._replace(cells=row.cells + [""] * (width - len(row.cells)))
+
+    schema = _reported(infer_schema(list(map(padded, sample)), options), name)
+    body = (padded(row) for row in chain(sample, rows) if row.line >= schema.first_line)
+    return schema.layout, _records(body, schema)
+
+
+def _reported(schema: Schema, name: str) -> Schema:
+    for note in schema.notes:
+        logger.info("%s: %s", name, note)
+    for warning in schema.warnings:
+        warnings.warn(f"{name}: {warning}", stacklevel=3)
+    return schema
 
 
 def _take_sample(lines: Iterator[str]) -> tuple[list[str], bool]:
@@ -73,7 +95,7 @@ def _split_sample(dialect: Dialect, sample: Sequence[str]) -> tuple[list[RawRow]
 def _detect_dialect(sample: Sequence[str], options: Options) -> Dialect:
     text = "".join(sample)
     if not text.strip():
-        raise ValueError("it is empty; expected rows of two texts and, if labelled, a score")
+        raise ValueError("it is empty; expected rows of texts")
     ranks = {
         dialect: rank
         for delimiter in options.delimiter or _DELIMITERS
@@ -81,6 +103,12 @@ def _detect_dialect(sample: Sequence[str], options: Options) -> Dialect:
         for dialect in _candidate_dialects(delimiter, sample, text, options)
         if (rank := _rank(dialect, sample, options))
     }
+    if options.min_width == 1 and not any(rank.has_known_names for rank in ranks.values()):
+        lone = Dialect(_NO_DELIMITER, options.quoting or "double")
+        has_name = find_header(_split_sample(lone, sample)[0], options) is not None
+        # Some texts hold a comma, but a table has as many in nearly every row.
+        if has_name or all(rank.consistency < _MIN_CONSISTENCY for rank in ranks.values()):
+            return lone
     if not ranks:
         raise ValueError(
             f"it does not split into 2 to {MAX_COLUMNS:,} columns; expected two texts in each row. "

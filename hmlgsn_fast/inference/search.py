@@ -6,18 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor
 
+from hmlgsn_fast.inference import distances
+from hmlgsn_fast.inference.distances import Matrix
 from hmlgsn_fast.inference.encoder import Encoder
 from hmlgsn_fast.storage.vectors import Block
 
-# With a block of 4,096 rows, the keys of this many queries take 8 MiB.
+# With a block of 4,096 rows, the distances of this many queries take 4 MiB.
 QUERIES_PER_STEP = 256
-_INDEX_BITS = 32
-_INDEX_MASK = (1 << _INDEX_BITS) - 1
+_POSITION_BITS = 32
+_POSITION_MASK = (1 << _POSITION_BITS) - 1
+
+# Integers that sort by distance, then position: non-negative floats sort as their bits do.
+Keys = NDArray[np.int64]
 
 
 class Hit(NamedTuple):
@@ -31,61 +33,84 @@ class Hit(NamedTuple):
 def nearest(
     encoder: Encoder, queries: Sequence[str], corpus: Iterable[Block], k: int
 ) -> list[list[Hit]]:
-    """The k nearest texts for each query, best first. A tie goes to the earlier text."""
+    """The k nearest texts for each query, best first. A tie goes to the earlier text.
+
+    The vectors of `corpus` are those of `distances.prepared`.
+    """
     metric = encoder.parts.network.config.metric
-    steps = torch.from_numpy(encoder.encode(queries)).to(encoder.device).split(QUERIES_PER_STEP)
-    best = [step.new_empty((len(step), 0), dtype=torch.int64) for step in steps]
+    points = distances.prepared(encoder.encode(queries), metric)
+    best = np.empty((len(points), 0), np.int64)
     texts: dict[int, str] = {}
     start = 0
-    for block_texts, vectors in corpus:
-        block = torch.from_numpy(vectors).to(encoder.device)
-        for index, step in enumerate(steps):
-            keys = torch.cat([best[index], _keys(_distances(step, block, metric), start)], dim=1)
-            best[index] = keys.topk(min(k, keys.shape[1]), largest=False).values
-        kept = (torch.cat(best) & _INDEX_MASK).unique().tolist()
+    for block_texts, block in corpus:
+        found = np.empty((len(points), min(k, len(block))), np.int64)
+        for first in range(0, len(points), QUERIES_PER_STEP):
+            step = slice(first, first + QUERIES_PER_STEP)
+            estimates = distances.pairwise(points[step], block, metric)
+            found[step] = best_keys(points[step], block, estimates, metric, found.shape[1]) + start
+        best = np.sort(np.concatenate([best, found], axis=1))[:, :k] if start else found
+        kept = set((best & _POSITION_MASK).ravel().tolist())
         texts = {at: texts[at] if at < start else block_texts[at - start] for at in kept}
         start += len(block_texts)
 
-    keys = torch.cat(best).cpu()
-    scores = encoder.scores((keys >> _INDEX_BITS).int().view(torch.float32).numpy())
+    apart, positions = split_keys(best)
     return [
         [Hit(at, score, texts[at]) for at, score in zip(*row, strict=True)]
-        for row in zip((keys & _INDEX_MASK).tolist(), scores.tolist(), strict=True)
+        for row in zip(positions.tolist(), encoder.scores(apart).tolist(), strict=True)
     ]
+
+
+def best_keys(queries: Matrix, block: Matrix, estimates: Matrix, metric: str, k: int) -> Keys:
+    """The k nearest rows of `block` for each query, in order.
+
+    A matrix product rounds by the shape of its arguments, and loses the digits of near neighbours.
+    So `estimates` only pick the rows that could be among the best, and those are measured again.
+    """
+    kth = np.partition(estimates, k - 1)[:, k - 1 : k]
+    could_be = estimates <= kth + 2 * distances.rounding(kth, block.shape[1])
+    rows, columns = np.divmod(np.flatnonzero(could_be), len(block))
+    apart = np.empty(len(rows), np.float32)
+    for start in range(0, len(rows), distances.ROWS_PER_PASS):
+        part = slice(start, start + distances.ROWS_PER_PASS)
+        apart[part] = distances.paired(queries[rows[part]], block[columns[part]], metric)
+    keys = apart.view(np.int32).astype(np.int64) << _POSITION_BITS | columns
+    firsts = rows.searchsorted(np.arange(len(queries)))
+    return keys[np.lexsort((keys, rows))[firsts[:, None] + np.arange(k)]]
+
+
+def split_keys(keys: Keys) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """Their distances and positions."""
+    return (keys >> _POSITION_BITS).astype(np.int32).view(np.float32), keys & _POSITION_MASK
+
+
+def checked_vectors(vectors: NDArray[np.generic], width: int, name: str = "vectors") -> Matrix:
+    _check_shape(vectors, width, name)
+    with np.errstate(over="ignore"):
+        rows = np.array(vectors, np.float32, order="C")
+        # Distances square these values, so their squares must be finite too.
+        if not np.isfinite(np.einsum("ij,ij->i", rows, rows)).all():
+            raise ValueError(f"{name} holds NaN or infinity, or values too large for float32")
+    return rows
 
 
 def with_array_rows(
     vectors: NDArray[np.floating], chunks: Iterable[Sequence[str]], *, width: int
 ) -> Iterator[Block]:
     """Each chunk of texts with its rows of `vectors`."""
-    if vectors.ndim != 2 or vectors.shape[1] != width:
-        raise ValueError(f"vectors has shape {vectors.shape}, but this model's are {width} wide")
+    _check_shape(vectors, width, "vectors")
     start = 0
     for texts in chunks:
-        rows = np.array(vectors[start : start + len(texts)], np.float32)
+        rows = checked_vectors(vectors[start : start + len(texts)], width)
         if len(rows) < len(texts):
             raise ValueError(f"vectors has {len(vectors)} rows, but the corpus has more texts")
-        if not np.isfinite(rows).all():
-            raise ValueError("vectors holds NaN or infinity")
         start += len(texts)
         yield texts, rows
     if start != len(vectors):
         raise ValueError(f"vectors has {len(vectors)} rows, but the corpus has {start} texts")
 
 
-def _distances(queries: Tensor, block: Tensor, metric: str) -> Tensor:
-    """`HMLGSN.distance` for all pairs, without its [queries, block, width] temporary."""
-    if metric == "cosine":
-        # In float64, which neither TF32 nor autocast rounds.
-        cosines = F.normalize(queries.double()) @ F.normalize(block.double()).T
-        both_empty = ~queries.any(dim=1, keepdim=True) & ~block.any(dim=1)
-        return (1 - cosines).float().clamp_(0, 2).masked_fill_(both_empty, 0)
-    # The matrix-product form of the Euclidean distance loses the digits of near neighbours.
-    power = 1 if metric == "manhattan" else 2
-    return torch.cdist(queries, block, power, compute_mode="donot_use_mm_for_euclid_dist")
-
-
-def _keys(distances: Tensor, start: int) -> Tensor:
-    """Integers that sort by distance, then position: non-negative floats sort as their bits do."""
-    positions = torch.arange(start, start + distances.shape[1], device=distances.device)
-    return distances.view(torch.int32).long() << _INDEX_BITS | positions
+def _check_shape(vectors: NDArray[np.generic], width: int, name: str) -> None:
+    if vectors.dtype.kind in "US":
+        raise TypeError(f"{name} holds texts; expected the vectors that `encode` gives for them")
+    if vectors.ndim != 2 or vectors.shape[1] != width:
+        raise ValueError(f"{name} has shape {vectors.shape}, but this model's are {width} wide")

@@ -27,7 +27,9 @@ _DTYPE = np.dtype("<f4")
 Block = tuple[Sequence[str], NDArray[np.float32]]
 
 
-def save_vectors(path: StrPath, blocks: Iterable[Block], *, width: int, model: str) -> int:
+def save_vectors(
+    path: StrPath, blocks: Iterable[Block], *, width: int, model: str, normalized: bool = False
+) -> int:
     """Stream blocks of texts and their vectors to `path`, and return the number of rows."""
     rows, digest = 0, hashlib.sha256()
     with atomic_file(path) as file:
@@ -39,6 +41,8 @@ def save_vectors(path: StrPath, blocks: Iterable[Block], *, width: int, model: s
             digest.update(_delimited(texts))
             rows += len(texts)
         trailer = {"format_version": FORMAT_VERSION, "model": model, "texts": digest.hexdigest()}
+        if normalized:
+            trailer["normalized"] = True
         file.write(json.dumps(trailer).encode() + b"\n")
         file.seek(0)
         _write_header(file, rows, width)  # NumPy pads the header so that the row count can grow.
@@ -46,7 +50,12 @@ def save_vectors(path: StrPath, blocks: Iterable[Block], *, width: int, model: s
 
 
 def with_saved_vectors(
-    path: StrPath, chunks: Iterable[Sequence[str]], *, width: int, model: str
+    path: StrPath,
+    chunks: Iterable[Sequence[str]],
+    *,
+    width: int,
+    model: str,
+    needs_lengths: bool = False,
 ) -> Iterator[Block]:
     """Each chunk of texts with its saved vectors. Raises, at the latest at the end, on a mismatch.
 
@@ -61,6 +70,11 @@ def with_saved_vectors(
             raise ValueError(
                 f"{path} was encoded by another model; "
                 "search with that model, or run `hmlgsn encode` again with this one"
+            )
+        if needs_lengths and trailer.get("normalized"):
+            raise ValueError(
+                f"{path} holds normalised vectors, which only a cosine model can search; "
+                "run `hmlgsn encode` again without --normalize"
             )
         digest = hashlib.sha256()
         for texts in chunks:

@@ -6,6 +6,8 @@ The package is never imported: importing it reconfigures logging.
 import functools
 import hashlib
 import importlib.util
+import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,6 +26,8 @@ CHECKSUMS = {
 }
 _REINSTALL = "run: pip install --force-reinstall --no-deps wordllama==0.4.0.post1"
 _WORD_START = "\u2581"
+_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+_SCRIPTS_WITH_PIECES = ("LATIN", "CYRILLIC")
 
 
 class DefaultSource:
@@ -43,6 +47,10 @@ class DefaultSource:
     def mean_norm(self) -> float:
         return float(np.linalg.norm(self.table.astype(np.float32), axis=1).mean(dtype=np.float64))
 
+    @functools.cached_property
+    def known(self) -> NDArray[np.int8]:
+        return np.array([_known(self._model.id_to_token(i)) for i in range(len(self.table))], "i1")
+
     def split(self, word: str) -> Sequence[Piece]:
         pieces: Sequence[Piece] = self._model.tokenize(_WORD_START + word)
         return pieces
@@ -52,6 +60,16 @@ class DefaultSource:
 
     def to_stored(self) -> tuple[dict[str, object], Files]:
         return {"kind": "wordllama", "sha256": dict(CHECKSUMS)}, {}
+
+
+def _known(token: str) -> int:
+    """A script with no pieces of its own is spelt in bytes, or in letters that mean nothing."""
+    if byte := _BYTE.fullmatch(token):
+        return 0 if 0x80 <= int(byte[1], 16) < 0xC0 else -1  # a character counts by its first byte
+    letter = next((c for c in token if unicodedata.category(c)[0] in "LM"), None)
+    if letter is None:
+        return int(token.isdigit())
+    return 1 if unicodedata.name(letter, "").startswith(_SCRIPTS_WITH_PIECES) else -1
 
 
 @functools.cache

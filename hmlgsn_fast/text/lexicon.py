@@ -35,6 +35,13 @@ class Source(Protocol):
     @property
     def mean_norm(self) -> float: ...
 
+    @property
+    def known(self) -> NDArray[np.int8] | None:
+        """For each row: 1 if it stands for text that is known, -1 if unknown, and 0 for neither.
+
+        None if every row is a known word.
+        """
+
     def split(self, word: str) -> Sequence[Piece]: ...
 
     def unseen_row(self, word: str) -> NDArray[np.float32]: ...
@@ -44,6 +51,8 @@ class Source(Protocol):
 
 class Lexicon:
     """Turns texts into token ids, and ids into vectors. Immutable, thread-safe and picklable."""
+
+    _has_warned_of_script = False
 
     def __init__(self, source: Source, scale: float = 1.0, tuning: Tuning | None = None) -> None:
         self.size: int = source.table.shape[0]
@@ -81,10 +90,19 @@ class Lexicon:
         return cls(source, _scale_to(mean_norm, source))
 
     def tokenize(self, texts: Iterable[str]) -> Tokens:
-        tokens = self._cache.tokenize(cut_to_limit(checked_texts(texts)))
+        texts = cut_to_limit(checked_texts(texts))
+        tokens = self._cache.tokenize(texts)
+        if not (self._has_warned_of_script or all(map(str.isascii, texts))):
+            self._warn_of_unknown_script(tokens)
         if tokens.unseen and not self._source.knows_every_word:
             self._warn_of_unknown_texts(tokens)
         return tokens
+
+    def coverage(self, ids: NDArray[np.int64]) -> float:
+        """The share of these tokens that the table knows."""
+        known = self._source.known
+        counted = ids < self.size if known is None else known[ids][known[ids] != 0] > 0
+        return float(counted.mean()) if len(counted) else 1.0
 
     def pieces(self, text: str) -> list[str]:
         """Return the spelling of each token that `tokenize` gives for one text."""
@@ -164,15 +182,31 @@ class Lexicon:
         rows *= np.float32(self._scale)
         return rows
 
+    def _warn_of_unknown_script(self, tokens: Tokens) -> None:
+        if (known := self._source.known) is None:
+            return
+        if (np.add.reduceat(known[tokens.ids], _starts(tokens), dtype=np.int64) < 0).any():
+            self._has_warned_of_script = True
+            warnings.warn(
+                "some texts are mostly in a script, or in symbols, that the model's vectors do not "
+                "know, so even unrelated ones score high; for another language, train a model on "
+                "its word vectors (--vectors)",
+                stacklevel=3,
+            )
+
     def _warn_of_unknown_texts(self, tokens: Tokens) -> None:
-        starts = (tokens.lengths.cumsum() - tokens.lengths)[tokens.lengths > 0]
-        if (np.minimum.reduceat(tokens.ids, starts) >= self.size).any():
+        if (np.minimum.reduceat(tokens.ids, _starts(tokens)) >= self.size).any():
             # One wording, so that Python shows it once however long the stream of texts.
             warnings.warn(
                 "some texts have no word that the word vectors know; their scores only tell "
                 "whether the words are the same",
                 stacklevel=3,
             )
+
+
+def _starts(tokens: Tokens) -> NDArray[np.int64]:
+    """Of the texts that are not empty."""
+    return (tokens.lengths.cumsum() - tokens.lengths)[tokens.lengths > 0]
 
 
 def _scale_to(mean_norm: float | None, source: Source) -> float:

@@ -34,13 +34,13 @@ _REPLACEMENTS: dict[int, str | None] = {
 }
 
 
-def check_ordered(texts: object, name: str) -> None:
+def check_ordered(texts: object, name: str, items: str = "str") -> None:
     """A dict or a table iterates over its keys, and a set has no order for results to follow."""
     is_other = isinstance(texts, str | bytes | Mapping | set | frozenset) or hasattr(
         texts, "columns"
     )
     if is_other or not isinstance(texts, Iterable):
-        raise TypeError(f"{name} is of type {type(texts).__name__}; expected a list of str")
+        raise TypeError(f"{name} is of type {type(texts).__name__}; expected a list of {items}")
 
 
 def checked_texts(texts: Iterable[str], name: str = "texts") -> list[str]:

@@ -27,6 +27,7 @@ class WordPiece(NamedTuple):
 
 
 class WordSource:
+    known = None
     cased = False  # for pickles from before the attribute
 
     def __init__(self, vectors: VectorTable, stem: bool, cased: bool) -> None:

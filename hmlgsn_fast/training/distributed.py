@@ -37,6 +37,20 @@ class ProcessGroup:
         part = batch[self.rank :: self.count]
         return part if len(part) else batch[:1], len(part) * self.count / len(batch)
 
+    def gathered(self, compute: Callable[[Tensor], Tensor], items: Tensor) -> Tensor:
+        """`compute(items)`, of which each rank does a part, for a loss that all then share.
+
+        Gradients reach this rank's part alone, scaled so that the ranks' mean is the whole.
+        """
+        if self.count == 1:
+            return compute(items)
+        rows, weight = self.shard(torch.arange(len(items)))
+        part = compute(items[rows]) * bool(weight)
+        ours = part.new_zeros(len(items), part.shape[1]).index_copy(0, rows.to(part.device), part)
+        total = ours.detach().clone()
+        dist.all_reduce(total)
+        return total + self.count * (ours - ours.detach())
+
     def any(self, flag: bool) -> bool:
         return self._sum(float(flag)) > 0
 

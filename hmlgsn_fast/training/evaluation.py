@@ -1,7 +1,8 @@
 """A model's scores against labels, beside those of a plain mean of its word vectors."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from hmlgsn_fast.training import metrics, overlap
 from hmlgsn_fast.training.metrics import Floats
 
 PAIRS_PER_PASS = 512
+BASELINE_FIGURES = ("pearson", "spearman", "auc", "average_precision", "f1")
 
 Rows = NDArray[np.bool_] | slice
 ALL = slice(None)
@@ -29,6 +31,7 @@ class Predictions:
     labels: Floats
     scores: Floats
     distances: Floats
+    score_range: tuple[float, float]
 
     @classmethod
     def of(cls, parts: ModelParts, pairs: Pairs) -> Self:
@@ -36,27 +39,56 @@ class Predictions:
         distances = encoder.distances([p.left for p in pairs], [p.right for p in pairs])
         low, high = pairs.score_range
         scores = low + (high - low) * encoder.scores(distances)
-        return cls(np.array([p.score for p in pairs], float), scores, distances.astype(float))
+        labels = np.array([p.score for p in pairs], float)
+        return cls(labels, scores, distances.astype(float), (low, high))
+
+    @property
+    def is_binary(self) -> bool:
+        return is_binary(self.labels.tolist(), self.score_range)
+
+    @property
+    def yes(self) -> Floats:
+        """1 where the label is the top of its scale, else 0."""
+        return (self.labels == self.score_range[1]).astype(float)
+
+    @property
+    def unit_scores(self) -> Floats:
+        """In 0..1, as `score` gives them."""
+        low, high = self.score_range
+        return (self.scores - low) / (high - low)
 
     def figures(self, rows: Rows = ALL) -> dict[str, Any]:
-        return {
-            "pairs": len(self.labels[rows]),
-            **{name: metric(x[rows], self.labels[rows]) for name, metric, x in self._measures()},
-        }
+        figures: dict[str, Any] = {"pairs": len(self.labels[rows])}
+        figures |= {name: metric(x[rows], y[rows]) for name, metric, x, y in self._measures()}
+        if self.is_binary:
+            best = metrics.best_f1(self.unit_scores[rows], self.yes[rows])
+            figures["f1"], figures["threshold"] = best
+        return figures
 
     def intervals(self, rows: Rows = ALL) -> dict[str, Any]:
         return {
-            name: metrics.interval(metric, x[rows], self.labels[rows])
-            for name, metric, x in self._measures()
+            name: metrics.interval(metric, x[rows], y[rows])
+            for name, metric, x, y in self._measures()
         }
 
-    def _measures(self) -> list[tuple[str, metrics.Metric, Floats]]:
+    def _measures(self) -> list[tuple[str, metrics.Metric, Floats, Floats]]:
         # Ranks come from distances: far pairs keep their order after their scores underflow.
-        return [
-            ("pearson", metrics.pearson, self.scores),
-            ("spearman", metrics.spearman, -self.distances),
-            ("mse", metrics.mse, self.scores),
+        measures: list[tuple[str, metrics.Metric, Floats, Floats]] = [
+            ("pearson", metrics.pearson, self.scores, self.labels),
+            ("spearman", metrics.spearman, -self.distances, self.labels),
+            ("mse", metrics.mse, self.scores, self.labels),
         ]
+        if self.is_binary:
+            measures.append(("auc", metrics.auc, -self.distances, self.yes))
+            measures.append(
+                ("average_precision", metrics.average_precision, -self.distances, self.yes)
+            )
+        return measures
+
+
+def is_binary(labels: Iterable[float | None], score_range: tuple[float, float]) -> bool:
+    """Whether the labels are the two ends of their scale, and nothing else."""
+    return set(labels) == set(score_range)
 
 
 def evaluate(parts: ModelParts, pairs: Pairs) -> dict[str, Any]:
@@ -67,17 +99,15 @@ def evaluate(parts: ModelParts, pairs: Pairs) -> dict[str, Any]:
 def evaluate_in_full(parts: ModelParts, pairs: Pairs) -> tuple[dict[str, Any], Predictions]:
     given, pairs = len(pairs), labelled(on_scale(pairs, parts.score_range))
     predictions = Predictions.of(parts, pairs)
-    baseline = mean_vector_cosines(parts.lexicon, pairs)
+    cosines = mean_vector_cosines(parts.lexicon, pairs)
+    baseline = replace(predictions, scores=cosines, distances=-cosines)
 
     def report(rows: Rows) -> dict[str, Any]:
-        labels = predictions.labels[rows]
+        plain = baseline.figures(rows)
         return {
             **predictions.figures(rows),
             "intervals": predictions.intervals(rows),
-            "baseline": {
-                "pearson": metrics.pearson(baseline[rows], labels),
-                "spearman": metrics.spearman(baseline[rows], labels),
-            },
+            "baseline": {name: plain[name] for name in BASELINE_FIGURES if name in plain},
         }
 
     genres = np.array([pair.genre or "" for pair in pairs], dtype=object)

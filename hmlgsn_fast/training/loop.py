@@ -18,12 +18,11 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from hmlgsn_fast.training import metrics
 from hmlgsn_fast.training.checkpoint import Checkpoints, State
 from hmlgsn_fast.training.distributed import ProcessGroup
 from hmlgsn_fast.training.losses import Loss
 from hmlgsn_fast.training.recipe import Recipe
-from hmlgsn_fast.training.student import Examples
+from hmlgsn_fast.training.validation import Validation, describe
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +37,7 @@ class Progress:
     step: int = 0
     loss_sum: float = 0.0  # over this epoch's steps so far
     best_epoch: int = 0
-    # Pearson's r on dev, then the negated squared error, which settles ties on tiny sets.
+    # The measure on dev, then a figure that settles its ties on tiny sets.
     best_metric: list[float] = field(default_factory=lambda: [-math.inf])
 
 
@@ -46,12 +45,12 @@ class Loop:
     """One stage of training. `run` leaves the student with its best weights on dev."""
 
     def __init__(
-        self, loss: Loss, dev: Examples, recipe: Recipe, *, seed: int, group: ProcessGroup
+        self, loss: Loss, dev: Validation, recipe: Recipe, *, seed: int, group: ProcessGroup
     ) -> None:
         self.student, self.size, self.dev = loss.student, loss.size, dev
         self.settings, self.seed, self.group = recipe.training, seed, group
         self.steps_per_epoch = -(-self.size // self.settings.batch_size)
-        self.loss = group.wrap(loss)
+        self.loss, self.is_separable = group.wrap(loss), loss.is_separable
         self.weights = {n: p for n, p in self.student.named_parameters() if p.requires_grad}
         if not self.weights:
             raise ValueError(
@@ -122,7 +121,7 @@ class Loop:
 
         self.student.train()
         self.optimizer.zero_grad()
-        part, weight = self.group.shard(batch)
+        part, weight = self.group.shard(batch) if self.is_separable else (batch, 1.0)
         loss = self.loss(part) * weight
         loss.backward()
         if settings.clip:
@@ -141,19 +140,17 @@ class Loop:
         """Keep the (averaged) weights if they are the best so far, and say how they did."""
         live = _cloned(self.weights)
         _assign(self.weights, self.ema)
-        scores = self.student.predict(self.student.distances(self.dev)).double().cpu().numpy()
-        labels = self.dev.labels.double().cpu().numpy()
-        if self.group.any(not np.isfinite(scores).all()):
+        value, tie_break = self.dev.of_student(self.student)
+        if self.group.any(math.isnan(tie_break)):
             raise ValueError(f"training diverged in epoch {epoch}; lower training.learning_rate")
-        r = metrics.pearson(scores, labels)
-        metric = [-2.0 if r is None else round(r, 6), -metrics.mse(scores, labels)]
+        metric = [-2.0 if value is None else round(value, 6), tie_break]
         # Rank 0's, so that rounding on another machine cannot split the decision.
         metric = self.group.broadcast(lambda: metric)
         if metric > self.progress.best_metric:
             self.progress.best_epoch, self.progress.best_metric = epoch, metric
             _assign(self.best, self.weights)
         _assign(self.weights, live)
-        return "dev Pearson " + ("undefined" if r is None else f"{r:.4f}")
+        return describe(self.dev.measure, value)
 
     def _groups(self) -> dict[str, Mapping[str, Tensor]]:
         return {"weights": self.weights, "ema": self.ema, "best": self.best}

@@ -1,19 +1,29 @@
-"""Losses: the papers' squared error on pairs, and the same with a teacher's scores added."""
+"""Losses: the papers' squared error on pairs, the same with a teacher added, and ranking."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hmlgsn_fast.training.distributed import ProcessGroup
+from hmlgsn_fast.training.matches import Matches
 from hmlgsn_fast.training.recipe import Teacher
 from hmlgsn_fast.training.student import Examples, Student
 
 # Exact neighbours cost the square of the pool, so a larger one is first split into clusters.
 CLUSTER_SIZE = 10_000
 ROWS_PER_PASS = 1024
+# On scores in 0..1. It is twice this on cosines.
+TEMPERATURE = 0.05
+# A few examples are repeated, or an epoch would be a step or two.
+MIN_EPOCH_SIZE = 2048
+MAX_REPEATS = 8
 
 
 class Loss(nn.Module):
     """The mean loss over a batch of the indices below `size`. An epoch visits each index once."""
+
+    # Whether each rank can take the mean over its own part of a batch.
+    is_separable = True
 
     def __init__(self, student: Student, size: int) -> None:
         super().__init__()
@@ -60,6 +70,52 @@ class TeacherLoss(PairLoss):
         )
         labelled = self._pair_loss(vectors[: len(own)].unflatten(0, (-1, 2)), batch)
         return labelled + self.settings.weight * matching
+
+
+class RankingLoss(Loss):
+    """InfoNCE: each text of a match must pick the other, over the batch's texts of other groups."""
+
+    is_separable = False
+
+    def __init__(self, student: Student, matches: Matches, group: ProcessGroup) -> None:
+        count = len(matches.train)
+        super().__init__(student, count * min(MAX_REPEATS, -(-MIN_EPOCH_SIZE // count)))
+        self.group = group
+        # Where an example has no positive or no negative, its anchor stands in.
+        texts = (text or match.anchor for match in matches.train for text in match)
+        self.examples = student.indices(texts).view(-1, 3)
+
+        sentences = student.indices(matches.groups)
+        groups = torch.tensor(list(matches.groups.values()))
+        self.groups = torch.full_like(student.lengths, -1).index_copy(0, sentences, groups)
+        self.members = sentences[groups.argsort(stable=True)]
+        self.places = torch.zeros_like(self.groups)
+        self.places[self.members] = torch.arange(len(sentences))
+        self.sizes = groups.bincount()
+        self.starts = self.sizes.cumsum(0) - self.sizes
+
+    def forward(self, batch: Tensor) -> Tensor:
+        anchors, given, negatives = self.examples[batch % len(self.examples)].unbind(1)
+        drawn = self.group.broadcast(lambda: self._others_of_group(anchors))
+        positives = torch.where(given == anchors, drawn, given)
+        sentences, rows = torch.stack([anchors, positives, negatives]).unique(return_inverse=True)
+        vectors = self.group.gathered(self.student, sentences)
+        logits = self.student.network.similarity(all_distances(self.student, vectors)) / TEMPERATURE
+
+        groups, rows = self.groups[sentences].to(logits.device), rows[:2].to(logits.device)
+        # Finite, so that a batch of one group has no NaN in its gradient.
+        wrong = logits.masked_fill(groups[:, None] == groups, -1e4).logsumexp(dim=1)
+        queries, answers = rows.flatten(), rows.flip(0).flatten()
+        # gather, whose gradient on a CPU is summed in a fixed order.
+        right = logits.flatten().gather(0, queries * len(logits) + answers)
+        return F.softplus(wrong.gather(0, queries) - right).mean()
+
+    def _others_of_group(self, sentences: Tensor) -> Tensor:
+        """A random other member for each, or itself if it is alone."""
+        sizes, starts = self.sizes[self.groups[sentences]], self.starts[self.groups[sentences]]
+        draws = torch.randint(1 << 62, sentences.shape, generator=self.student.generator)
+        steps = 1 + draws % (sizes - 1).clamp(min=1)
+        return self.members[starts + (self.places[sentences] - starts + steps) % sizes]
 
 
 def similarity_matching_loss(

@@ -1,4 +1,4 @@
-"""Pearson's r, Spearman's rho and squared error, with bootstrap intervals."""
+"""Correlations, squared error and the measures of yes-or-no labels, with bootstrap intervals."""
 
 from collections.abc import Callable
 
@@ -31,6 +31,29 @@ def mse(x: Floats, y: Floats) -> float:
     return float(np.mean((x - y) ** 2))
 
 
+def auc(x: Floats, y: Floats) -> float | None:
+    """The chance that a yes (y is true) is above a no, counting a tie as half."""
+    yes, no = np.count_nonzero(y), np.count_nonzero(y == 0)
+    return float((_ranks(x)[y != 0].mean() - (yes + 1) / 2) / no) if yes and no else None
+
+
+def average_precision(x: Floats, y: Floats) -> float | None:
+    if not y.any():
+        return None
+    _, found, taken = _cuts(x, y)
+    return float(np.diff(found, prepend=0) @ (found / taken) / found[-1])
+
+
+def best_f1(x: Floats, y: Floats) -> tuple[float, float]:
+    """The highest F1 of the rule `x >= threshold`, and a threshold midway to the next value."""
+    values, found, taken = _cuts(x, y)
+    f1 = 2 * found / (taken + found[-1])
+    best = int(f1.argmax())
+    above, below = values[best], values[min(best + 1, len(values) - 1)]
+    middle = (above + below) / 2
+    return float(f1[best]), float(middle if middle > below else above)
+
+
 def interval(metric: Metric, x: Floats, y: Floats) -> list[float] | None:
     """The central 95% of the metric over seeded resamples of the pairs."""
     centre = metric(x, y)
@@ -43,6 +66,12 @@ def interval(metric: Metric, x: Floats, y: Floats) -> list[float] | None:
         return None
     ends = np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return [float(centre + (end - centre) * np.sqrt(size / len(x))) for end in ends]
+
+
+def _cuts(x: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each distinct value from the top, with the yeses and all items that reach it."""
+    values, groups, sizes = np.unique(-x, return_inverse=True, return_counts=True)
+    return -values, np.bincount(groups, y != 0).cumsum(dtype=float), sizes.cumsum(dtype=float)
 
 
 def _ranks(x: Floats) -> Floats:

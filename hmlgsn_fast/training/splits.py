@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from hmlgsn_fast.data import Pair, Pairs
 from hmlgsn_fast.training import overlap
 from hmlgsn_fast.training.augment import with_synonym, wordnet
-from hmlgsn_fast.training.evaluation import labelled, on_scale
+from hmlgsn_fast.training.evaluation import is_binary, labelled, on_scale
+from hmlgsn_fast.training.validation import PairValidation
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,10 @@ class Splits:
     pretrain: list[Pair]
     score_range: tuple[float, float]
 
+    @property
+    def validation(self) -> PairValidation:
+        return pair_validation(self.dev, self.train + self.dev, self.score_range)
+
     def digest(self) -> str:
         digest = hashlib.sha256()
         for pairs in (self.train, self.dev, self.pretrain):
@@ -41,15 +46,10 @@ def make_splits(
         raise ValueError("there are no pairs to train on")
     train = normalised(files)
     if dev_file is None:
-        train, dev = _hold_out(train, seed)
+        train, dev = hold_out(train, seed)
     else:
         dev = normalised([on_scale(dev_file, files[0].score_range)])
-        if shared := len(dev) - len(overlap.without(dev, train)):
-            warnings.warn(
-                f"{shared:,} of the {len(dev):,} dev pairs are also training pairs, "
-                "so the dev figures flatter the model",
-                stacklevel=3,
-            )
+        warn_of_shared(dev, train)
     if len({pair.score for pair in train}) == 1:
         warnings.warn(
             "every training pair has the same label: there is no order to learn", stacklevel=3
@@ -60,6 +60,27 @@ def make_splits(
     if len(kept) < len(pretrain):
         logger.info("dropped %d pre-training pairs that are dev pairs", len(pretrain) - len(kept))
     return Splits(train, dev, kept, files[0].score_range)
+
+
+def pair_validation(
+    dev: list[Pair], all_pairs: Sequence[Pair], score_range: tuple[float, float]
+) -> PairValidation:
+    """`all_pairs` tell the kind of the labels, which a small dev set may not show."""
+    binary = is_binary((pair.score for pair in all_pairs), (0, 1))
+    return PairValidation(dev, score_range, "auc" if binary else "pearson")
+
+
+def warn_of_shared(dev: Sequence[Pair], train: Sequence[Pair]) -> None:
+    if shared := len(dev) - len(overlap.without(dev, train)):
+        warnings.warn(
+            f"{shared:,} of the {len(dev):,} dev pairs are also training pairs, "
+            "so the dev figures flatter the model",
+            stacklevel=4,
+        )
+
+
+def dev_size(count: int) -> int:
+    return min(max(MIN_DEV, round(DEV_SHARE * count)), MAX_DEV)
 
 
 def synonym_copies(pairs: Sequence[Pair], copies: int, seed: int) -> list[Pair]:
@@ -94,17 +115,16 @@ def normalised(files: Sequence[Pairs]) -> list[Pair]:
     return pairs
 
 
-def _hold_out(pairs: list[Pair], seed: int) -> tuple[list[Pair], list[Pair]]:
+def hold_out(pairs: list[Pair], seed: int) -> tuple[list[Pair], list[Pair]]:
     """Repeats of a pair stay together, so that none is on both sides."""
     hashes = [overlap.pair_hash(pair) for pair in pairs]
     distinct = list(dict.fromkeys(hashes))
     if len(distinct) <= MIN_DEV:
         raise ValueError(
-            f"{len(distinct)} distinct labelled pairs are too few to hold some out for validation; "
+            f"{len(distinct)} distinct pairs are too few to hold some out for validation; "
             "give more, or give dev pairs (--dev)"
         )
-    count = min(max(MIN_DEV, round(DEV_SHARE * len(distinct))), MAX_DEV)
-    held = set(random.Random(seed).sample(distinct, count))
+    held = set(random.Random(seed).sample(distinct, dev_size(len(distinct))))
     train = [pair for pair, key in zip(pairs, hashes, strict=True) if key not in held]
     dev = [pair for pair, key in zip(pairs, hashes, strict=True) if key in held]
     logger.info("no dev pairs were given: holding out %d of %d pairs", len(dev), len(pairs))

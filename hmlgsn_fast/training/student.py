@@ -13,7 +13,7 @@ from hmlgsn_fast.nn import HMLGSN
 from hmlgsn_fast.text.lexicon import Lexicon, Tokens
 from hmlgsn_fast.training.seeding import seed_of
 
-PAIRS_PER_PASS = 256
+ROWS_PER_PASS = 256
 
 
 class Examples(NamedTuple):
@@ -102,11 +102,15 @@ class Student(nn.Module):
         return scores if self.affine is None else self.affine[0] * scores + self.affine[1]
 
     @torch.no_grad()
-    def distances(self, examples: Examples) -> Tensor:
+    def vectors(self, sentences: Tensor) -> Tensor:
         """Without dropout."""
         self.eval()
-        passes = examples.sentences.split(PAIRS_PER_PASS)
-        return torch.cat([self.network.distance(*self(pairs).unbind(1)) for pairs in passes])
+        return torch.cat([self(rows) for rows in sentences.split(ROWS_PER_PASS)])
+
+    def distances(self, examples: Examples) -> Tensor:
+        """Without dropout."""
+        passes = examples.sentences.split(ROWS_PER_PASS)
+        return torch.cat([self.network.distance(*self.vectors(rows).unbind(1)) for rows in passes])
 
     def rescale(self, examples: Examples) -> None:
         """Learn an affine map from scores to labels too, starting from the best one.
@@ -119,8 +123,8 @@ class Student(nn.Module):
         self.affine = nn.Parameter(torch.stack([slope, labels.mean() - slope * scores.mean()]))
 
     def coverage(self) -> float:
-        """The share of running words that have a row in the table."""
-        return float(self._is_known[self._words].float().mean()) if len(self._words) else 1.0
+        """The share of running words that the table knows."""
+        return self.lexicon.coverage(self._ids[self._words.numpy()])
 
     @torch.no_grad()
     def tuned_lexicon(self) -> Lexicon:

@@ -1,4 +1,4 @@
-"""A whole run: choose the recipe, prepare the pairs, train each stage, calibrate and save."""
+"""A whole run: choose the recipe, prepare the examples, train each stage, calibrate and save."""
 
 import logging
 import random
@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,22 +15,24 @@ from torch import Tensor
 from hmlgsn_fast import __version__
 from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast._support.files import StrPath, as_path
-from hmlgsn_fast.data import Pair, Pairs
+from hmlgsn_fast.data import Classes, Pair, Pairs
 from hmlgsn_fast.inference.calibration import Calibration
 from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
 from hmlgsn_fast.storage.folder import check_destination
 from hmlgsn_fast.text.vectors import WordVectors
-from hmlgsn_fast.training import distributed, initialize, overlap
+from hmlgsn_fast.training import distributed, initialize, matches, overlap
 from hmlgsn_fast.training import teacher as teaching
 from hmlgsn_fast.training.augment import splices
 from hmlgsn_fast.training.checkpoint import Checkpoints, State
-from hmlgsn_fast.training.evaluation import Predictions
+from hmlgsn_fast.training.evaluation import Predictions, is_binary
 from hmlgsn_fast.training.loop import Loop
-from hmlgsn_fast.training.losses import Loss, PairLoss, TeacherLoss
+from hmlgsn_fast.training.losses import Loss, PairLoss, RankingLoss, TeacherLoss
+from hmlgsn_fast.training.matches import Matches
 from hmlgsn_fast.training.recipe import Recipe, load_recipe
 from hmlgsn_fast.training.seeding import global_seed
 from hmlgsn_fast.training.splits import Splits, make_splits, sentences, synonym_copies
 from hmlgsn_fast.training.student import Examples, Student
+from hmlgsn_fast.training.validation import NAMES, Validation, describe
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +46,8 @@ SATURATED = 1e-3
 
 
 def train(
-    pairs: Pairs | Sequence[Pairs],
-    dev: Pairs | None = None,
+    pairs: Pairs | Classes | Sequence[Pairs] | Sequence[Classes],
+    dev: Pairs | Classes | None = None,
     *,
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -62,8 +65,14 @@ def train(
 
     `start` is not changed, and neither is torch's random state.
     """
+    files: Sequence[Any] = [pairs] if isinstance(pairs, Pairs | Classes) else pairs
+    has_classes = any(isinstance(file, Classes) for file in files)
+    if has_classes and (teacher or pretrain):
+        raise ValueError("a teacher and pre-training need labelled pairs, not classes")
+    is_ranked = has_classes or (not (teacher or pretrain) and matches.all_match(files))
     if recipe is None:
-        recipe = "distilled" if teacher else "fine-tune" if vectors is None else "tuned"
+        continued = "ranking" if is_ranked else "fine-tune"
+        recipe = "distilled" if teacher else continued if vectors is None else "tuned"
     chosen = load_recipe(recipe, settings)
     _check_arguments(chosen, start, vectors, pretrain, teacher, seed)
     folder = None if out is None else as_path(out)
@@ -75,7 +84,12 @@ def train(
         start = load_model()
     if start is not None and out is not None:
         start.to_stored()  # a network that cannot be saved is refused before it is trained
-    splits = make_splits([pairs] if isinstance(pairs, Pairs) else pairs, dev, pretrain, seed)
+    prepare: Callable[..., Splits | Matches] = (
+        matches.of_classes if has_classes else matches.of_pairs
+    )
+    if not is_ranked:
+        prepare = partial(make_splits, pretrain_files=pretrain)
+    splits = prepare(files, dev, seed=seed)
 
     where = resolve_device(device)
     with distributed.process_group(where) as group, _default_modes(where):
@@ -93,10 +107,13 @@ def train(
             "teacher": teacher if isinstance(teacher, str) else None,
             "cased": cased,
         }
-        run = _Run(chosen, splits, seed, group, checkpoints, progress)
-        parts = run.fit(parts, teacher, is_continued=start is not None)
+        run = _Run(chosen, splits.validation, start, seed, group, checkpoints, progress)
+        if isinstance(splits, Matches):
+            parts = run.fit_matches(parts, splits)
+        else:
+            parts = run.fit_pairs(parts, splits, teacher)
         if start is not None:
-            parts = _better_of(parts, start, splits)
+            parts = _better_of(parts, start, run.validation)
         if folder is not None and group.is_main:
             save_model(parts, folder)
             checkpoints.remove()
@@ -118,97 +135,135 @@ def _default_modes(device: torch.device) -> Iterator[None]:
 @dataclass
 class _Run:
     recipe: Recipe
-    splits: Splits
+    validation: Validation
+    start: ModelParts | None
     seed: int
     group: distributed.ProcessGroup
     checkpoints: Checkpoints
     show_bar: bool
 
-    def fit(self, parts: ModelParts, teacher: Teacher | None, is_continued: bool) -> ModelParts:
-        recipe, splits, settings = self.recipe, self.splits, self.recipe.training
+    def fit_pairs(self, parts: ModelParts, splits: Splits, teacher: Teacher | None) -> ModelParts:
+        recipe, settings = self.recipe, self.recipe.training
         pairs = splits.train + synonym_copies(splits.train, settings.synonyms, self.seed)
         texts = sentences(pairs)
         if teacher is not None:
             # The same splices for every seed, so that a caller can cache the teacher's work.
             texts += splices(texts, recipe.teacher.splices * len(texts), random.Random(0))
-        student = Student(
-            parts.network,
-            parts.lexicon,
-            texts + sentences(splits.dev, splits.pretrain),
-            tune_vectors=recipe.vectors.tune,
-            device=self.group.device,
-        )
+        student = self._student(parts, texts + sentences(splits.dev, splits.pretrain))
         examples, dev = student.examples(pairs), student.examples(splits.dev)
-        _report_coverage(student)
         _warn_if_saturated(student, dev, "before training")
         if settings.rescale:
             student.rescale(examples)
 
+        loss: Loss
         if splits.pretrain:
-            loss: Loss = PairLoss(student, student.examples(splits.pretrain))
-            self._stage("pretraining", loss, dev, settings.pretrain_epochs, is_continued)
-        elif settings.pretrain_epochs:
+            loss = PairLoss(student, student.examples(splits.pretrain))
+            self._stage("pretraining", loss, settings.pretrain_epochs)
+        self._freeze(student, is_pretrained=bool(splits.pretrain))
+        if teacher is None:
+            loss = PairLoss(student, examples)
+        else:
+            teacher_vectors = self._teacher_vectors(teacher, splits.train, texts)
+            loss = TeacherLoss(student, examples, teacher_vectors, recipe.teacher)
+        best_epoch = self._stage("training", loss, settings.epochs)
+
+        is_enough = len(splits.dev) >= MIN_CALIBRATION_PAIRS
+        fitted_to = splits.dev if is_enough else splits.dev + splits.train
+        # A curve fitted to yes and no is a step, which gives all near neighbours a score of 1.
+        calibrates = settings.calibrate and not is_binary((p.score for p in fitted_to), (0, 1))
+        if not calibrates:
+            _warn_if_saturated(student, dev, "after training")
+        trained = self._finished(student, splits.score_range)
+        if calibrates:
+            trained = calibrated(replace(trained, calibration=None), fitted_to)
+        counts = {
+            "train": len(splits.train),
+            "synonyms": len(pairs) - len(splits.train),
+            "pretrain": len(splits.pretrain),
+        }
+        seen = splits.train + splits.pretrain
+        return self._with_history(trained, best_epoch, counts, seen, teacher)
+
+    def fit_matches(self, parts: ModelParts, splits: Matches) -> ModelParts:
+        if self.recipe.training.synonyms:
+            message = "training without the recipe's synonyms, which are for labelled pairs"
+            warnings.warn(message, stacklevel=3)
+        student = self._student(parts, [*splits.groups, *self.validation.texts])
+        self._freeze(student, is_pretrained=False)
+        loss = RankingLoss(student, splits, self.group)
+        best_epoch = self._stage("training", loss, self.recipe.training.epochs)
+        trained = self._finished(student, (self.start or parts).score_range)
+        return self._with_history(trained, best_epoch, {"train": len(splits.train)}, splits.pairs())
+
+    def _student(self, parts: ModelParts, texts: list[str]) -> Student:
+        tune, device = self.recipe.vectors.tune, self.group.device
+        student = Student(parts.network, parts.lexicon, texts, tune_vectors=tune, device=device)
+        _report_coverage(student)
+        return student
+
+    def _freeze(self, student: Student, *, is_pretrained: bool) -> None:
+        settings = self.recipe.training
+        if settings.pretrain_epochs and not is_pretrained:
             warnings.warn(
                 "training without the recipe's pre-training, which needs its own pairs "
                 "(--pretrain); the papers use SemEval-2013",
-                stacklevel=3,
+                stacklevel=4,
             )
-        if settings.freeze_recurrent and parts.network.rnn is not None:
-            if is_continued or splits.pretrain:
-                parts.network.rnn.requires_grad_(False)
+        if settings.freeze_recurrent and student.network.rnn is not None:
+            if self.start is not None or is_pretrained:
+                student.network.rnn.requires_grad_(False)
             else:
                 warnings.warn(
                     "the recurrent weights are trained, not frozen, since they begin at random; "
                     "to freeze them, give --pretrain or --start",
-                    stacklevel=3,
+                    stacklevel=4,
                 )
 
-        if teacher is None:
-            loss = PairLoss(student, examples)
-        else:
-            loss = TeacherLoss(
-                student, examples, self._teacher_vectors(teacher, texts), recipe.teacher
-            )
-        best_epoch = self._stage("training", loss, dev, settings.epochs, is_continued)
-        if not settings.calibrate:
-            _warn_if_saturated(student, dev, "after training")
-
-        network = parts.network.cpu().requires_grad_().eval()
-        trained = ModelParts(network, student.tuned_lexicon(), score_range=splits.score_range)
-        if settings.calibrate:
-            is_enough = len(splits.dev) >= MIN_CALIBRATION_PAIRS
-            trained = calibrated(trained, splits.dev if is_enough else splits.dev + splits.train)
-        trained.history = {
-            "version": __version__,
-            "recipe": asdict(recipe),
-            "seed": self.seed,
-            "teacher": teacher if isinstance(teacher, str) else None,
-            "pairs": {
-                "train": len(splits.train),
-                "synonyms": len(pairs) - len(splits.train),
-                "pretrain": len(splits.pretrain),
-            },
-            "best_epoch": best_epoch,
-            "dev": _dev_figures(trained, splits),
-            overlap.HISTORY_KEY: overlap.with_hashes(splits.train + splits.pretrain, parts.history),
-        }
-        return trained
-
-    def _stage(
-        self, name: str, loss: Loss, dev: Examples, epochs: int, may_keep_start: bool
-    ) -> int:
-        loop = Loop(loss, dev, self.recipe, seed=self.seed, group=self.group)
+    def _stage(self, name: str, loss: Loss, epochs: int) -> int:
+        loop = Loop(loss, self.validation, self.recipe, seed=self.seed, group=self.group)
         best_epoch = loop.run(
             epochs,
             self.checkpoints,
             stage=name,
-            may_keep_start=may_keep_start,
+            may_keep_start=self.start is not None,
             show_bar=self.show_bar,
         ).best_epoch
         logger.info("%s: keeping epoch %d, the best on dev", name, best_epoch)
         return best_epoch
 
-    def _teacher_vectors(self, teacher: Teacher, texts: list[str]) -> Tensor:
+    def _finished(self, student: Student, score_range: tuple[float, float]) -> ModelParts:
+        """The trained model, with the calibration that it started from."""
+        network = student.network.cpu().requires_grad_().eval()
+        kept = self.start.calibration if self.start and self.recipe.training.calibrate else None
+        return ModelParts(network, student.tuned_lexicon(), kept, score_range)
+
+    def _with_history(
+        self,
+        trained: ModelParts,
+        best_epoch: int,
+        counts: dict[str, int],
+        seen: Sequence[Pair],
+        teacher: Teacher | None = None,
+    ) -> ModelParts:
+        figures, measure = self.validation.figures(trained), self.validation.measure
+        steps = ["rounding the tuned vectors"] * self.recipe.vectors.tune
+        steps += ["calibration"] * (trained.calibration is not None and measure == "pearson")
+        if steps:
+            logger.info("after %s: %s", " and ".join(steps), describe(measure, figures[measure]))
+        earlier = {} if self.start is None else self.start.history
+        history = {
+            "version": __version__,
+            "recipe": asdict(self.recipe),
+            "seed": self.seed,
+            "teacher": teacher if isinstance(teacher, str) else None,
+            "pairs": counts,
+            "best_epoch": best_epoch,
+            "dev": figures,
+            overlap.HISTORY_KEY: overlap.with_hashes(seen, earlier),
+        }
+        return replace(trained, history=history)
+
+    def _teacher_vectors(self, teacher: Teacher, pairs: list[Pair], texts: list[str]) -> Tensor:
         if state := self.checkpoints.load("teacher"):
             return state.tensors["vectors"]
         if callable(teacher):
@@ -216,7 +271,7 @@ class _Run:
         settings, device = self.recipe.teacher, self.group.device
         with global_seed(device, self.seed):
             model = teaching.load(teacher, str(device))
-            teaching.fine_tune(model, self.splits.train, settings.epochs, settings.learning_rate)
+            teaching.fine_tune(model, pairs, settings.epochs, settings.learning_rate)
         logger.info("the teacher is encoding %d sentences", len(texts))
         vectors = teaching.embed(model, texts)
         self.checkpoints.save("teacher", State({"vectors": vectors}, {}))
@@ -265,29 +320,29 @@ def _check_arguments(
         )
 
 
-def _dev_figures(parts: ModelParts, splits: Splits) -> dict[str, Any]:
-    figures = Predictions.of(parts, Pairs(splits.dev, (0, 1))).figures()
-    low, high = splits.score_range
-    return figures | {"mse": figures["mse"] * (high - low) ** 2}
-
-
-def _better_of(trained: ModelParts, start: ModelParts, splits: Splits) -> ModelParts:
-    """Compares the finished models, since rounding tuned vectors and calibrating both move r."""
+def _better_of(trained: ModelParts, start: ModelParts, validation: Validation) -> ModelParts:
+    """Compares the finished models, since rounding and calibrating both move the measure."""
     unchanged = replace(
         initialize.trainable_copy(start),
         calibration=start.calibration,
-        score_range=splits.score_range,
+        score_range=trained.score_range,
     )
     unchanged.network.cpu().eval()
-    before = _dev_figures(unchanged, splits)
-    if before["pearson"] is None or (trained.history["dev"]["pearson"] or -2) >= before["pearson"]:
+    figures, measure = validation.figures(unchanged), validation.measure
+    before, after = figures[measure], trained.history["dev"][measure]
+    is_same = (trained.fingerprint(), trained.calibration) == (
+        start.fingerprint(),
+        start.calibration,
+    )
+    if not is_same and (before is None or (after is not None and after >= before)):
         return trained
+    shown = "" if before is None else f" of {before:.4f}"
     warnings.warn(
-        f"training did not beat the starting model's dev Pearson of {before['pearson']:.4f}, "
+        f"training did not beat the starting model's dev {NAMES[measure]}{shown}, "
         "so that model is returned unchanged",
         stacklevel=3,
     )
-    return replace(unchanged, history={**start.history, "dev": before})
+    return replace(unchanged, history={**start.history, "dev": figures})
 
 
 def _report_coverage(student: Student) -> None:

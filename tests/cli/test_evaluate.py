@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from hmlgsn_fast import load_pairs
+
 
 def test_json_is_a_line_per_file_with_the_librarys_figures(hmlgsn, model):
     Path("half.csv").write_text("".join(Path("pairs.csv").read_text().splitlines(True)[:17]))
@@ -36,3 +38,17 @@ def test_the_plot_takes_a_files_name_as_plain_text(hmlgsn, model):
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
     refused = hmlgsn("evaluate", name, "--model", "model", "--plot", "plot.gif")
     assert (refused.status, refused.out) == (2, "")
+
+
+def test_yes_or_no_labels_add_their_measures_and_plot_as_histograms(hmlgsn, model):
+    pairs = load_pairs("pairs.csv")
+    rows = [(pair.left, pair.right, pair.score > 2.5) for pair in pairs]
+    Path("same.csv").write_text("".join(f"{a}\t{b}\t{same}\n" for a, b, same in rows))
+    command = ("evaluate", "same.csv", "--model", "model")
+    result = json.loads(hmlgsn(*command, "--json").out)
+    left, right, same = zip(*rows, strict=True)
+    taken = model.score(left, right) >= result["threshold"]
+    assert result["f1"] == pytest.approx(2 * (taken & same).sum() / (taken.sum() + sum(same)))
+    assert f"{result['average_precision']:.3f}" in hmlgsn(*command, "--plot", "same.svg").out
+    assert "Best F1" in Path("same.svg").read_text()
+    assert "auc" not in model.evaluate(pairs)

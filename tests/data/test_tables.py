@@ -112,7 +112,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, content, message, o
         ("My pairs\na b,c d,1\ne f,g h,2\n", "skipping line 1 as a title", 2),
         (f"a b,c d,1\n{HEADER}e f,g h,2\n", "skipping line 1 as a title", 1),
         ("By\tBo\nmain-news\tx\t2012\t1\t4\ta\tb\n", "skipping line 1 as a title", 1),
-        ("before,after\na b,c d\ne f,g h\n", "line 1 is read as a pair.*--header", 3),
+        ("before,after\na b,c d\ne f,g h\n", "line 1 is read as data.*--header", 3),
         ("text1,text2,ann,bo\na,b,3,4\n", "'ann', 'bo'.*without labels.*--columns", 1),
         ('text1,text2\n"a,b\nc",d\n', "line 2: a quote joins 2 lines", 1),
     ],

@@ -39,7 +39,7 @@ def test_a_recipe_with_a_network_trains_a_new_model(tmp_path):
 def test_a_failed_fit_changes_nothing():
     model = SentenceSimilarity(tiny_parts())
     copy = deepcopy(model)
-    with pytest.raises(ValueError, match="labelled"):
+    with pytest.raises(ValueError, match="too few"):
         model.fit([("a", "b", None)] * 9)
     np.testing.assert_array_equal(model.encode(CORPUS), copy.encode(CORPUS))
 

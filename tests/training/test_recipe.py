@@ -7,7 +7,7 @@ from hmlgsn_fast.training.recipe import SECTIONS, load_recipe, locate_recipe, re
 
 
 def test_the_named_recipes_load():
-    names = ["cnn-lstm", "distilled", "fine-tune", "paper-2018", "paper-2020", "tuned"]
+    names = ["cnn-lstm", "distilled", "fine-tune", "paper-2018", "paper-2020", "ranking", "tuned"]
     assert [load_recipe(name).name for name in recipe_names()] == names
 
 

@@ -9,9 +9,10 @@ import torch
 
 from hmlgsn_fast import load_pairs
 from hmlgsn_fast.cli import main
-from hmlgsn_fast.training import distributed
+from hmlgsn_fast.data import Classes
+from hmlgsn_fast.training import distributed, matches
 from hmlgsn_fast.training.loop import Loop
-from hmlgsn_fast.training.losses import PairLoss
+from hmlgsn_fast.training.losses import PairLoss, RankingLoss
 from hmlgsn_fast.training.recipe import Recipe, Training
 from hmlgsn_fast.training.splits import normalised, sentences
 from hmlgsn_fast.training.student import Student
@@ -32,11 +33,18 @@ def gradients(group):
     student = Student(parts.network, parts.lexicon, sentences(pairs), tune_vectors=True)
     examples = student.examples(pairs)
     still = Recipe("still", training=Training(learning_rate=0.0))
-    loop = Loop(PairLoss(student, examples), examples, still, seed=0, group=group)
+    texts = sentences(pairs)
+    classes = matches.of_classes([Classes(texts, [len(t) % 3 for t in texts], "")], None, seed=0)
     found = {}
-    for size in BATCH_SIZES:
-        loop._step(torch.arange(size), 1)
-        found |= {f"{size}/{n}": w.grad.contiguous().clone() for n, w in loop.weights.items()}
+    # A ranking batch of one has no negatives, and so no gradient.
+    for loss, sizes in (
+        (PairLoss(student, examples), BATCH_SIZES),
+        (RankingLoss(student, classes, group), (9, 6)),
+    ):
+        loop = Loop(loss, classes.validation, still, seed=0, group=group)
+        for size in sizes:
+            loop._step(torch.arange(size), 1)
+            found |= {f"{size}/{n}": w.grad.contiguous().clone() for n, w in loop.weights.items()}
     return found
 
 

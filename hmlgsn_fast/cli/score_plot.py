@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hmlgsn_fast._support.files import atomic_file
 from hmlgsn_fast._support.optional import import_optional
@@ -21,7 +22,7 @@ def check_plot(path: str) -> str:
     return kind
 
 
-def save_scatter(panels: Sequence[tuple[str, Predictions]], path: str) -> None:
+def save_plot(panels: Sequence[tuple[str, Predictions]], path: str) -> None:
     kind = check_plot(path)
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -31,13 +32,28 @@ def save_scatter(panels: Sequence[tuple[str, Predictions]], path: str) -> None:
     with rc_context({"text.parse_math": False, "text.usetex": False}):
         figure = Figure(figsize=(4.5 * columns, 4.5 * rows), layout="constrained")
         for position, (name, predictions) in enumerate(panels, start=1):
-            labels, scores = predictions.labels, predictions.scores
-            r = predictions.figures()["pearson"]
-            title = printable(name) + ("" if r is None else f"\nPearson {r:.3f}")
-            axes = figure.add_subplot(rows, columns, position)
-            opacity = min(0.8, max(0.03, 1000 / len(labels)))
-            axes.scatter(labels, scores, s=9, alpha=opacity, linewidths=0, rasterized=True)
-            axes.axline((labels[0], labels[0]), slope=1, color="grey", linewidth=1)
-            axes.set(title=title, xlabel="Label", ylabel="Score, on the labels' scale")
+            draw = _histograms if predictions.is_binary else _scatter
+            draw(figure.add_subplot(rows, columns, position), printable(name), predictions)
         with atomic_file(path) as file:
             figure.savefig(file, format=kind, dpi=120)
+
+
+def _scatter(axes: Any, name: str, predictions: Predictions) -> None:
+    labels, scores = predictions.labels, predictions.scores
+    r = predictions.figures()["pearson"]
+    title = name + ("" if r is None else f"\nPearson {r:.3f}")
+    opacity = min(0.8, max(0.03, 1000 / len(labels)))
+    axes.scatter(labels, scores, s=9, alpha=opacity, linewidths=0, rasterized=True)
+    axes.axline((labels[0], labels[0]), slope=1, color="grey", linewidth=1)
+    axes.set(title=title, xlabel="Label", ylabel="Score, on the labels' scale")
+
+
+def _histograms(axes: Any, name: str, predictions: Predictions) -> None:
+    figures = predictions.figures()
+    for value, label in enumerate(("No", "Yes")):
+        scores = predictions.unit_scores[predictions.yes == value]
+        axes.hist(scores, bins=40, range=(0, 1), alpha=0.6, label=label)
+    best = f"Best F1, {figures['f1']:.3f}"
+    axes.axvline(figures["threshold"], color="grey", linewidth=1, label=best)
+    axes.legend()
+    axes.set(title=f"{name}\nAUC {figures['auc']:.3f}", xlabel="Score", ylabel="Pairs")

@@ -1,0 +1,55 @@
+"""One column of a table as texts, each of which knows its row."""
+
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+from hmlgsn_fast.data.rows import Record
+from hmlgsn_fast.data.scores import is_blank
+
+
+class RowText(str):
+    """A search that keeps only its best texts thus keeps only their rows."""
+
+    line: int
+    cells: dict[str, Any]
+
+    @classmethod
+    def of(cls, text: str, line: int, cells: dict[str, Any]) -> Self:
+        made = cls(text)
+        made.line, made.cells = line, cells
+        return made
+
+
+class Column(NamedTuple):
+    header: Sequence[str]
+    name: str
+    texts: Iterator[RowText]
+
+    @property
+    def others(self) -> list[str]:
+        return [name for name in self.header if name != self.name]
+
+    def other_cells(self, text: RowText) -> dict[str, Any]:
+        return {name: cell for name, cell in text.cells.items() if name != self.name}
+
+
+def column_of_lines(lines: Iterable[str]) -> Column:
+    texts = (RowText.of(text, line, {"text": text}) for line, text in enumerate(lines, 1))
+    return Column(["text"], "text", texts)
+
+
+def texts_of(records: Iterator[Record], names: Sequence[str], index: int) -> Iterator[RowText]:
+    """A null is an empty text, as it would be in CSV."""
+    column = names[index]
+    # Concatenated files repeat their header.
+    repeated_header = {name: name for name in names} if len(names) > 1 else None
+    for line, cells in records:
+        if cells == repeated_header:
+            continue
+        cell = cells.get(column)
+        if column not in cells or isinstance(cell, list | dict | bytes):
+            found = reprlib.repr(cell) if column in cells else "missing"
+            raise ValueError(f"line {line}: {reprlib.repr(column)} is {found}; expected a text")
+        text = cell if isinstance(cell, str) else "" if is_blank(cell) else str(cell)
+        yield RowText.of(text, line, cells)

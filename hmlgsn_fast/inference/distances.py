@@ -1,0 +1,51 @@
+"""The network's metrics between many vectors, in NumPy. All but `prepared` take its result."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.float32]
+
+# Differences of this many rows stay in the second-level cache.
+ROWS_PER_PASS = 512
+
+
+def prepared(vectors: Matrix, metric: str) -> Matrix:
+    """For a cosine, unit vectors on which an empty text has an axis of its own."""
+    if metric != "cosine":
+        return vectors
+    is_empty = ~vectors.any(axis=1, keepdims=True)
+    return np.concatenate([normalized(vectors), is_empty], axis=1, dtype=np.float32)
+
+
+def normalized(vectors: Matrix) -> Matrix:
+    """Rows of length 1. A row of zeros stays as it is."""
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    norms[norms == 0] = 1
+    return np.divide(vectors, norms[:, None], out=np.empty_like(vectors), casting="same_kind")
+
+
+def paired(left: Matrix, right: Matrix, metric: str) -> NDArray[np.float32]:
+    """`HMLGSN.distance`, row by row. It keeps the digits of near neighbours."""
+    apart = left - right
+    if metric == "manhattan":
+        return np.einsum("ij->i", np.abs(apart, out=apart))
+    squares = np.einsum("ij,ij->i", apart, apart)
+    return squares / 2 if metric == "cosine" else np.sqrt(squares)
+
+
+def pairwise(left: Matrix, right: Matrix, metric: str) -> Matrix:
+    """Every row of `left` against every row of `right`, within `rounding` of `paired`."""
+    if metric == "cosine":
+        products = left @ right.T
+        return np.subtract(1, products, out=products)
+    found = np.empty((len(left), len(right)), np.float32)
+    for start in range(0, len(right), ROWS_PER_PASS):
+        rows = slice(start, start + ROWS_PER_PASS)
+        for index in range(len(left)):
+            found[index, rows] = paired(left[index : index + 1], right[rows], metric)
+    return found
+
+
+def rounding(distances: Matrix | np.float32, width: int) -> Matrix | np.float32:
+    """A bound on the float32 error of two ways to sum `width` terms, near these distances."""
+    return (1 + distances) * np.float32((width + 4) * 2.0**-23)

@@ -1,0 +1,91 @@
+"""Exact near-duplicates. Memory holds the vectors of the texts kept, and one tile of distances."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable, Iterator
+from numbers import Real
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmlgsn_fast.inference import distances
+from hmlgsn_fast.inference.distances import Matrix
+from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.inference.search import best_keys, split_keys
+
+# A tile of distances takes 16 MiB.
+NEW_ROWS = 1024
+KEPT_ROWS = 4096
+_INFINITY_BITS = 0x7F800000
+
+Positions = NDArray[np.int64]
+
+
+def originals(
+    encoder: Encoder, texts: list[str], threshold: float
+) -> Iterator[tuple[Positions, NDArray[np.float64]]]:
+    """For each run of texts, the position of the text kept in place of each, and its score.
+
+    A text is kept unless it reaches `threshold` with an earlier text that was kept. So a chain of
+    small changes never joins two unlike texts.
+    """
+    limit = _largest_distance(encoder, threshold)
+    metric = encoder.parts.network.config.metric
+    kept: list[tuple[Positions, Matrix]] = []
+    for start in range(0, len(texts), NEW_ROWS):
+        points = distances.prepared(encoder.encode(texts[start : start + NEW_ROWS]), metric)
+        own = np.arange(start, start + len(points))
+        found, apart = _nearest_kept(points, kept, metric, limit)
+
+        close = _is_close(distances.pairwise(points, points, metric), limit, points)
+        close &= np.tri(len(points), k=-1, dtype=bool)
+        is_kept = apart > limit
+        for row in np.flatnonzero(close.any(axis=1)).tolist():
+            if len(earlier := np.flatnonzero(close[row] & is_kept)):
+                exact = distances.paired(points[row : row + 1], points[earlier], metric)
+                if exact[best := exact.argmin()] < apart[row]:
+                    found[row], apart[row] = own[earlier[best]], exact[best]
+                    is_kept[row] = apart[row] > limit
+
+        positions, rows = own[is_kept], points[is_kept]
+        if kept and len(kept[-1][0]) + len(rows) <= KEPT_ROWS:
+            last = kept.pop()
+            positions, rows = np.concatenate([last[0], positions]), np.concatenate([last[1], rows])
+        if len(rows):
+            kept.append((positions, rows))
+        yield np.where(is_kept, own, found), encoder.scores(np.where(is_kept, np.float32(0), apart))
+
+
+def _nearest_kept(
+    points: Matrix, kept: Iterable[tuple[Positions, Matrix]], metric: str, limit: np.float32
+) -> tuple[Positions, NDArray[np.float32]]:
+    """Positions and distances, which are right wherever the distance is within `limit`."""
+    found, apart = np.full(len(points), -1), np.full(len(points), np.inf, np.float32)
+    for positions, block in kept:
+        estimates = distances.pairwise(points, block, metric)
+        rows = np.flatnonzero(_is_close(estimates.min(axis=1), limit, points))
+        keys = best_keys(points[rows], block, estimates[rows], metric, 1)
+        exact, columns = split_keys(keys[:, 0])
+        is_nearer = exact < apart[rows]
+        rows = rows[is_nearer]
+        found[rows], apart[rows] = positions[columns[is_nearer]], exact[is_nearer]
+    return found, apart
+
+
+def _is_close(estimates: Matrix, limit: np.float32, points: Matrix) -> NDArray[np.bool_]:
+    return estimates <= limit + distances.rounding(limit, points.shape[1])
+
+
+def _largest_distance(encoder: Encoder, threshold: float) -> np.float32:
+    """That still scores `threshold`, by bisection: non-negative floats sort as their bits do."""
+    if not (isinstance(threshold, Real) and 0 < threshold <= 1):
+        raise ValueError(f"the threshold is {threshold!r}, but must be above 0 and at most 1")
+
+    def as_float(bits: int) -> NDArray[np.float32]:
+        return np.array([bits], np.int32).view(np.float32)
+
+    def is_below(bits: int) -> bool:
+        return bool(encoder.scores(as_float(bits))[0] < threshold)
+
+    return as_float(bisect.bisect_left(range(1, _INFINITY_BITS), True, key=is_below))[0]

@@ -1,0 +1,93 @@
+import datetime
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hmlgsn_fast import SentenceSimilarity
+from tests.models import CORPUS, tiny_parts
+
+MODEL = ("--model", "model")
+TEXTS = ["a dog", "the train", "a dog"]
+
+
+@pytest.fixture(autouse=True)
+def table(model):
+    Path("t.csv").write_text("id,Question,rank\n007,a dog,=1+1\n\n008,the train,b\n009,a dog,c\n")
+
+
+def records(result):
+    assert result.status == 0, result.err
+    return list(map(json.loads, result.out.splitlines()))
+
+
+def test_search_carries_the_other_columns_and_reuses_saved_vectors(hmlgsn):
+    search = ("search", "the train", "--corpus", "t.csv", "--column", "question", "-k", 1, *MODEL)
+    assert hmlgsn(*search).out.splitlines() == [
+        "query,rank_2,similarity,line,text,id,rank",
+        "the train,1,1.0,4,the train,008,b",
+    ]
+    hmlgsn("encode", "-i", "t.csv", "--column", "Question", "-o", "t.npy", *MODEL)
+    assert hmlgsn(*search, "--vectors", "t.npy") == hmlgsn(*search)
+
+
+def test_encode_carries_the_other_columns(hmlgsn, model):
+    rows = records(hmlgsn("encode", "-i", "t.csv", "--column", "question", *MODEL))
+    assert [(row["id"], row["text"]) for row in rows] == list(
+        zip(["007", "008", "009"], TEXTS, strict=True)
+    )
+    np.testing.assert_array_equal([row["vector"] for row in rows], model.encode(TEXTS))
+
+
+@pytest.mark.parametrize(
+    "command", [("search", "a dog", "--corpus"), ("encode", "-i"), ("dedupe",)]
+)
+def test_a_table_read_as_lines_is_warned_of_or_refused(hmlgsn, command):
+    assert "give --column" in hmlgsn(*command, "t.csv", *MODEL).err
+    assert "--column" not in hmlgsn(*command, "corpus.txt", *MODEL).err
+    pd.read_csv("t.csv").to_parquet("t.parquet")
+    status, _, err = hmlgsn(*command, "t.parquet", *MODEL)
+    assert (status, "needs --column" in err) == (2, True)
+
+
+@pytest.mark.parametrize(("metric", "status"), [("cosine", 0), ("manhattan", 2)])
+def test_normalised_vectors_are_searched_only_by_cosine(hmlgsn, metric, status):
+    SentenceSimilarity(tiny_parts(metric=metric)).save("model")
+    hmlgsn("encode", "-i", "corpus.txt", "--normalize", "-o", "c.npy", *MODEL)
+    np.testing.assert_allclose(np.linalg.norm(np.load("c.npy"), axis=1), 1, atol=1e-6)
+    search = ("search", "a dog", "--corpus", "corpus.txt", "--vectors", "c.npy", *MODEL)
+    assert hmlgsn(*search).status == status
+
+
+def test_dedupe_writes_every_row_or_only_those_kept(hmlgsn):
+    dedupe = ("dedupe", "t.csv", "--column", "question", *MODEL)
+    assert hmlgsn(*dedupe).out.splitlines() == [
+        "id,Question,rank,group,kept,similarity",
+        "007,a dog,'=1+1,1,true,1.0",
+        "008,the train,b,2,true,1.0",
+        "009,a dog,c,1,false,1.0",
+    ]
+    assert hmlgsn(*dedupe, "--drop").out == "id,Question,rank\n007,a dog,'=1+1\n008,the train,b\n"
+    for refused in ("t.csv", "out.xlsx"):
+        assert hmlgsn(*dedupe, "-o", refused).status == 2
+
+
+def test_dedupe_scores_each_row_against_the_row_kept(hmlgsn, model):
+    rows = records(hmlgsn("dedupe", "corpus.txt", "--threshold", 0.3, "--format", "jsonl", *MODEL))
+    kept = {row["group"]: row["text"] for row in rows if row["kept"]}
+    assert 1 < len(kept) < len(CORPUS)
+    expected = model.score(CORPUS, [kept[row["group"]] for row in rows])
+    np.testing.assert_allclose([row["similarity"] for row in rows], expected, atol=1e-5)
+
+
+def test_lines_stay_lines_and_parquets_values_stay_readable(hmlgsn):
+    text = 'a dog, "the" cat\nthe train\n'
+    assert hmlgsn("dedupe", "-i", "-", "--drop", *MODEL, stdin=text * 2).out == text
+    day = datetime.date(2024, 2, 1)
+    pd.DataFrame({"q": ["a dog"], "day": [day], "cost": [np.nan]}).to_parquet("t.parquet")
+    dedupe = ("dedupe", "t.parquet", "--column", "q", "--drop", *MODEL)
+    assert hmlgsn(*dedupe).out == "q,day,cost\na dog,2024-02-01,\n"
+    [row] = records(hmlgsn(*dedupe, "--format", "jsonl"))
+    assert row == {"q": "a dog", "day": "2024-02-01", "cost": None}

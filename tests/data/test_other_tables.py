@@ -1,0 +1,134 @@
+"""Yes-or-no labels, triplets, single columns, classes, Parquet and xlsx."""
+
+import datetime
+import gzip
+import io
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from hmlgsn_fast.data import Pair, Triplet, binary_tables, load_classes, load_pairs, open_column
+
+ROWS = [["007", "NA", "billing"], ["8", 'Où, "ça"?\nIci', "login"], ["9", "", "login"]]
+FRAME = pd.DataFrame(ROWS, columns=["id", "text", "label"])
+
+
+def workbook(*sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def cells(path, column):
+    with open_column(path, column) as table:
+        return [(text, list(text.cells.values())) for text in table.texts]
+
+
+@pytest.mark.parametrize("header", ["a,b,same\n", "question1,question2,label\n", ""])
+@pytest.mark.parametrize(("yes", "no"), [("True", "False"), ("TRUE", "FALSE"), ("yes", " No")])
+def test_yes_or_no_in_a_file(saved, header, yes, no):
+    pairs = load_pairs(saved(f'{header}a cat,a dog,{no}\n"it, rains",yes,{yes}\n'))
+    assert list(pairs) == [Pair("a cat", "a dog", 0), Pair("it, rains", "yes", 1)]
+    assert pairs.score_range == (0, 1)
+
+
+def test_numpy_booleans_are_labels_but_a_flag_does_not_displace_a_score(saved):
+    assert [p.score for p in load_pairs(zip("ab", "cd", np.array([True, False]), strict=True))] == [
+        1,
+        0,
+    ]
+    assert load_pairs(saved("text1,text2,mean,checked\na b,c d,3.5,yes\n"))[0].score == 3.5
+
+
+def test_triplets_by_name_or_by_position_but_not_from_labels_in_words(saved):
+    wanted = [Triplet("a b", "c d", negative="e f")]
+    assert list(load_pairs(saved("Negative;Anchor;Positive\ne f;a b;c d\n"))) == wanted
+    assert list(load_pairs(saved("a b,c d,e f\n"), columns="1,2,3")) == wanted
+    assert list(load_pairs([("a b", "c d", "e f")])) == list(load_pairs(wanted)) == wanted
+    with pytest.raises(ValueError, match="the score is 'not alike'"):
+        load_pairs([("a b", "c d", "not alike")] * 3)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lambda: FRAME.to_csv(index=False),
+        lambda: "Tickets;;\n\n" + FRAME.to_csv(index=False, sep=";") + ";;\nid;text;label\n",
+        lambda: FRAME.to_json(orient="records", lines=True),
+        lambda: FRAME.to_parquet(),
+        lambda: gzip.compress(FRAME.to_parquet()),
+        lambda: workbook([["Tickets"], [], ["id", "text", "label"], *ROWS, [None, " "]]),
+    ],
+    ids=["csv", "title", "jsonl", "parquet", "gzip", "xlsx"],
+)
+def test_a_column_and_its_classes_are_the_same_in_every_format(saved, content):
+    path = saved(content())
+    assert cells(path, "TEXT") == [(row[1], row) for row in ROWS]
+    with pytest.warns(UserWarning, match="skipped 1 of 3 rows"):
+        classes = load_classes(path, ["text", "Label"])
+    assert (classes.texts, classes.labels) == (["NA", ROWS[1][1]], ["billing", "login"])
+    with pytest.raises(ValueError, match="no column 'txt'; choose from 'id', 'text', 'label'"):
+        cells(path, "txt")
+
+
+@pytest.mark.parametrize("second", ['"b, c"', "b, c"])
+def test_a_table_of_one_column(saved, second):
+    assert [text for text, _ in cells(saved(f"text\na; a\n{second}\n"), "text")] == ["a; a", "b, c"]
+
+
+@pytest.mark.filterwarnings("ignore:.*(as a title|of 2 sheets)")
+def test_a_lone_column_under_a_title_or_a_cover_sheet_or_with_no_name(saved):
+    for content, column in [
+        ("Export\n\ntext\na b\nc d\n", "text"),
+        (workbook([["Export"]], [["text"], ["a b"], ["c d"]]), "text"),
+        ("a b\nc d\n", "1"),
+    ]:
+        assert [text for text, _ in cells(saved(content), column)] == ["a b", "c d"]
+
+
+def test_labels_of_any_case_and_spacing_are_one_class(saved):
+    classes = load_classes(saved("q,c\na,Lost card\nb, lost  CARD. \nc,007\n"), ["q", "c"])
+    assert classes.labels == ["lost card", "lost card", "007"]
+
+
+def test_pairs_from_parquet_and_from_a_workbook(saved):
+    rows = [["a b", "1984", True], ["c d", "e f", False]]
+    wanted = [Pair("a b", "1984", 1), Pair("c d", "e f", 0)]
+    frame = pd.DataFrame(rows, columns=["q1", "q2", "same"], index=[7, 3])
+    assert list(load_pairs(saved(frame.iloc[[0, 1, 0]].to_parquet())))[:2] == wanted
+    with pytest.warns(UserWarning, match="of 2 sheets"):
+        assert list(load_pairs(saved(workbook([["a b", 1984, True], rows[1]], rows)))) == wanted
+
+
+def test_a_workbooks_cells_read_as_they_are_shown(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "id", "day", "note"])
+    book.active.append([1984, 7, datetime.date(2024, 2, 1), "a_x000D_\nb"])
+    book.active["B2"].number_format = "000"
+    book.save(tmp_path / "book")
+    assert cells(tmp_path / "book", "text") == [("1984", ["1984", "007", "2024-02-01", "a\r\nb"])]
+
+
+def test_damaged_foreign_and_oversized_files_are_refused(saved, monkeypatch):
+    book, archive = workbook(ROWS), io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as file:
+        file.writestr("pairs.csv", "a,b")
+    for content, message in [
+        (FRAME.to_parquet()[:-9], "Parquet file is damaged"),
+        (book[:-99], "workbook is damaged"),
+        (archive.getvalue(), "unpack it"),
+        (workbook([]), "it is empty"),
+        (workbook([["a"] * 4097]), "over 4,096 columns"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            load_pairs(saved(content))
+    monkeypatch.setattr(binary_tables, "MAX_WORKBOOK_BYTES", 1000)
+    with pytest.raises(ValueError, match="unpacks to over 1,000 bytes"):
+        load_pairs(saved(book))
