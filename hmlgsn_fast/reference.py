@@ -147,8 +147,8 @@ def stepwise_rnn(
     [directions, B, state], the final ones are as wide. Every torch transform applies.
     """
     if x.numel() == 0:
-        states, final = _no_words(x, weights)
-        return states, final if initial is None else initial
+        nothing, zeros = _no_words(x, weights)
+        return nothing, zeros if initial is None else initial
     words, hidden = without_padding(x, lengths).unbind(1), weights[1].shape[1]
     ends = None if lengths is None else lengths.to(x.device)[:, None]
     states, final = [], []

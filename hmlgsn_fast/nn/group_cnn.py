@@ -1,7 +1,7 @@
 """The G-CNN: convolutions of several widths, and a max across them for each word."""
 
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -124,7 +124,7 @@ class GroupCNN(nn.Module):
     def _filters_and_biases(self) -> list[Tensor | None]:
         """None stands for any that is absent, parametrised, or of a child that must be called."""
         convs = child(self, "convs")._modules.values()
-        held = [conv._parameters if is_plain(conv, nn.Conv1d) else {} for conv in convs]
+        held: list[Any] = [conv._parameters if is_plain(conv, nn.Conv1d) else {} for conv in convs]
         return [parameters.get(name) for name in ("weight", "bias") for parameters in held]
 
     def winners(self, x: Tensor, lengths: Lengths = None) -> tuple[Tensor, Tensor]:

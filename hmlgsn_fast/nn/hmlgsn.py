@@ -177,8 +177,9 @@ class HMLGSN(nn.Module):
                 f"ids has shape {tuple(ids.shape)}, but must be [sentences, positions], "
                 "or [words] with lengths"
             )
-        is_table = isinstance(embedding, Tensor)
-        look_up: Any = partial(functional.embedding, weight=embedding) if is_table else embedding
+        look_up: Any = embedding
+        if isinstance(embedding, Tensor):
+            look_up = partial(functional.embedding, weight=embedding)
         if self._takes_ids(ids, embedding):
             words, ends = _packed_ids(ids, lengths)
             distinct, rows = words.unique(return_inverse=True)

@@ -125,7 +125,8 @@ def _reason_to_leave(module: nn.Module) -> str | None:
 def _fused_forward(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
     """None where torch's code should run, which also explains what is wrong with bad input."""
     packed = isinstance(given, PackedSequence)
-    x, batch_sizes, order, inverse = given if packed else (given, None, None, None)
+    fields: Any = given if packed else (given, None, None, None)
+    x, batch_sizes, order, inverse = fields
     if not (isinstance(x, Tensor) and x.is_cpu and cpu.IS_BUILT and modes.allows_fast_path()):
         return None
     if module.proj_size or x.dim() not in ((2,) if packed else (2, 3)) or x.numel() == 0:

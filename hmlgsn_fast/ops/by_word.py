@@ -81,7 +81,8 @@ class EncodeByWord(torch.autograd.Function):
                 filters, biases, weights = _parts(parameters, ctx.widths)
                 inputs = [pad(vectors[rows], lengths)]
                 if filters:
-                    inputs += conv_max(*inputs, filters, biases, lengths, ctx.activation, "cpu")[:1]
+                    local, _ = conv_max(inputs[0], filters, biases, lengths, ctx.activation, "cpu")
+                    inputs.append(local)
                 return fused_rnn(ctx.layer, inputs, weights, lengths)
 
             return (None,) * 5 + tuple(torch_gradients(forward, [vectors, *parameters], grads))
