@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 MAX_CANDIDATES = 20_000
 # A few dev pairs are too easy to tell apart, so training texts make up this number.
 MIN_CANDIDATES = 1000
+CLASS_LIKE_REPEATS = 5
 
 
 class Match(NamedTuple):
@@ -62,6 +63,12 @@ def all_match(files: Sequence[Pairs]) -> bool:
 def of_pairs(files: Sequence[Pairs], dev_file: Pairs | None, seed: int) -> Matches:
     train = [pair for file in files for pair in _matching(file)]
     logger.info("no labels tell the pairs apart: taking each as a match, and ranking the rest")
+    if len({pair.right for pair in train}) * CLASS_LIKE_REPEATS <= len(train):
+        warnings.warn(
+            "the second texts of the pairs repeat as labels do; if they are labels, "
+            "give --classes TEXT,LABEL (fit_classes in Python)",
+            stacklevel=3,
+        )
     if dev_file is None:
         train, dev = hold_out(train, seed)
     else:
@@ -172,7 +179,10 @@ def _numbered(files: Sequence[Classes], numbers: dict[Hashable, int]) -> dict[st
             raise ValueError(f"{file.name} has no texts with labels")
         for text, label in zip(file.texts, file.labels, strict=True):
             found[text].add(numbers.setdefault(label, len(numbers)))
-    if shared := [text for text, classes in found.items() if len(classes) > 1]:
+    shared = [text for text, classes in found.items() if len(classes) > 1]
+    if len(shared) == len(found):
+        raise ValueError("every text is in several classes; give the texts first, then the labels")
+    if shared:
         warnings.warn(
             f"skipped {len(shared):,} of {len(found):,} texts, which are in more than one class, "
             f"such as {shared[0][:60]!r}",

@@ -1,8 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
 
+from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.inference.model import load_model
+from tests.training.test_ranking import made_up
 
 pytestmark = pytest.mark.usefixtures("model")
 
@@ -71,3 +74,16 @@ def test_model_is_another_name_for_start(hmlgsn):
     ]
     assert runs[0] == runs[1]
     assert load_model("new").network.config.input_size == 8
+
+
+def test_classes_from_a_table_with_a_dev_table(hmlgsn, model):
+    for name, seed in (("train.csv", 0), ("dev.csv", 1)):
+        rows = zip(*made_up(24, seed), strict=True)
+        Path(name).write_text("Intent;Text\n" + "".join(f"{c};{text}\n" for text, c in rows))
+    command = ("train", "train.csv", "--model", "model", "--out", "new", "--epochs", 1)
+    run = hmlgsn(*command, "--classes", "text,intent", "--dev", "dev.csv")
+    (texts, labels), (queries, wanted) = made_up(24, 0), made_up(24, 1)
+    hits = SentenceSimilarity.load("new").search(queries, texts, 1)
+    right = sum(labels[hit.position] == want for [hit], want in zip(hits, wanted, strict=True))
+    assert json.loads(run.out)["dev"]["accuracy"] == right / 24
+    assert hmlgsn(*command, "--classes", "text").status == 2

@@ -193,6 +193,7 @@ def test_texts_with_no_class_or_with_two_are_left_out_and_counted():
         ({"labels": np.zeros(64)}, ValueError, "nothing to tell apart"),
         ({"labels": torch.arange(64)}, ValueError, "not ids"),
         ({"labels": torch.arange(64) // 2}, ValueError, "no class has three"),
+        ({"texts": LABELS, "labels": TEXTS}, ValueError, "texts first, then the labels"),
         ({"dev": TEXTS}, TypeError, r"expected \(texts, labels\)"),
         ({"dev": (["a"], ["other"])}, ValueError, "no training text has"),
         ({"teacher": "some/model"}, ValueError, "not classes"),
@@ -202,6 +203,11 @@ def test_texts_with_no_class_or_with_two_are_left_out_and_counted():
 def test_bad_classes(arguments, error, message):
     with pytest.raises(error, match=message):
         tiny_model().fit_classes(**{"texts": TEXTS, "labels": LABELS, **arguments})
+
+
+def test_classes_given_as_pairs_are_warned_of():
+    with pytest.warns(UserWarning, match="give --classes"):
+        matches.of_pairs([load_pairs(zip(TEXTS, LABELS, strict=True))], None, seed=0)
 
 
 def test_pairs_that_may_not_match_are_not_taken_to():
