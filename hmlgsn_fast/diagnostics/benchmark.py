@@ -28,13 +28,14 @@ class Timings:
     ours: Sequence[str]
     seconds: Mapping[str, Sequence[float]]  # of one call, in each round
     failures: Mapping[str, str] = field(default_factory=dict)
+    beside: Sequence[str] = ()
 
     def median(self, name: str) -> float:
         return statistics.median(self.seconds[name])
 
     @property
     def best_peer(self) -> str | None:
-        peers = (name for name in self.seconds if name not in self.ours)
+        peers = (name for name in self.seconds if name not in (*self.ours, *self.beside))
         return min(peers, key=self.median, default=None)
 
     def speedup(self, name: str = OURS) -> float:
@@ -57,6 +58,7 @@ class Benchmark:
     reference: Candidate | None = None
     tolerance: float = 1e-4  # as a share of the norm of each right result
     on_gpu: bool = False
+    beside: Sequence[str] = ()  # peers that are reported apart, and are never the best peer
 
     def failures(self) -> dict[str, str]:
         """Each candidate that raises or disagrees with the reference, with the reason."""
@@ -68,14 +70,10 @@ class Benchmark:
         reasons = {}
         for name, candidate in compared.items():
             try:
-                pairs = zip(_outputs(candidate), expected, strict=True)
-                errors = [(got - want).norm() / want.norm().clamp(min=1e-30) for got, want in pairs]
+                reasons[name] = disagreement(_outputs(candidate), expected, self.tolerance)
             except Exception as error:  # One failure should not cost the others their timing.
-                reasons[name] = f"{type(error).__name__}: {error}"[:300]
-                continue
-            if not (worst := torch.stack(errors).max().item()) <= self.tolerance:
-                reasons[name] = f"its relative error is {worst:.3g}"
-        return reasons
+                reasons[name] = failure_of(error)
+        return {name: reason for name, reason in reasons.items() if reason}
 
     def run(self, rounds: int = 7, seconds: float = 0.12) -> Timings:
         """Each round gives every candidate about `seconds`, so noise falls on all alike."""
@@ -85,14 +83,17 @@ class Benchmark:
             for name, samples in times.items():
                 with _modes_of(self.candidates[name]):
                     samples.append(self._round(self.candidates[name], seconds))
-        return Timings(self.ours, times, failures)
+        return Timings(self.ours, times, failures, self.beside)
 
     def _round(self, candidate: Candidate, seconds: float) -> float:
         if candidate.setup is not None:
             candidate.setup()
             return self._per_call(candidate, 1)
         # The first call also warms the caches after the last candidate.
-        calls = max(1, round(seconds / self._per_call(candidate, 1)))
+        first = self._per_call(candidate, 1)
+        if first > seconds and not self.on_gpu:  # too long for warm caches to matter
+            return first
+        calls = max(1, round(seconds / first))
         if self.on_gpu:  # Back to back, as a model makes them: the queue hides launch latency.
             return self._per_call(candidate, calls)
         return statistics.median(self._per_call(candidate, 1) for _ in range(calls))
@@ -105,6 +106,23 @@ class Benchmark:
             candidate.run()
         synchronize()
         return (time.perf_counter() - start) / calls
+
+
+def disagreement(
+    actual: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], tolerance: float
+) -> str | None:
+    """None if each tensor is within `tolerance`, as a share of the norm of the expected one."""
+    errors = []
+    for got, want in zip(actual, expected, strict=True):
+        if got.shape != want.shape:
+            return f"its shape is {tuple(got.shape)}, not {tuple(want.shape)}"
+        errors.append(((got - want).norm() / want.norm().clamp(min=1e-30)).item())
+    worst = torch.tensor(errors, dtype=torch.float64).max().item()  # Python's max drops NaN
+    return None if worst <= tolerance else f"its relative error is {worst:.3g}"
+
+
+def failure_of(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:300]
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,144 @@
+"""`hmlgsn bench`"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+from hmlgsn_fast.cli import options
+from hmlgsn_fast.cli.check import MISMATCH
+from hmlgsn_fast.cli.terminal import report
+
+if TYPE_CHECKING:
+    from hmlgsn_fast.diagnostics.tasks import Task
+
+_STACK = ("hidden_size", "num_layers", "bidirectional")
+# The constructor's arguments that have flags.
+LAYERS = {
+    "GroupCNN": ("groups", "widths"),
+    "ConvBank": ("filters", "widths", "padding", "pool"),
+    "BiGRU": ("hidden_size",),
+    "GRU": _STACK,
+    "LSTM": _STACK,
+    "HMLGSN": ("groups", "widths", "hidden_size", "cell"),
+}
+_HIDDEN_SIZE = 128  # GRU and LSTM have no default
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def size(group: Any, flag: str, text: str, default: int | None = None) -> None:
+        text += f" (default: {default})" if default else ""
+        group.add_argument(flag, type=options.positive_int, default=default, metavar="N", help=text)
+
+    spellings = {name.lower(): name for name in LAYERS}
+    parser.add_argument(
+        "layer",
+        type=lambda name: spellings.get(name.lower(), name),
+        choices=LAYERS,
+        help="the layer to time",
+    )
+    batch = parser.add_argument_group("the batch")
+    size(batch, "--sentences", "the batch size", 64)
+    size(batch, "--words", "in the longest sentence", 32)
+    size(batch, "--min-words", "in the shortest; lengths spread evenly (default: no padding)")
+    size(batch, "--features", "of a word", 300)
+
+    layer = parser.add_argument_group("the layer (defaults: its constructor's)")
+    size(layer, "--groups", "GroupCNN, HMLGSN")
+    size(layer, "--filters", "ConvBank")
+    layer.add_argument("--widths", type=_widths, metavar="3,5,7", help="GroupCNN, ConvBank, HMLGSN")
+    layer.add_argument("--padding", choices=("valid", "same"), help="ConvBank")
+    layer.add_argument("--pool", choices=("words", "none"), help="ConvBank")
+    size(
+        layer, "--hidden-size", f"BiGRU, HMLGSN; GRU and LSTM, where the default is {_HIDDEN_SIZE}"
+    )
+    size(layer, "--num-layers", "GRU, LSTM")
+    layer.add_argument("--bidirectional", action="store_true", default=None, help="GRU, LSTM")
+    layer.add_argument("--cell", choices=("gru", "lstm", "paper-gru"), help="HMLGSN")
+
+    parser.add_argument(
+        "--dtype",
+        choices=("float32", "float64", "bfloat16", "float16"),
+        default="float32",
+        help="(default: float32)",
+    )
+    size(parser, "--threads", "(default: torch's)")
+    size(parser, "--rounds", "of timing", 7)
+    options.add_device(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON, with every round's time")
+
+
+def run(args: argparse.Namespace) -> None:
+    import torch
+
+    from hmlgsn_fast._support.devices import resolve_device
+    from hmlgsn_fast._support.markdown import table
+    from hmlgsn_fast.diagnostics.benchmark import OURS, duration
+    from hmlgsn_fast.diagnostics.machine import describe_machine
+    from hmlgsn_fast.diagnostics.tasks import TORCH, Trial
+
+    task, device = _task(args), resolve_device(args.device)
+    threads = args.threads or torch.get_num_threads()
+    try:
+        trial = Trial(task, getattr(torch, args.dtype), device)
+        passes = {
+            name: trial.benchmark(backward=backward, threads=threads).run(args.rounds)
+            for name, backward in (("forward", False), ("with backward", True))
+        }
+    except RuntimeError as error:  # torch is out of memory, or lacks this type on this device
+        raise ValueError(f"cannot run {task} in {args.dtype}: {error}") from error
+    for name, timings in passes.items():
+        for candidate, reason in timings.failures.items():
+            report(f"hmlgsn: {name}, {candidate} does not agree with {TORCH}: {reason}")
+    if any(timings.failures for timings in passes.values()):
+        raise SystemExit(MISMATCH)
+
+    machine = describe_machine(device)
+    if args.json:
+        setting = {"dtype": args.dtype, "device": str(device), "threads": threads}
+        figures = {
+            name.replace(" ", "_"): {"speedup": timings.speedup(), "seconds": timings.seconds}
+            for name, timings in passes.items()
+        }
+        print(json.dumps({"machine": machine, "task": str(task), **setting, **figures}))
+        return
+    rows = [
+        [
+            name,
+            *(duration(timings.median(candidate)) for candidate in (OURS, TORCH)),
+            f"{timings.speedup():.2f}x",
+            "{:.2f} to {:.2f}".format(*timings.speedup_range()),
+        ]
+        for name, timings in passes.items()
+    ]
+    print(f"{machine}\n{task}; {args.dtype}, {device}, {threads} thread{'s' * (threads > 1)}\n")
+    print(table(["pass", OURS, TORCH, "speed-up", "range"], rows), end="")
+
+
+def _task(args: argparse.Namespace) -> Task:
+    from hmlgsn_fast.diagnostics.tasks import DROP_INS, Task, spread_lengths
+
+    names = dict.fromkeys(name for names in LAYERS.values() for name in names)
+    given = {name: value for name in names if (value := getattr(args, name)) is not None}
+    for name in given:
+        if name not in LAYERS[args.layer]:
+            own = ", ".join(map(_flag, LAYERS[args.layer]))
+            raise ValueError(f"{args.layer} has no {_flag(name)}; it takes {own}")
+    if given.get("pool") == "none":
+        given["pool"] = None
+    if args.layer in DROP_INS:
+        given = {"hidden_size": _HIDDEN_SIZE, **given}
+    shortest = args.min_words or args.words
+    if shortest > args.words:
+        raise ValueError(f"--min-words is {shortest}, but --words is only {args.words}")
+    lengths = spread_lengths(args.sentences, shortest, args.words)
+    return Task(args.layer, lengths, args.features, given)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _widths(text: str) -> tuple[int, ...]:
+    return tuple(options.positive_int(width.strip()) for width in text.split(","))

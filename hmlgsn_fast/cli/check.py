@@ -1,0 +1,64 @@
+"""`hmlgsn check`"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import asdict
+from itertools import groupby
+
+MISMATCH = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend",
+        choices=("cpu", "cuda", "triton"),
+        help="check only this one (default: all that can run here)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    from hmlgsn_fast._support.devices import resolve_device
+    from hmlgsn_fast.diagnostics.check import outcomes
+    from hmlgsn_fast.diagnostics.machine import describe_machine
+    from hmlgsn_fast.ops import available_backends
+
+    backends = available_backends()
+    names = [args.backend] if args.backend else [name for name in backends if name != "reference"]
+    skipped = {name: reason for name in names if (reason := backends[name])}
+    if len(skipped) == len(names):
+        causes = "; ".join(f"{name}: {reason}" for name, reason in skipped.items())
+        raise ValueError(f"there is no backend to check ({causes})")
+    devices = {
+        name: resolve_device("cpu" if name == "cpu" else "auto")
+        for name in names
+        if name not in skipped
+    }
+    machine = describe_machine(list(devices.values())[-1])
+
+    def show(line: str) -> None:
+        if not args.json:
+            print(line, flush=True)
+
+    show(machine)
+    results = []
+    for backend, device in devices.items():
+        for layer, group in groupby(outcomes(backend, device), lambda outcome: outcome.layer):
+            results += (found := list(group))
+            verdicts = (f"{each.test} {'FAILED' if each.fault else 'ok'}" for each in found)
+            show(f"{backend:<8}{layer:<25}{', '.join(verdicts)}")
+            for each in found:
+                if each.fault:
+                    show(f"  {each.test}: {each.fault}")
+    for name, reason in skipped.items():
+        show(f"{name:<8}skipped: {reason}")
+    failed = sum(outcome.fault is not None for outcome in results)
+    show(f"{len(results) - failed} passed, {failed} failed")
+    if args.json:
+        checks = [asdict(outcome) for outcome in results]
+        summary = {"machine": machine, "passed": not failed, "skipped": skipped}
+        print(json.dumps({**summary, "checks": checks}))
+    if failed:
+        raise SystemExit(MISMATCH)

@@ -1,0 +1,112 @@
+"""The layers as a PyTorch user would write them. Padding must hold zeros."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+
+class Convs(nn.Module):
+    """`GroupCNN`: an `nn.Conv1d` for each width, with one tanh after the max."""
+
+    def __init__(self, convs: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(convs)
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        sums = self.sums(x)
+        return (sums[0] if len(sums) == 1 else torch.stack(sums).amax(0)).tanh().transpose(1, 2)
+
+    def sums(self, x: Tensor) -> list[Tensor]:
+        words = x.transpose(1, 2).contiguous()
+        return [conv(words) for conv in self.convs]
+
+    def gaps(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """For each output, how far its winner is ahead. Where that is tiny, rounding decides."""
+        sums = self.sums(x)
+        return _gap(torch.stack([*sums, sums[0] - 1]), dim=0).mT
+
+
+class TextCNN(Convs):
+    """`ConvBank`, with one ReLU at the end."""
+
+    def __init__(self, convs: Sequence[nn.Module], padding: str, pool: str | None) -> None:
+        super().__init__(convs)
+        self.pool = pool
+        self.spans: list[Any] = [conv.kernel_size[0] if padding == "valid" else 1 for conv in convs]  # type: ignore[index]
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        windows = self.windows(x, lengths)
+        if self.pool is None:
+            return torch.cat([_resized(each, x.shape[1]) for each in windows], dim=1).relu().mT
+        # amax is the faster forward, and max the faster backward.
+        tops = [each.max(2).values if each.requires_grad else each.amax(2) for each in windows]
+        return torch.cat(tops, dim=1).relu()
+
+    def gaps(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """The ReLU's zero counts as a rival."""
+        windows = self.windows(x, lengths)
+        if self.pool is None:
+            return torch.cat([_resized(each, x.shape[1]) for each in windows], dim=1).abs().mT
+        return torch.cat([_gap(functional.pad(each, (0, 1)), dim=2) for each in windows], dim=1)
+
+    def windows(self, x: Tensor, lengths: Tensor | None) -> list[Tensor]:
+        """[B, filters, windows] for each width, with -inf past each sentence's last window."""
+        if (room := max(self.spans) - x.shape[1]) > 0:
+            lengths = torch.full(x.shape[:1], x.shape[1]) if lengths is None else lengths
+            x = functional.pad(x, (0, 0, 0, room))
+        sums = self.sums(x)
+        if lengths is None:
+            return sums
+        ends, places = (
+            lengths.to(x.device)[:, None, None],
+            torch.arange(x.shape[1], device=x.device),
+        )
+        return [
+            each.masked_fill(places[: each.shape[2]] > (ends - span).clamp(min=0), -torch.inf)
+            for each, span in zip(sums, self.spans, strict=True)
+        ]
+
+
+class PaddedRNN(nn.Module):
+    """`BiGRU`: packs where lengths differ, and pads the states again."""
+
+    def __init__(self, rnn: nn.RNNBase) -> None:
+        super().__init__()
+        self.rnn = rnn
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if lengths is None:
+            return self.rnn(x)
+        states, final = self.rnn(pack_padded_sequence(x, lengths, True, enforce_sorted=False))
+        return pad_packed_sequence(states, True)[0], final
+
+
+class Encoder(nn.Module):
+    """`HMLGSN.encode`: `nn.Conv1d` layers, then a bidirectional `nn.GRU` or `nn.LSTM`."""
+
+    def __init__(self, convs: Sequence[nn.Module], rnn: nn.RNNBase) -> None:
+        super().__init__()
+        self.convs, self.rnn = Convs(convs), rnn
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        words = torch.cat([x, self.convs(x)], dim=2)
+        if lengths is None:
+            _, final = self.rnn(words)
+        else:
+            _, final = self.rnn(pack_padded_sequence(words, lengths, True, enforce_sorted=False))
+        hidden = final[0] if isinstance(final, tuple) else final
+        return torch.cat([hidden[1], hidden[0]], dim=1)
+
+
+def _gap(values: Tensor, dim: int) -> Tensor:
+    first, second = values.topk(2, dim).values.unbind(dim)
+    return first - second
+
+
+def _resized(windows: Tensor, positions: int) -> Tensor:
+    room = positions - windows.shape[2]
+    return functional.pad(windows, (0, room)) if room else windows

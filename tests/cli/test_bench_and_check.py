@@ -1,0 +1,158 @@
+"""`hmlgsn bench` and `hmlgsn check`, on right kernels and on wrong ones."""
+
+import argparse
+import json
+import math
+
+import pytest
+import torch
+
+from hmlgsn_fast.cli import bench, check
+from hmlgsn_fast.diagnostics import check as checks
+from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark
+from hmlgsn_fast.diagnostics.tasks import TORCH, spread_lengths
+from hmlgsn_fast.ops.backends import cpu
+
+SMALL = "--sentences 3 --words 6 --features 5 --rounds 2 --device cpu"
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """A command's exit status, output and messages. Each round of timing is one call."""
+    monkeypatch.setattr(Benchmark.run, "__defaults__", (1, 0))
+
+    def run(command, arguments=""):
+        parser = argparse.ArgumentParser()
+        command.add_arguments(parser)
+        try:
+            status = command.run(parser.parse_args(arguments.split())) or 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def spoil(monkeypatch, name, change):
+    """Applies `change` to the first result of one of the CPU kernels."""
+    kernel = getattr(cpu, name)
+
+    def wrong(*arguments, **options):
+        first, *rest = kernel(*arguments, **options)
+        return change(first), *rest
+
+    monkeypatch.setattr(cpu, name, wrong)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "task"),
+    [
+        ("groupcnn --groups 3 --widths 5", "GroupCNN(5, groups=3, widths=(5,)) on 3 x 6 words"),
+        ("GroupCNN --min-words 2 --dtype bfloat16", "GroupCNN(5) on 3 x 2 to 6 words"),
+        ("ConvBank --widths 2,8 --min-words 1", "ConvBank(5, widths=(2, 8)) on 3 x 1 to 6 words"),
+        ("ConvBank --widths 3,8 --pool none", "ConvBank(5, widths=(3, 8), pool=None) on 3 x 6"),
+        ("BiGRU --min-words 2 --dtype float64", "BiGRU(5) on"),
+        ("GRU --num-layers 2", "GRU(5, hidden_size=128, num_layers=2) on"),
+        ("LSTM --hidden-size 4 --bidirectional --min-words 2", "hidden_size=4, bidirectional=True"),
+        ("HMLGSN --min-words 2", "HMLGSN(5) on"),
+        ("HMLGSN --cell lstm", "HMLGSN(5, cell='lstm') on"),
+        ("HMLGSN --cell paper-gru", "HMLGSN(5, cell='paper-gru') on"),
+    ],
+)
+def test_bench_times_each_layer_at_the_sizes_asked_for(run, arguments, task):
+    status, out, err = run(bench, f"{arguments} {SMALL} --json")
+    assert status == 0, err
+    figures = json.loads(out)
+    assert task in figures["task"]
+    for name in ("forward", "with_backward"):
+        ours, plain = (figures[name]["seconds"][candidate] for candidate in (OURS, TORCH))
+        assert len(ours) == len(plain) == 2
+        assert figures[name]["speedup"] == pytest.approx(sum(plain) / sum(ours))
+
+
+def test_bench_runs_on_the_threads_asked_for_and_prints_a_table(run, monkeypatch):
+    before, seen = torch.get_num_threads(), set()
+    spoil(monkeypatch, "conv_max_backward", lambda grad: seen.add(torch.get_num_threads()) or grad)
+    status, out, _ = run(bench, f"GroupCNN {SMALL} --threads 3")
+    assert (status, seen, torch.get_num_threads()) == (0, {3}, before)
+    assert "float32, cpu, 3 threads" in out
+    assert [line.split(" | ")[0] for line in out.splitlines()[-2:]] == [
+        "| forward",
+        "| with backward",
+    ]
+
+
+def test_bench_gives_no_figure_for_a_wrong_kernel(run, monkeypatch):
+    spoil(monkeypatch, "conv_max_backward", lambda grad: grad * 1.001)
+    status, out, err = run(bench, f"GroupCNN {SMALL}")
+    assert (status, out) == (1, "")
+    assert "with backward" in err
+    assert "relative error is 0.001" in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("GRU --filters 3", "GRU has no --filters; it takes --hidden-size"),
+        ("GRU --words 4 --min-words 5", "--words is only 4"),
+        ("GroupCNN --widths 3,4", "width 4 is even"),
+    ],
+)
+def test_bench_refuses_sizes_that_make_no_sense(run, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        run(bench, arguments)
+
+
+def test_lengths_reach_both_ends():
+    assert sorted(spread_lengths(4, 2, 11)) == [2, 5, 8, 11]
+    assert spread_lengths(1, 2, 11) == [11]
+
+
+def test_check_passes_every_layer(run):
+    status, out, _ = run(check, "--backend cpu --json")
+    report = json.loads(out)
+    assert (status, report["passed"]) == (0, True), out
+    assert {(each["layer"].split(",")[0], each["test"]) for each in report["checks"]} == {
+        (layer, test) for layer in bench.LAYERS for test in ("float32", "float64", "gradcheck")
+    }
+
+
+@pytest.mark.parametrize(
+    ("kernel", "change", "message"),
+    [
+        ("conv_max_forward", lambda out: out + 0.001, "the output in"),
+        ("conv_max_forward", lambda out: out * math.nan, "relative error is nan"),
+        ("conv_max_backward", lambda grad: grad * 1.01, "float32: a gradient differs"),
+        ("conv_max_backward", lambda grad: grad * 1.01, "differ from finite differences"),
+        ("conv_max_backward", lambda grad: 1 / 0, "ZeroDivisionError"),
+    ],
+)
+def test_check_exits_with_1_on_a_wrong_kernel(run, monkeypatch, kernel, change, message):
+    monkeypatch.setattr(checks, "TASKS", {"GroupCNN": checks.TASKS["GroupCNN"]})
+    spoil(monkeypatch, kernel, change)
+    status, out, _ = run(check, "--backend cpu")
+    assert status == 1
+    assert "float32 FAILED, float64 FAILED" in out
+    assert message in out
+
+
+@pytest.mark.parametrize(
+    ("layer", "kernel"),
+    [
+        *((name, "rnn_backward") for name in ("BiGRU", "GRU", "LSTM", "HMLGSN, paper-gru")),
+        ("HMLGSN, from ids", "conv_by_word_forward"),
+    ],
+)
+def test_check_reaches_the_other_kernels(run, monkeypatch, layer, kernel):
+    monkeypatch.setattr(checks, "TASKS", {layer: checks.TASKS[layer]})
+    spoil(monkeypatch, kernel, lambda values: values * 1.01)
+    status, out, _ = run(check, "--backend cpu")
+    assert status == 1
+    assert "float32 FAILED, float64 FAILED" in out
+    assert "relative error" in out
+
+
+def test_check_does_not_pass_where_it_can_check_nothing(run, monkeypatch):
+    monkeypatch.setattr(cpu, "unavailable", lambda _: "it is not built")
+    with pytest.raises(ValueError, match=r"no backend to check \(cpu: it is not built"):
+        run(check, "--backend cpu")
