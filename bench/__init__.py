@@ -1,1 +1,1 @@
-"""Benchmarks: `make bench` runs them all and writes the tables and the plot."""
+"""Benchmarks: `make bench` runs them all and writes the tables and the plots."""

@@ -1,59 +1,96 @@
 """Times the CPU kernels against their peers, and writes the figures to results/."""
 
 import argparse
-import platform
 import re
 import sys
+import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from hmlgsn_fast.diagnostics.benchmark import OURS
+from . import drop_in, encoder, footprint, layer, limits, report, results, sweep, text
+from .case import Case, Failed, Reading, Row, Unavailable
 
-from . import encoder, footprint, layer, limits, report, text
-from .case import Case, Unavailable
-
-CASES = [*layer.CASES, *encoder.CASES, *text.CASES, *limits.CASES]
-
-
-def measure(case: Case) -> dict[str, Any]:
-    timings = case.build().run(case.rounds)
-    if timings.failures or timings.best_peer is None:
-        sys.exit(f"{case.table}, {case.row}: {timings.failures}")
-    peer, ours = timings.median(timings.best_peer), timings.median(OURS)
-    print(f"{case.table}, {case.row}: {peer / ours:.3g}", file=sys.stderr)
-    rounded = {name: [float(f"{t:.4g}") for t in times] for name, times in timings.seconds.items()}
-    columns = {name: cell(peer, ours) for name, cell in case.columns.items()}
-    return {"table": case.table, "row": case.row, "seconds": rounded, "columns": columns}
+SECTIONS: dict[str, Sequence[Case | Reading]] = {
+    "layer": layer.CASES,
+    "encoder": encoder.CASES,
+    "drop-in": drop_in.CASES,
+    "sweep": sweep.CASES,
+    "text": text.CASES,
+    "limits": limits.CASES,
+    "footprint": footprint.CASES,
+    "streaming": footprint.STREAMING,
+}
+USUAL = [name for name in SECTIONS if name != "streaming"]  # which takes minutes, and a gigabyte
+ORDER = [(case.table, case.row) for cases in SECTIONS.values() for case in cases]
 
 
-def main() -> None:
+def parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[Case | Reading]]:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument(
+        "sections",
+        nargs="*",
+        metavar="SECTION",
+        help=f"any of {', '.join(SECTIONS)} (default: all but streaming)",
+    )
     parser.add_argument("-k", default="", metavar="REGEX", help="only the rows that match")
-    parser.add_argument("--publish", action="store_true", help="replace the figures of the docs")
-    args = parser.parse_args()
-    if args.k and args.publish:
-        parser.error("published figures come from one whole run, so leave out -k")
+    parser.add_argument("--list", action="store_true", help="print the rows' names, and stop")
+    parser.add_argument("--quick", action="store_true", help="one call each, to see that all runs")
+    parser.add_argument(
+        "--publish", action="store_true", help="merge the rows into the figures of the docs"
+    )
+    args = parser.parse_intermixed_args(argv)
+    if unknown := [name for name in args.sections if name not in SECTIONS]:
+        parser.error(f"there is no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
+    try:
+        pattern = re.compile(args.k, re.IGNORECASE)
+    except re.error as error:
+        parser.error(f"-k is not a regular expression: {error}")
+    cases = [case for name in dict.fromkeys(args.sections or USUAL) for case in SECTIONS[name]]
+    if not (cases := [case for case in cases if pattern.search(_name(case))]):
+        parser.error("no row matches; --list shows their names")
+    return args, cases
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args, cases = parse(argv)
+    if args.list:
+        print(*map(_name, cases), sep="\n")
+        return 0
+    machine = results.machine(args.quick)
+    published = results.load(results.ROOT) if args.publish else None
+    if published and published["machine"] != machine and (args.sections or args.k):
+        sys.exit(
+            f"the published figures are from {published['machine']}, but this is {machine}; "
+            f"publish a whole run, or delete {results.PUBLISHED} first"
+        )
 
     torch.set_num_threads(1)
-    results = report.Results(report.describe_machine())
-    for case in CASES:
-        if re.search(args.k, f"{case.table}, {case.row}", re.IGNORECASE):
-            try:
-                results.timed.append(measure(case))
-            except Unavailable as reason:
-                print(f"{case.table}, {case.row}: left out; {reason}", file=sys.stderr)
-    if not args.k:
-        results.other["Start-up"] = footprint.start_up()
-        if platform.libc_ver()[0] == "glibc":
-            results.other["Peak memory above the inputs"] = footprint.memory()
+    rows: list[Row] = []
+    failures, start = [], time.monotonic()
+    for case in cases:
+        try:
+            rows.append(case.measure(args.quick))
+            outcome = report.summary(rows[-1])
+        except Unavailable as reason:
+            outcome = f"left out; {reason}"
+        except Failed as reason:
+            outcome = f"FAILED; {reason}"
+            failures.append(f"{_name(case)}: {outcome}")
+        print(f"[{time.monotonic() - start:3.0f} s] {_name(case)}: {outcome}", file=sys.stderr)
 
-    print(report.tables(results))
-    report.save(results, Path("results"))
+    run = {"machine": machine, "rows": rows}
+    print(report.tables(run), *failures, sep="\n")
+    results.save(run, Path("results"))
     if args.publish:
-        report.publish(results)
+        results.publish(results.merged(published, run, ORDER), results.ROOT)
+    return int(bool(failures))
+
+
+def _name(case: Case | Reading) -> str:
+    return f"{case.table}: {case.row}"
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

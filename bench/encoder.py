@@ -1,8 +1,9 @@
 """`HMLGSN` against its peers."""
 
 import copy
+import random
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,10 +11,10 @@ from torch import Tensor, nn
 
 import hmlgsn_fast as hf
 from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
+from hmlgsn_fast.diagnostics.peers import Encoder
 
 from . import onnx_peers
-from .case import Case, gflops
-from .torch_peers import Encoder
+from .case import Case, compiled, gflops
 from .workloads import (
     FEATURES,
     GRU_FLOP,
@@ -23,10 +24,12 @@ from .workloads import (
     ONE,
     SMALL,
     Workload,
+    public_sentences,
     sick_lengths,
 )
 
-EAGER = "nn.Conv1d and nn.GRU"
+FORWARD, BACKWARD = "Encoder, forward", "Encoder, forward and backward"
+EAGER, COMPILED = "nn.Conv1d and nn.GRU", "torch.compile"
 SICK_PAIRS, PAIRS_PER_STEP = 4500, 32
 
 
@@ -48,21 +51,63 @@ def forward(work: Workload, *, sort: bool = False) -> Benchmark:
         OURS: partial(each, net.encode, batches),
         EAGER: partial(each, Encoder(convs, gru), batches),
     }
-    for form in onnx_peers.FORMS:
-        runs[form] = partial(each, onnx_peers.encoder(form, net), arrays)
-    return Benchmark({name: Candidate(run) for name, run in runs.items()})
+    runs |= {name: partial(each, peer, arrays) for name, peer in onnx_peers.encoders(net).items()}
+    return Benchmark({name: Candidate(run) for name, run in runs.items()}, beside=onnx_peers.BESIDE)
+
+
+def torch_peers(convs: list[nn.Conv1d], gru: nn.GRU) -> dict[str, nn.Module]:
+    partly_compiled = Encoder(convs, gru)  # torch.compile does not trace nn.GRU
+    (partly_compiled.convs,) = compiled(partly_compiled.convs)
+    return {EAGER: Encoder(convs, gru), COMPILED: partly_compiled}
+
+
+def gradients(encode: Callable[..., Tensor], leaves: list[Any], *inputs: Any) -> Candidate:
+    return Candidate(lambda: torch.autograd.grad(encode(*inputs).sum(), leaves), grad=True)
 
 
 def training(work: Workload) -> Benchmark:
     net, convs, gru = make_network()
+    encoders: dict[str, Any] = {OURS: net.encode, **torch_peers(convs, gru)}
+    arguments = list(net.parameters()), work.x, work.lengths
+    candidates = {name: gradients(encode, *arguments) for name, encode in encoders.items()}
+    return Benchmark(candidates, beside=[COMPILED])
 
-    def step(encode: Callable[..., Tensor]) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(encode(work.x, work.lengths).sum(), list(net.parameters()))
 
-    encoders: dict[str, Callable[..., Tensor]] = {OURS: net.encode, EAGER: Encoder(convs, gru)}
-    return Benchmark(
-        {name: Candidate(partial(step, encode), grad=True) for name, encode in encoders.items()}
-    )
+@cache
+def sick_ids() -> tuple[Tensor, Tensor, int]:
+    """Both sides of 64 random pairs of SICK's training file: ids, lengths, and the vocabulary."""
+    ids: dict[str, int] = {}  # 0 is the padding
+    sentences = [
+        torch.tensor([ids.setdefault(word, len(ids) + 1) for word in text.lower().split()])
+        for text in public_sentences("sick/SICK_train.txt")
+    ]
+    starts = random.Random(0).sample(range(0, len(sentences), 2), 64)
+    batch = [sentences[start + side] for side in (0, 1) for start in starts]
+    return nn.utils.rnn.pad_sequence(batch, True), torch.tensor(list(map(len, batch))), len(ids) + 1
+
+
+def training_from_ids(trained: bool) -> Benchmark:
+    ids, lengths, vocabulary = sick_ids()
+    net, convs, gru = make_network()
+    embedding = nn.Embedding(vocabulary, FEATURES, padding_idx=0).requires_grad_(trained)
+    embedding.weight.detach().div_(4)  # as in the other rows
+    leaves = [*net.parameters(), *[embedding.weight] * trained]
+    candidates = {OURS: gradients(net.encode_ids, leaves, ids, lengths, embedding)}
+    for name, peer in torch_peers(convs, gru).items():
+        candidates[name] = gradients(lambda peer: peer(embedding(ids), lengths), leaves, peer)
+    return Benchmark(candidates, beside=[COMPILED])
+
+
+def other_cell(cell: str, backward: bool) -> Benchmark:
+    """The two compute different things; `hmlgsn check` compares each with its reference."""
+    candidates = {}
+    for name, kind in ((OURS, cell), ('cell="gru"', "gru")):
+        torch.manual_seed(0)
+        net = hf.HMLGSN(FEATURES, dropout=0, backend="cpu", cell=kind).eval()
+        step = gradients(net.encode, list(net.parameters()), SMALL.x, SMALL.lengths).run
+        run = step if backward else partial(net.encode, SMALL.x, SMALL.lengths)
+        candidates[name] = Candidate(run, outputs=None, grad=backward)
+    return Benchmark(candidates)
 
 
 def epoch() -> Benchmark:
@@ -91,7 +136,7 @@ def epoch() -> Benchmark:
 
 def _forward_case(work: Workload, *, sort: bool = False) -> Case:
     return Case(
-        "Encoder, forward",
+        FORWARD,
         work.name + ", sorted into batches of 64" * sort,
         partial(forward, work, sort=sort),
         columns={"GFLOP/s": gflops((LAYER_FLOP + GRU_FLOP) * sum(work.word_counts))},
@@ -101,6 +146,18 @@ def _forward_case(work: Workload, *, sort: bool = False) -> Case:
 CASES = [
     *(_forward_case(work) for work in (ONE, SMALL, LARGE, LONG)),
     _forward_case(LARGE, sort=True),
-    Case("Encoder, forward and backward", SMALL.name, partial(training, SMALL)),
-    Case("Encoder, forward and backward", "an epoch of SICK's size", epoch, 2),
+    Case(BACKWARD, SMALL.name, partial(training, SMALL)),
+    Case(BACKWARD, "the same from ids, trained embedding", partial(training_from_ids, True)),
+    Case(BACKWARD, "the same from ids, frozen embedding", partial(training_from_ids, False)),
+    Case(BACKWARD, "an epoch of SICK's size", epoch, 2),
+    *(
+        Case(
+            f"Encoder's other cells, {SMALL.name}",
+            f'cell="{cell}"' + ", with backward" * backward,
+            partial(other_cell, cell, backward),
+            columns={"time, as a multiple": lambda gru, ours: f"{ours / gru:.2f}"},
+        )
+        for cell in ("lstm", "paper-gru")
+        for backward in (False, True)
+    ),
 ]

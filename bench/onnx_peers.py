@@ -1,28 +1,16 @@
-"""The same model as ONNX Runtime graphs."""
+"""The same model as ONNX graphs, in each form and in each runtime."""
 
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
-import onnxruntime
-import torch
 
 import hmlgsn_fast as hf
 from hmlgsn_fast.inference.export import local_features, recurrence
 from hmlgsn_fast.inference.onnx_graph import TYPES, Graph
 
+from .runtimes import OPENVINO, RUNTIMES, Run
 from .torch_peers import ShiftedAdds
 
 SIGNATURES = {"x": (TYPES.FLOAT, [None] * 3), "lengths": (TYPES.INT32, [None])}
-
-
-def session(graph: Graph, output: str, rank: int, *inputs: str) -> Callable[..., np.ndarray]:
-    signature = {name: SIGNATURES[name] for name in inputs}
-    model = graph.serialize(signature, {output: (TYPES.FLOAT, [None] * rank)}, {})
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = torch.get_num_threads(), 1
-    runtime = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda *arrays: runtime.run(None, dict(zip(inputs, arrays, strict=True)))[0]
 
 
 def shifted_adds(graph: Graph, cnn: hf.GroupCNN, x: str) -> str:
@@ -39,17 +27,31 @@ def shifted_adds(graph: Graph, cnn: hf.GroupCNN, x: str) -> str:
     return graph.op("Tanh", graph.op("Max", *sums))
 
 
-FORMS = {"ONNX Runtime, Conv": local_features, "ONNX Runtime, single matmul": shifted_adds}
+FORMS = {"Conv": local_features, "single matmul": shifted_adds}
+BESIDE = [f"{OPENVINO}, {form}" for form in FORMS if OPENVINO in RUNTIMES]
 
 
-def layer(form: str, cnn: hf.GroupCNN) -> Callable[..., np.ndarray]:
-    graph = Graph()
-    return session(graph, FORMS[form](graph, cnn, "x"), 3, "x")
+def layers(cnn: hf.GroupCNN) -> dict[str, Run]:
+    return _peers(lambda graph, convolve: convolve(graph, cnn, "x"), 3, "x")
 
 
-def encoder(form: str, net: Any) -> Callable[..., np.ndarray]:
-    graph = Graph()
-    words = graph.op("Concat", "x", FORMS[form](graph, net.cnn, "x"), axis=2)
-    final = recurrence(graph, net.rnn, words, "lengths", outputs=["", "final"])
-    halves = [graph.op("Gather", final, direction, axis=0) for direction in (1, 0)]
-    return session(graph, graph.op("Concat", *halves, axis=1), 2, "x", "lengths")
+def encoders(net: Any) -> dict[str, Run]:
+    def encode(graph: Graph, convolve: Callable[..., str]) -> str:
+        words = graph.op("Concat", "x", convolve(graph, net.cnn, "x"), axis=2)
+        final = recurrence(graph, net.rnn, words, "lengths", outputs=["", "final"])
+        halves = [graph.op("Gather", final, direction, axis=0) for direction in (1, 0)]
+        return graph.op("Concat", *halves, axis=1)
+
+    return _peers(encode, 2, "x", "lengths")
+
+
+def _peers(
+    build: Callable[[Graph, Callable[..., str]], str], rank: int, *inputs: str
+) -> dict[str, Run]:
+    peers: dict[str, Run] = {}
+    for form, convolve in FORMS.items():
+        graph = Graph()
+        outputs = {build(graph, convolve): (TYPES.FLOAT, [None] * rank)}
+        model = graph.serialize({name: SIGNATURES[name] for name in inputs}, outputs, {})
+        peers |= {f"{name}, {form}": load(model) for name, load in RUNTIMES.items()}
+    return peers

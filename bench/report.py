@@ -1,101 +1,151 @@
-"""The results of a run: as data, as tables and as a plot."""
+"""The figures as Markdown: every table, and the README's headlines."""
 
-import os
-import platform
-import re
+import statistics
 from collections import defaultdict
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
 
-from matplotlib.figure import Figure
-
-from experiments.publishing import DOCS, update_page, write_results
+from experiments.publishing import Results
 from hmlgsn_fast._support.markdown import table
 from hmlgsn_fast.diagnostics.benchmark import OURS, Timings, duration
-from hmlgsn_fast.ops.backends.cpu import instruction_set
 
-from .limits import RATE_TABLE
+from . import drop_in, encoder, layer, limits, sweep, text
+from .case import Row
+from .workloads import LARGE, LONG, ONE, SMALL
 
-PUBLISHED = Path(__file__).with_name("results.json")
-PACKAGES = ("torch", "onnxruntime", "wordllama", "sentence-transformers")
-
-
-@dataclass
-class Results:
-    machine: str
-    # For each case: its `table`, its `row`, the `seconds` of each round, and extra `columns`.
-    timed: list[dict[str, Any]] = field(default_factory=list)
-    other: dict[str, list[dict[str, str]]] = field(default_factory=dict)
-
-
-def describe_machine() -> str:
-    processor = platform.processor()
-    with suppress(OSError, IndexError):
-        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    return (
-        f"{processor}, {os.cpu_count()} cores, {instruction_set()}; "
-        f"Python {platform.python_version()}, "
-        + ", ".join(f"{name} {version(name)}" for name in PACKAGES)
-    )
+TIMES = "\N{MULTIPLICATION SIGN}"
+# By file name: the tables that a plot shows, and its description.
+PLOTS = {
+    "performance.png": (
+        (layer.FORWARD, layer.BACKWARD, encoder.FORWARD, encoder.BACKWARD, drop_in.TABLE),
+        "Each speed-up over the best peer, as a bar",
+    ),
+    "sweep.png": ((sweep.TABLE,), "The speed-up over eager torch at each shape of the sweep"),
+}
 
 
-def tables(results: Results) -> str:
-    rows = defaultdict(list)
-    for case in results.timed:
-        rows[case["table"]].append(_row(case))
-    sections = (
-        f"### {title}\n\n" + table(list(cells[0]), (list(row.values()) for row in cells))
-        for title, cells in (rows | results.other).items()
-    )
-    return "\n".join([f"{results.machine}.\n", *sections])
+def timings(row: Row) -> Timings:
+    return Timings((OURS,), row["seconds"], beside=row["beside"])
+
+
+def speedup(row: Row) -> float:
+    return timings(row).speedup()
+
+
+def rows_of(results: Results, *titles: str) -> list[Row]:
+    return [row for row in results["rows"] if row["table"] in titles]
+
+
+def summary(row: Row) -> str:
+    """One line, to show progress."""
+    cells = _cells(row)
+    return ", ".join(f"{name} {cell.strip('*')}" for name, cell in cells.items() if name != "work")
 
 
 def blocks(results: Results) -> dict[str, str]:
-    return {"figures": tables(results)}
+    pictures = (
+        f"![{description}]({name})\n\n"
+        for name, (titles, description) in PLOTS.items()
+        if rows_of(results, *titles)
+    )
+    return {"figures": "".join(pictures) + tables(results), "speed": headlines(results)}
 
 
-def save(results: Results, folder: Path) -> None:
-    write_results(folder / "bench.json", asdict(results))
-    (folder / "bench.md").write_text(tables(results), encoding="utf-8")
-    plot(results, folder / "bench.png")
+def tables(results: Results) -> str:
+    sections = [f"{results['machine']}.\n"]
+    for title in dict.fromkeys(row["table"] for row in results["rows"]):
+        rows = rows_of(results, title)
+        body = _sweep(rows) if title == sweep.TABLE else _table(map(_cells, rows))
+        sections.append(f"### {title}\n\n{body}")
+    return "\n".join(sections)
 
 
-def publish(results: Results) -> None:
-    write_results(PUBLISHED, asdict(results))
-    update_page("performance.md", blocks(results))
-    plot(results, DOCS / "performance.png")
+def headlines(results: Results) -> str:
+    found = {(row["table"], row["row"]): row for row in results["rows"]}
+
+    def grid(header: list[str], lines: dict[str, list[tuple[str, str]]]) -> str:
+        cells = (
+            [name, *(_times(speedup(found[key])) if key in found else "" for key in keys)]
+            for name, keys in lines.items()
+            if found.keys() & keys
+        )
+        return table(header, cells)
+
+    works = (ONE, SMALL, LARGE, LONG)
+    header = ["over the best peer", "one sentence", "128, padded", "1,024, padded"]
+    papers = {
+        name: [*((part.FORWARD, work.name) for work in works), (part.BACKWARD, SMALL.name)]
+        for name, part in (("`GroupCNN`", layer), ("`HMLGSN`", encoder))
+    }
+    drop_ins = {
+        name: [(drop_in.TABLE, name + ending) for ending in drop_in.PASSES]
+        for name in drop_in.HEADLINES
+    }
+    parts = [
+        f"On {results['machine'].partition(';')[0]}:\n",
+        grid([*header, f"64 {TIMES} 128 words", "128, with backward"], papers),
+        grid(["over eager torch", "forward", "with backward"], drop_ins),
+    ]
+    if swept := rows_of(results, sweep.TABLE):
+        ratios, worst = [speedup(row) for row in swept], min(swept, key=speedup)
+        parts.append(
+            f"In a [sweep](docs/performance.md#sweep) of {len(swept)} cases against eager torch, "
+            f"the median is {_times(statistics.median(ratios))} and the worst "
+            f"{_times(min(ratios))}:\n`{worst['row']}`.\n"
+        )
+    rates = [(found[key], peer) for key, peer in text.HEADLINES.items() if key in found]
+    if rates:
+        against = ", and ".join(f"{_times(speedup(row))} {peer}'s" for row, peer in rates)
+        rate = rates[0][0]["columns"][text.OUR_RATE]
+        parts.append(
+            f"The bundled model encodes {rate} sentences a second. That rate is {against}.\n"
+        )
+    return "\n".join(filter(None, parts))
 
 
-def plot(results: Results, path: Path) -> None:
-    shown = [case for case in results.timed if case["table"].startswith(("Layer", "Encoder"))]
-    figure = Figure(figsize=(9, 1.2 + 0.3 * len(shown)), layout="constrained")
-    axes = figure.subplots()
-    titles = list(dict.fromkeys(case["table"] for case in shown))
-    for place, case in enumerate(shown):
-        bar = axes.barh(place, _timings(case).speedup(), color=f"C{titles.index(case['table'])}")
-        axes.bar_label(bar, fmt="%.1f", padding=3)
-    axes.set_yticks(range(len(shown)), [f"{case['table']}: {case['row']}" for case in shown])
-    axes.invert_yaxis()
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("times as fast as the best peer (float32, one thread)")
-    figure.supxlabel(results.machine, fontsize=7)
-    figure.savefig(path, dpi=100)
+def _times(ratio: float) -> str:
+    return f"{ratio:.{0 if ratio >= 99.95 else 1 if ratio >= 2 else 2}f}{TIMES}"
 
 
-def _timings(case: dict[str, Any]) -> Timings:
-    return Timings((OURS,), case["seconds"])
+def _table(lines: Iterable[dict[str, str]]) -> str:
+    lines = list(lines)
+    header = list(dict.fromkeys(name for cells in lines for name in cells))
+    return table(header, ([cells.get(name, "") for name in header] for cells in lines))
 
 
-def _row(case: dict[str, Any]) -> dict[str, str]:
-    timings = _timings(case)
-    row = {"work": case["row"], "ours": duration(timings.median(OURS))}
-    if case["table"] != RATE_TABLE and (peer := timings.best_peer):
-        low, high = timings.speedup_range()
-        row["best peer"] = f"{duration(timings.median(peer))} ({peer})"
-        row["speed-up"] = f"**{timings.speedup():.3g}×**"  # noqa: RUF001
-        row["range"] = f"{low:.3g} to {high:.3g}" if case["seconds"][OURS][1:] else "one round"
-    return row | case["columns"]
+def _cells(row: Row) -> dict[str, str]:
+    cells = {"work": row["row"]}
+    if "seconds" in row:
+        times = timings(row)
+        cells["ours"] = duration(times.median(OURS))
+        if row["table"] != limits.RATE_TABLE and (peer := times.best_peer):
+            cells["best peer"] = f"{duration(times.median(peer))} ({peer})"
+            cells["speed-up"] = f"**{_times(times.speedup())}**"
+            spread = "{:.3g} to {:.3g}".format(*times.speedup_range())
+            cells["range"] = spread if row["seconds"][OURS][1:] else "one round"
+        if times.beside:  # its forms share the name before the comma
+            peer = min(times.beside, key=times.median)
+            cells[f"over {peer.partition(',')[0]}"] = _times(
+                times.median(peer) / times.median(OURS)
+            )
+    return cells | row["columns"]
+
+
+def _sweep(rows: list[Row]) -> str:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["layer"], sweep.setting(row["backward"], row["threads"])].append(row)
+    lines = []
+    for (name, setting), group in groups.items():
+        ratios = sorted(map(speedup, group))
+        lines.append(
+            {
+                "layer": f"`{name}`",
+                "pass": setting,
+                "lost": f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)}",
+                "best": _times(ratios[-1]),
+                "median": _times(statistics.median(ratios)),
+                "worst": f"**{_times(ratios[0])}**",
+                "worst shape": f"`{min(group, key=speedup)['row'].removesuffix(', ' + setting)}`",
+            }
+        )
+    return _table(lines)

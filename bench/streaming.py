@@ -1,6 +1,6 @@
 """Peak memory and time of the streaming commands, on pairs of ever-new words at two sizes.
 
-    python -m bench.streaming [--rows 100000 1000000] [--model FOLDER]
+    python -m bench.streaming [--rows 100000 1000000] [--model FOLDER] [--json]
 
 Each command runs in a process of its own. The exit status is 1 if ten times the rows take more than
 1.25 times the memory or eleven times the time. Scratch files go in TMPDIR: about 1.3 GB at a
@@ -8,6 +8,7 @@ million rows with 256-wide vectors.
 """
 
 import argparse
+import json
 import os
 import platform
 import random
@@ -65,6 +66,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rows", nargs=2, type=int, default=[100_000, 1_000_000])
     parser.add_argument("--model", help="(default: the bundled model)")
+    parser.add_argument("--json", action="store_true", help="print each command's cells as JSON")
     args = parser.parse_args()
     flags = ["--quiet", "--device", "cpu", *(["--model", args.model] if args.model else [])]
 
@@ -76,16 +78,22 @@ def main() -> int:
                 results.setdefault(name, []).append(measure([name, *arguments, *flags]))
 
     few, many = args.rows
-    threads = os.environ.get("OMP_NUM_THREADS", "unset")
-    print(f"{platform.machine()}, {os.cpu_count()} cores, OMP_NUM_THREADS {threads}\n")
-    lines, is_bounded = [], True
+    header = [f"{few:,} rows", f"{many:,} rows", "memory", "time"]
+    lines, is_bounded = {}, True
     for name, (small, large) in results.items():
         memory, seconds = large[0] / small[0], large[1] / small[1]
         cells = (f"{mib:.0f} MiB, {elapsed:.1f} s" for mib, elapsed in (small, large))
-        lines.append([f"`{name}`", *cells, f"{memory:.2f}x", f"{seconds:.1f}x"])
+        lines[name] = [*cells, f"{memory:.2f}x", f"{seconds:.1f}x"]
         is_bounded &= memory <= MAX_MEMORY_GROWTH
         is_bounded &= seconds <= MAX_TIME_GROWTH_PER_ROW * many / few
-    print(table(["command", f"{few:,} rows", f"{many:,} rows", "memory", "time"], lines))
+    if args.json:
+        print(
+            json.dumps({name: dict(zip(header, line, strict=True)) for name, line in lines.items()})
+        )
+    else:
+        threads = os.environ.get("OMP_NUM_THREADS", "unset")
+        print(f"{platform.machine()}, {os.cpu_count()} cores, OMP_NUM_THREADS {threads}\n")
+        print(table(["command", *header], ([f"`{name}`", *line] for name, line in lines.items())))
     return 0 if is_bounded else 1
 
 

@@ -4,7 +4,6 @@ Each candidate warms up on the train files of STS Benchmark and SICK. It is then
 sentences of their dev and test files that it has not seen, each once.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -15,8 +14,8 @@ from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
 from hmlgsn_fast.text.default_source import default_source
 
 from .case import Case, Unavailable
+from .workloads import public_sentences
 
-DATA = Path(os.environ.get("DATA") or "data")
 TRAIN_FILES = ["stsb/sts-train.csv", "sick/SICK_train.txt"]
 TIMED_FILES = [
     "stsb/sts-dev.csv",
@@ -24,6 +23,7 @@ TIMED_FILES = [
     "sick/SICK_trial.txt",
     "sick/SICK_test_annotated.txt",
 ]
+TABLE, OUR_RATE = "Text to vectors", "ours, a second"
 WORDLLAMA, MINILM = "WordLlama", "all-MiniLM-L6-v2"
 
 Encode = Callable[[Sequence[str]], Any]
@@ -32,15 +32,8 @@ Encode = Callable[[Sequence[str]], Any]
 @cache
 def sentences() -> tuple[list[str], list[str]]:
     """Those to warm up on, and those to time."""
-    if not DATA.is_dir():
-        raise Unavailable(f"needs SICK and STS Benchmark in {DATA}; run `make data`")
     train, timed = (
-        dict.fromkeys(
-            text
-            for name in files
-            for pair in hf.load_pairs(DATA / name)
-            for text in (pair.left, pair.right)
-        )
+        dict.fromkeys(text for name in files for text in public_sentences(name))
         for files in (TRAIN_FILES, TIMED_FILES)
     )
     return list(train), [text for text in timed if text not in train]
@@ -64,9 +57,11 @@ def load_minilm() -> Encode:
     from sentence_transformers import SentenceTransformer
 
     try:
-        model = SentenceTransformer(f"sentence-transformers/{MINILM}", device="cpu")
+        model = SentenceTransformer(
+            f"sentence-transformers/{MINILM}", device="cpu", local_files_only=True
+        )
     except OSError as error:
-        raise Unavailable(f"cannot download {MINILM}: {error}") from error
+        raise Unavailable(f"run `hf download sentence-transformers/{MINILM}` first") from error
     return partial(model.encode, show_progress_bar=False)
 
 
@@ -107,7 +102,7 @@ def against(peer: str, run: Callable[[Encode], Any], warm: bool = True) -> Bench
 
 
 _RATES = {
-    "ours, a second": lambda _, ours: f"{len(sentences()[1]) / ours:,.0f}",
+    OUR_RATE: lambda _, ours: f"{len(sentences()[1]) / ours:,.0f}",
     "peer, a second": lambda peer, _: f"{len(sentences()[1]) / peer:,.0f}",
 }
 _ROWS: list[tuple[str, str, Callable[[Encode], Any], bool, int]] = [
@@ -117,7 +112,8 @@ _ROWS: list[tuple[str, str, Callable[[Encode], Any], bool, int]] = [
     ("with no warm-up", WORDLLAMA, all_at_once, False, 3),
     ("one sentence a call", WORDLLAMA, one_by_one, True, 3),
 ]
+HEADLINES = {(TABLE, row): peer for row, peer, *_ in _ROWS[:2]}
 CASES = [
-    Case("Text to vectors", row, partial(against, peer, run, warm), rounds, _RATES)
+    Case(TABLE, row, partial(against, peer, run, warm), rounds, _RATES)
     for row, peer, run, warm, rounds in _ROWS
 ]

@@ -1,23 +1,10 @@
-"""The same model as a PyTorch user would write it. Padding must hold zeros."""
+"""The layer's fastest form in plain torch. The usual forms are in `diagnostics.peers`."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import pack_padded_sequence
-
-
-class Convs(nn.Module):
-    """Three `nn.Conv1d`, with one tanh after the max."""
-
-    def __init__(self, convs: Sequence[nn.Conv1d]) -> None:
-        super().__init__()
-        self.convs = nn.ModuleList(convs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        words = x.transpose(1, 2).contiguous()
-        return torch.stack([conv(words) for conv in self.convs]).amax(0).tanh().transpose(1, 2)
 
 
 class ShiftedAdds(nn.Module):
@@ -38,17 +25,4 @@ class ShiftedAdds(nn.Module):
             for start in range(reach - width // 2, reach + width // 2 + 1):
                 total = total + next(taps)[:, start : start + positions]
             sums.append(total)
-        return torch.stack(sums).amax(0).tanh()
-
-
-class Encoder(nn.Module):
-    """`nn.Conv1d` layers and a packed `nn.GRU`."""
-
-    def __init__(self, convs: Sequence[nn.Conv1d], gru: nn.GRU) -> None:
-        super().__init__()
-        self.convs, self.gru = Convs(convs), gru
-
-    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        words = torch.cat([x, self.convs(x)], dim=2)
-        _, final = self.gru(pack_padded_sequence(words, lengths, True, enforce_sorted=False))
-        return torch.cat([final[1], final[0]], dim=1)
+        return (sums[0] if len(sums) == 1 else torch.stack(sums).amax(0)).tanh()

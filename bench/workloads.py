@@ -1,12 +1,19 @@
-"""The batches that contenders are timed on."""
+"""The batches that the paper's model and its peers are timed on."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+import hmlgsn_fast as hf
+
+from .case import Unavailable
+
+DATA = Path(os.environ.get("DATA") or "data")
 FEATURES, GROUPS, WIDTHS, HIDDEN = 300, 16, (3, 5, 7), 50
 LAYER_FLOP = 2 * sum(WIDTHS) * GROUPS * FEATURES  # for each real word
 GRU_FLOP = 2 * 2 * 3 * HIDDEN * (FEATURES + GROUPS + HIDDEN)
@@ -23,10 +30,18 @@ def sick_lengths(count: int, seed: int = 0) -> list[int]:
     return (3 + np.random.default_rng(seed).choice(len(shares), count, p=shares)).tolist()
 
 
+def public_sentences(name: str) -> list[str]:
+    """Both sides of each pair of a file in `DATA`, in turn."""
+    if not (DATA / name).is_file():
+        raise Unavailable(f"needs {DATA / name}; run `make data`")
+    return [text for pair in hf.load_pairs(DATA / name) for text in (pair.left, pair.right)]
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
     word_counts: list[int]
+    features: int = FEATURES
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -40,9 +55,8 @@ class Workload:
     def x(self) -> Tensor:
         """Zeros in the padding, so that peers need no mask."""
         generator = torch.Generator().manual_seed(0)
-        return (
-            torch.randn(*self.is_real.shape[:2], FEATURES, generator=generator) / 4 * self.is_real
-        )
+        shape = *self.is_real.shape[:2], self.features
+        return torch.randn(shape, generator=generator) / 4 * self.is_real
 
     def sorted_batches(self, size: int = 64) -> list[tuple[Tensor, Tensor]]:
         """Batches of like length, longest first and hardly padded: the peers' best case."""
