@@ -47,7 +47,7 @@ def test_the_self_check_passes_with_one_processors_warps_on_their_third_tile(mon
     assert gpu.launches == launches + 2 * 7
 
 
-@pytest.mark.parametrize(("backward", "launches"), [(False, (2, 3)), (True, (6, 6))])
+@pytest.mark.parametrize(("backward", "launches"), [(False, (2, 3)), (True, (5, 6))])
 def test_encode_adds_few_launches_and_bytes_to_cudnns(monkeypatch, backward, launches):
     monkeypatch.setattr(counts, "SENTENCES", 2)
     layer, around = counts.network_counts("cuda", backward=backward).values()
