@@ -116,8 +116,8 @@ def measure(data: dict[str, Any], split: str) -> list[Results]:
     return runs
 
 
-def blocks(runs: list[Results]) -> dict[str, str]:
-    accuracy = defaultdict(list)
+def blocks(results: Results) -> dict[str, str]:
+    runs, accuracy = results["runs"], defaultdict(list)
     for run in runs:
         accuracy[run["model"]].append(f"{run['accuracy']:.3f}")
     medians = ("right", "wrong", "out_of_scope")
@@ -145,11 +145,11 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     data = json.loads((args.data.expanduser() / "clinc/data_full.json").read_bytes())
-    runs = measure(data, "val" if args.dev else "test")
-    print(*blocks(runs).values(), sep="\n")
+    results = {"runs": measure(data, "val" if args.dev else "test")}
+    print(*blocks(results).values(), sep="\n")
     if not args.dev:
-        write_results(RESULTS / "routing.json", {"runs": runs})
-        update_page("accuracy.md", blocks(runs))
+        write_results(RESULTS / "routing.json", results)
+        update_page("accuracy.md", blocks(results))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 import pytest
 
-from experiments import publishing, scorers, triples
+from experiments import publishing, routing, scorers, triples
 from experiments.bundled import report as bundled
 from experiments.datasets import Datasets
 from experiments.reproduce import report as papers
@@ -10,12 +10,17 @@ from hmlgsn_fast.training.recipe import load_recipe
 
 
 @pytest.mark.parametrize(
-    ("page", "results", "report"),
-    [("accuracy.md", "papers.json", papers), ("model-card.md", "bundled.json", bundled)],
+    ("page", "reports"),
+    [
+        ("accuracy.md", {"papers.json": papers, "routing.json": routing}),
+        ("model-card.md", {"bundled.json": bundled}),
+    ],
 )
-def test_the_docs_show_the_committed_results(page, results, report):
+def test_the_docs_show_the_committed_results(page, reports):
     text = (publishing.DOCS / page).read_text(encoding="utf-8")
-    blocks = report.blocks(publishing.read_json(publishing.RESULTS / results))
+    blocks = {}
+    for results, report in reports.items():
+        blocks |= report.blocks(publishing.read_json(publishing.RESULTS / results))
     assert {match[2] for match in publishing.BLOCK.finditer(text)} == blocks.keys()
     assert publishing.filled(text, blocks) == text
 
