@@ -30,6 +30,8 @@ COMMANDS = {
     "evaluate": "compare a model's scores with labels",
     "export": "write a model's network as ONNX",
     "info": "show the backends, the instruction set and the model",
+    "bench": "time a layer against the same model in torch",
+    "check": "test the kernels against the reference on this machine",
 }
 BAD_INPUT = 2
 INTERRUPTED = 128 + signal.SIGINT
