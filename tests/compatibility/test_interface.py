@@ -46,7 +46,11 @@ def test_flags(released):
     for flag, old in released["flags"].items():
         assert set(old["choices"]) <= set(today[flag]["choices"]), flag
         assert today[flag] | {"choices": old["choices"]} == old, flag
-    assert not any(today[flag]["required"] for flag in today.keys() - released["flags"].keys())
+    commands = {flag.split()[0] for flag in released["flags"]}
+    added = (
+        flag for flag in today.keys() - released["flags"].keys() if flag.split()[0] in commands
+    )
+    assert not any(today[flag]["required"] for flag in added)
 
 
 def test_recipe_keys_keep_their_defaults(released, tmp_path):
