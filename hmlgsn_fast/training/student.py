@@ -75,7 +75,10 @@ class Student(nn.Module):
 
     def forward(self, sentences: Tensor) -> Tensor:
         """Sentence indices of any shape to their vectors."""
-        return self.encode(*self.packed(sentences)).unflatten(0, sentences.shape)
+        if self.training and self.network.config.dropout > 0:
+            return self.encode(*self.packed(sentences)).unflatten(0, sentences.shape)
+        self.network.training = False
+        return self.network.encode_ids(*self._as_ids(sentences)).unflatten(0, sentences.shape)
 
     def encode(self, words: Tensor, lengths: Tensor) -> Tensor:
         self.network.training = False  # its own dropout would draw on the global generator
@@ -86,15 +89,18 @@ class Student(nn.Module):
 
     def packed(self, sentences: Tensor) -> tuple[Tensor, Tensor]:
         """The word vectors of these sentences end to end, and their lengths."""
+        ids, lengths, table = self._as_ids(sentences)
+        return F.embedding(ids, table), lengths
+
+    def _as_ids(self, sentences: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Their words end to end as rows of a table, their lengths, and that table."""
         lengths = self.lengths[sentences.flatten()]
         offsets = self._starts[sentences.flatten()] - (lengths.cumsum(0) - lengths)
         words = self._words[torch.arange(int(lengths.sum())) + offsets.repeat_interleave(lengths)]
         if self.shifts is None:
-            x = F.embedding(words.to(self.device), self._table)
-        else:
-            used, words = words.unique(return_inverse=True)
-            x = F.embedding(words.to(self.device), self._tuned_rows(used))
-        return x, lengths
+            return words.to(self.device), lengths, self._table
+        used, words = words.unique(return_inverse=True)
+        return words.to(self.device), lengths, self._tuned_rows(used)
 
     def predict(self, distances: Tensor) -> Tensor:
         """What the loss compares with labels."""
