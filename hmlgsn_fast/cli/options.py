@@ -106,9 +106,10 @@ def write_table(
 
 def output_format(args: argparse.Namespace, default: str) -> str:
     if not args.format and (args.output or "").lower().endswith((".xlsx", ".parquet")):
-        raise ValueError(
-            f"--output is {args.output}, but Parquet and xlsx are only read; "
-            f"end it in .{', .'.join(tables.FORMATS)}"
+        warnings.warn(
+            f"Parquet and xlsx are only read, so {args.output} will hold {default.upper()}; "
+            f"end its name in .{', .'.join(tables.FORMATS)}",
+            stacklevel=2,
         )
     return args.format or tables.format_of(args.output, default)
 

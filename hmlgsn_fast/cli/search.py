@@ -43,7 +43,6 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"--corpus takes the sentences; give {args.corpus} as --vectors")
     options.protect_inputs(args.output, args.input, args.corpus, args.vectors, model=args.model)
     options.check_sentences_or_input(args)
-    options.output_format(args, "csv")  # a name that is refused, before the work
     queries = args.sentences
     if args.input:
         options.warn_if_table(args.input, "--column is for the corpus, so save one query a line")

@@ -132,7 +132,7 @@ def _checksum(header: dict[str, str], tensors: dict[str, Tensor]) -> str:
 
 
 def _upgraded(fields: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], State]:
-    """Format 1 had other names for some things, and read all text in lower case."""
+    """Format 1 had other names for some things, lower-cased text, and graded any label."""
     names = {"average": "ema", "line": "affine", "best_merit": "best_metric"}
 
     def renamed(entries: dict[str, Any]) -> dict[str, Any]:
@@ -142,5 +142,5 @@ def _upgraded(fields: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[
         }
 
     recipe = with_current_keys(fields["identity"]["recipe"])
-    identity = {**fields["identity"], "recipe": recipe, "cased": False}
+    identity = {**fields["identity"], "recipe": recipe, "cased": False, "graded": True}
     return identity, State(renamed(tensors), renamed(fields["facts"]))

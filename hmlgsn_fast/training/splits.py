@@ -27,9 +27,12 @@ class Splits:
     dev: list[Pair]
     pretrain: list[Pair]
     score_range: tuple[float, float]
+    graded: bool = False  # even if the labels are only yes and no
 
     @property
     def validation(self) -> PairValidation:
+        if self.graded:
+            return PairValidation(self.dev, self.score_range)
         return pair_validation(self.dev, self.train + self.dev, self.score_range)
 
     def digest(self) -> str:
@@ -40,7 +43,11 @@ class Splits:
 
 
 def make_splits(
-    files: Sequence[Pairs], dev_file: Pairs | None, pretrain_files: Sequence[Pairs], seed: int
+    files: Sequence[Pairs],
+    dev_file: Pairs | None,
+    pretrain_files: Sequence[Pairs],
+    seed: int,
+    graded: bool = False,
 ) -> Splits:
     if not files:
         raise ValueError("there are no pairs to train on")
@@ -59,7 +66,7 @@ def make_splits(
     kept = overlap.without(pretrain, dev)
     if len(kept) < len(pretrain):
         logger.info("dropped %d pre-training pairs that are dev pairs", len(pretrain) - len(kept))
-    return Splits(train, dev, kept, files[0].score_range)
+    return Splits(train, dev, kept, files[0].score_range, graded)
 
 
 def pair_validation(

@@ -69,31 +69,36 @@ def train(
     has_classes = any(isinstance(file, Classes) for file in files)
     if has_classes and (teacher or pretrain):
         raise ValueError("a teacher and pre-training need labelled pairs, not classes")
-    is_ranked = has_classes or (not (teacher or pretrain) and matches.all_match(files))
-    if recipe is None:
-        continued = "ranking" if is_ranked else "fine-tune"
-        recipe = "distilled" if teacher else continued if vectors is None else "tuned"
-    chosen = load_recipe(recipe, settings)
-    _check_arguments(chosen, start, vectors, pretrain, teacher, seed)
     folder = None if out is None else as_path(out)
     if folder is not None:
         check_destination(folder)
     elif resume:
         raise ValueError("resuming needs the folder that the run was saving in (out)")
-    if start is None and chosen.network is None:
-        start = load_model()
-    if start is not None and out is not None:
-        start.to_stored()  # a network that cannot be saved is refused before it is trained
-    prepare: Callable[..., Splits | Matches] = (
-        matches.of_classes if has_classes else matches.of_pairs
-    )
-    if not is_ranked:
-        prepare = partial(make_splits, pretrain_files=pretrain)
-    splits = prepare(files, dev, seed=seed)
 
     where = resolve_device(device)
     with distributed.process_group(where) as group, _default_modes(where):
         checkpoints = Checkpoints(folder, group, resume=resume)
+        # A run that began in the first release ends as it began, with all labels taken as graded.
+        graded = checkpoints.saved_identity.get("graded")
+        is_ranked = has_classes or (
+            not (teacher or pretrain or graded) and matches.all_match(files)
+        )
+        if recipe is None:
+            continued = "ranking" if is_ranked else "fine-tune"
+            recipe = "distilled" if teacher else continued if vectors is None else "tuned"
+        chosen = load_recipe(recipe, settings)
+        _check_arguments(chosen, start, vectors, pretrain, teacher, seed)
+        if start is None and chosen.network is None:
+            start = load_model()
+        if start is not None and out is not None:
+            start.to_stored()  # a network that cannot be saved is refused before it is trained
+        prepare: Callable[..., Splits | Matches] = (
+            matches.of_classes if has_classes else matches.of_pairs
+        )
+        if not is_ranked:
+            prepare = partial(make_splits, pretrain_files=pretrain, graded=bool(graded))
+        splits = prepare(files, dev, seed=seed)
+
         cased = checkpoints.saved_identity.get("cased", True)
         if start is None:
             parts = initialize.new_model(chosen, vectors, seed, cased=cased)
@@ -106,6 +111,7 @@ def train(
             "starting weights or vectors": initialize.digest(parts),
             "teacher": teacher if isinstance(teacher, str) else None,
             "cased": cased,
+            "graded": graded,
         }
         run = _Run(chosen, splits.validation, start, seed, group, checkpoints, progress)
         if isinstance(splits, Matches):
@@ -170,7 +176,8 @@ class _Run:
         is_enough = len(splits.dev) >= MIN_CALIBRATION_PAIRS
         fitted_to = splits.dev if is_enough else splits.dev + splits.train
         # A curve fitted to yes and no is a step, which gives all near neighbours a score of 1.
-        calibrates = settings.calibrate and not is_binary((p.score for p in fitted_to), (0, 1))
+        is_graded = splits.graded or not is_binary((p.score for p in fitted_to), (0, 1))
+        calibrates = settings.calibrate and is_graded
         if not calibrates:
             _warn_if_saturated(student, dev, "after training")
         trained = self._finished(student, splits.score_range)

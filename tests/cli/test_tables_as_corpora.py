@@ -70,8 +70,8 @@ def test_dedupe_writes_every_row_or_only_those_kept(hmlgsn):
         "009,a dog,c,1,false,1.0",
     ]
     assert hmlgsn(*dedupe, "--drop").out == "id,Question,rank\n007,a dog,'=1+1\n008,the train,b\n"
-    for refused in ("t.csv", "out.xlsx"):
-        assert hmlgsn(*dedupe, "-o", refused).status == 2
+    assert hmlgsn(*dedupe, "-o", "t.csv").status == 2
+    assert "out.xlsx will hold CSV" in hmlgsn(*dedupe, "-o", "out.xlsx").err
 
 
 def test_dedupe_scores_each_row_against_the_row_kept(hmlgsn, model):

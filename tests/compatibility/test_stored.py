@@ -4,6 +4,7 @@ introduced its format, and stands for what users have on disk: never write one a
 import json
 import pickle
 import platform
+import re
 import shutil
 from pathlib import Path
 
@@ -93,8 +94,11 @@ def test_a_sentence_transformers_module_saved_by_torch(tmp_path):
     )
 
 
-@pytest.mark.parametrize("run", ["continued", "new"])
-@pytest.mark.parametrize("home", VERSIONS, ids=lambda home: home.name)
+@pytest.mark.parametrize(
+    ("home", "run"),
+    [(home, run) for home in VERSIONS for run in expected(home / "interrupted")],
+    ids=lambda value: Path(value).name,
+)
 def test_an_interrupted_run_is_finished(home, run, tmp_path, monkeypatch, capsys):
     is_like_writer = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if run == "new" and not (is_like_writer and platform.system() == "Linux"):
@@ -103,7 +107,7 @@ def test_an_interrupted_run_is_finished(home, run, tmp_path, monkeypatch, capsys
     arguments, scores = expected(home / "interrupted")[run].values()
     monkeypatch.chdir(V1)
     assert main([*arguments, "--out", str(out), "--resume"]) == 0
-    assert "resuming training after 6 steps" in capsys.readouterr().err
+    assert re.search("resuming training after [68] steps", capsys.readouterr().err)
     texts = expected(V1)["texts"]
     model = hf.SentenceSimilarity.load(out)
     np.testing.assert_allclose(model.score(texts[0], texts), scores, atol=1e-4)
