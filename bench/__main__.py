@@ -9,8 +9,10 @@ from pathlib import Path
 
 import torch
 
+from hmlgsn_fast.diagnostics.benchmark import failure_of
+
 from . import drop_in, encoder, footprint, layer, limits, report, results, sweep, text
-from .case import Case, Failed, Reading, Row, Unavailable
+from .case import Case, Reading, Row, Unavailable
 
 SECTIONS: dict[str, Sequence[Case | Reading]] = {
     "layer": layer.CASES,
@@ -75,8 +77,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             outcome = report.summary(rows[-1])
         except Unavailable as reason:
             outcome = f"left out; {reason}"
-        except Failed as reason:
-            outcome = f"FAILED; {reason}"
+        except Exception as error:  # One row should not cost the others their run.
+            outcome = f"FAILED; {failure_of(error)}"
             failures.append(f"{_name(case)}: {outcome}")
         print(f"[{time.monotonic() - start:3.0f} s] {_name(case)}: {outcome}", file=sys.stderr)
 

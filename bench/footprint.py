@@ -39,7 +39,7 @@ def python(*arguments: str) -> tuple[float, str]:
     start = time.perf_counter()
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     if done.returncode:
-        raise Failed(done.stderr)
+        raise Failed(done.stderr[-200:])
     return time.perf_counter() - start, done.stdout
 
 
@@ -119,7 +119,7 @@ def _streaming(quick: bool) -> dict[str, dict[str, str]]:
     # Its status only judges the figures, which are published either way.
     done = subprocess.run(command, capture_output=True, text=True, env=threads)
     if not done.stdout:
-        raise Failed(done.stderr)
+        raise Failed(done.stderr[-200:])
     return json.loads(done.stdout)
 
 
