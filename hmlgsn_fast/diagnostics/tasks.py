@@ -69,9 +69,7 @@ class Trial:
         self.is_real = is_real.to(device)
         self._packed = None
         if task.layer in DROP_INS and self.lengths is not None:
-            self._packed = pack_padded_sequence(x, ends, True, enforce_sorted=False).to(
-                device=device
-            )
+            self._packed = pack_padded_sequence(x.to(device), ends, True, enforce_sorted=False)
             inputs[0] = self._packed.data
         self.inputs = [each.to(device, dtype).requires_grad_() for each in inputs]
         ours = self.layer.encode if task.layer == "HMLGSN" else self.layer

@@ -65,7 +65,7 @@ class ConvBank(nn.Module):
     @classmethod
     def from_convs(
         cls,
-        convs: Iterable[Conv],
+        convs: Iterable[Any],
         *,
         activation: str = "relu",
         pool: str | None = "words",

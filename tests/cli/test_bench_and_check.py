@@ -1,13 +1,12 @@
 """`hmlgsn bench` and `hmlgsn check`, on right kernels and on wrong ones."""
 
-import argparse
 import json
 import math
 
 import pytest
 import torch
 
-from hmlgsn_fast.cli import bench, check
+from hmlgsn_fast.cli import bench, main
 from hmlgsn_fast.diagnostics import check as checks
 from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark
 from hmlgsn_fast.diagnostics.tasks import TORCH, spread_lengths
@@ -21,11 +20,9 @@ def run(capsys, monkeypatch):
     """A command's exit status, output and messages. Each round of timing is one call."""
     monkeypatch.setattr(Benchmark.run, "__defaults__", (1, 0))
 
-    def run(command, arguments=""):
-        parser = argparse.ArgumentParser()
-        command.add_arguments(parser)
+    def run(command, arguments):
         try:
-            status = command.run(parser.parse_args(arguments.split())) or 0
+            status = main([command, *arguments.split()])
         except SystemExit as stop:
             status = stop.code
         return status, *capsys.readouterr()
@@ -60,7 +57,7 @@ def spoil(monkeypatch, name, change):
     ],
 )
 def test_bench_times_each_layer_at_the_sizes_asked_for(run, arguments, task):
-    status, out, err = run(bench, f"{arguments} {SMALL} --json")
+    status, out, err = run("bench", f"{arguments} {SMALL} --json")
     assert status == 0, err
     figures = json.loads(out)
     assert task in figures["task"]
@@ -73,7 +70,7 @@ def test_bench_times_each_layer_at_the_sizes_asked_for(run, arguments, task):
 def test_bench_runs_on_the_threads_asked_for_and_prints_a_table(run, monkeypatch):
     before, seen = torch.get_num_threads(), set()
     spoil(monkeypatch, "conv_max_backward", lambda grad: seen.add(torch.get_num_threads()) or grad)
-    status, out, _ = run(bench, f"GroupCNN {SMALL} --threads 3")
+    status, out, _ = run("bench", f"GroupCNN {SMALL} --threads 3")
     assert (status, seen, torch.get_num_threads()) == (0, {3}, before)
     assert "float32, cpu, 3 threads" in out
     assert [line.split(" | ")[0] for line in out.splitlines()[-2:]] == [
@@ -84,7 +81,7 @@ def test_bench_runs_on_the_threads_asked_for_and_prints_a_table(run, monkeypatch
 
 def test_bench_gives_no_figure_for_a_wrong_kernel(run, monkeypatch):
     spoil(monkeypatch, "conv_max_backward", lambda grad: grad * 1.001)
-    status, out, err = run(bench, f"GroupCNN {SMALL}")
+    status, out, err = run("bench", f"GroupCNN {SMALL}")
     assert (status, out) == (1, "")
     assert "with backward" in err
     assert "relative error is 0.001" in err
@@ -93,14 +90,17 @@ def test_bench_gives_no_figure_for_a_wrong_kernel(run, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("RNN", "invalid choice: 'RNN'"),
+        ("GroupCNN --widths 3,x", "'x' is not a whole number"),
         ("GRU --filters 3", "GRU has no --filters; it takes --hidden-size"),
         ("GRU --words 4 --min-words 5", "--words is only 4"),
         ("GroupCNN --widths 3,4", "width 4 is even"),
     ],
 )
 def test_bench_refuses_sizes_that_make_no_sense(run, arguments, message):
-    with pytest.raises(ValueError, match=message):
-        run(bench, arguments)
+    status, out, err = run("bench", arguments)
+    assert (status, out) == (2, "")
+    assert message in err
 
 
 def test_lengths_reach_both_ends():
@@ -109,7 +109,7 @@ def test_lengths_reach_both_ends():
 
 
 def test_check_passes_every_layer(run):
-    status, out, _ = run(check, "--backend cpu --json")
+    status, out, _ = run("check", "--backend cpu --json")
     report = json.loads(out)
     assert (status, report["passed"]) == (0, True), out
     assert {(each["layer"].split(",")[0], each["test"]) for each in report["checks"]} == {
@@ -130,7 +130,7 @@ def test_check_passes_every_layer(run):
 def test_check_exits_with_1_on_a_wrong_kernel(run, monkeypatch, kernel, change, message):
     monkeypatch.setattr(checks, "TASKS", {"GroupCNN": checks.TASKS["GroupCNN"]})
     spoil(monkeypatch, kernel, change)
-    status, out, _ = run(check, "--backend cpu")
+    status, out, _ = run("check", "--backend cpu")
     assert status == 1
     assert "float32 FAILED, float64 FAILED" in out
     assert message in out
@@ -146,7 +146,7 @@ def test_check_exits_with_1_on_a_wrong_kernel(run, monkeypatch, kernel, change, 
 def test_check_reaches_the_other_kernels(run, monkeypatch, layer, kernel):
     monkeypatch.setattr(checks, "TASKS", {layer: checks.TASKS[layer]})
     spoil(monkeypatch, kernel, lambda values: values * 1.01)
-    status, out, _ = run(check, "--backend cpu")
+    status, out, _ = run("check", "--backend cpu")
     assert status == 1
     assert "float32 FAILED, float64 FAILED" in out
     assert "relative error" in out
@@ -154,5 +154,6 @@ def test_check_reaches_the_other_kernels(run, monkeypatch, layer, kernel):
 
 def test_check_does_not_pass_where_it_can_check_nothing(run, monkeypatch):
     monkeypatch.setattr(cpu, "unavailable", lambda _: "it is not built")
-    with pytest.raises(ValueError, match=r"no backend to check \(cpu: it is not built"):
-        run(check, "--backend cpu")
+    status, _, err = run("check", "--backend cpu")
+    assert status == 2
+    assert "no backend to check (cpu: it is not built)" in err
