@@ -35,7 +35,7 @@ def test_two_processes_train_and_resume_as_one_does_on_the_joint_batch(tmp_path,
     assert all(gradient.any() for gradient in expected.values())
     for rank in range(2):
         found = safetensors.torch.load_file(tmp_path / f"rank-{rank}")
-        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-7)
+        torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-12)
 
     assert main([*two_ranks.COMMAND, str(tmp_path / "alone")]) == 0
     texts = CORPUS[:-1], CORPUS[1:]

@@ -31,7 +31,10 @@ COMMAND = [
 def gradients(group):
     parts, pairs = tiny_parts(dropout=0.0, scale=0.3), normalised([load_pairs(COMMAND[1])])
     student = Student(parts.network, parts.lexicon, sentences(pairs), tune_vectors=True)
+    # In float64, since a batch and its halves take different paths, which round differently.
+    student.double()._table = student._table.double()
     examples = student.examples(pairs)
+    examples = examples._replace(labels=examples.labels.double())
     still = Recipe("still", training=Training(learning_rate=0.0))
     texts = sentences(pairs)
     classes = matches.of_classes([Classes(texts, [len(t) % 3 for t in texts], "")], None, seed=0)
