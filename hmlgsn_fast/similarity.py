@@ -57,7 +57,8 @@ class SentenceSimilarity:
     def load(cls, source: StrPath | None = None, *, device: str | torch.device = "cpu") -> Self:
         """The bundled model, or the one in a folder or at a Hub name (`owner/name[@revision]`).
 
-        `device` is "cpu", "cuda", "cuda:N", or "auto" for a GPU where there is one.
+        `device` is "cpu", "cuda", "cuda:N", or "auto": any GPU for training, and for inference
+        unless the model runs folded on the CPU, as the bundled one does.
         """
         return cls(load_model(source), device)
 
@@ -237,10 +238,10 @@ class SentenceSimilarity:
             settings=settings,
             start=None if has_network or vectors is not None else encoder.parts,
             vectors=load_vectors(vectors) if isinstance(vectors, str | os.PathLike) else vectors,
-            device=encoder.device,
+            device=encoder.requested_device,
             **options,
         )
-        self._encoder = Encoder.on(encoder.device, parts)
+        self._encoder = Encoder.on(encoder.requested_device, parts)
         return self
 
     def evaluate(self, pairs: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         default="auto",
-        help="auto, cpu, cuda or cuda:N (default: auto, a GPU where there is one)",
+        help="auto, cpu, cuda or cuda:N (default: auto, any GPU unless the model runs folded)",
     )
 
 

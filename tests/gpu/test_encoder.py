@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from bench.gpu import counts
-from hmlgsn_fast import HMLGSN
+from hmlgsn_fast import HMLGSN, SentenceSimilarity
 from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast.inference import encoder, resident
 from hmlgsn_fast.inference.encoder import Encoder
@@ -64,3 +64,15 @@ def test_auto_takes_a_gpu_only_for_a_network_that_cannot_be_folded(monkeypatch, 
     assert (str(chosen.device), chosen.is_folded) == (place, place == "cpu")
     assert str(resolve_device(chosen.requested_device)) == "cuda:0"
     assert str(Encoder.on("cuda", parts).device) == "cuda:0"
+
+
+def test_a_model_loaded_with_auto_still_trains_on_any_gpu(monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "hmlgsn_fast.training.train",
+        lambda *_, **options: asked.append(options["device"]) or options["start"],
+    )
+    model = SentenceSimilarity(tiny_parts(), "auto")
+    for _ in range(2):
+        model.fit([("a man", "a woman", 0.5), ("a dog", "a guitar", 0.1)])
+    assert asked == ["auto", "auto"]
