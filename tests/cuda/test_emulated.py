@@ -68,40 +68,46 @@ FAULTS = {
         "cp.async is misaligned",
     ),
 }
-# Full tiles, rows aligned to 8 bytes, and more weights than the panel holds.
+# Full tiles, rows aligned to 8 bytes, and more weights than the panel holds. A fault ends its
+# process, so each module gets a fork, which spares importing torch again.
 PROBE = """
-import sys
+import os, sys
 from tests.cuda.emulation import emulated_gpu
 from tests.cuda.exact import example
 
-with emulated_gpu(processors=1, module=sys.argv[1]):
-    example("bfloat16", [600], features=68, groups=3).check()
+for module in sys.argv[1:]:
+    if os.fork() == 0:
+        with emulated_gpu(processors=1, module=module):
+            example("bfloat16", [600], features=68, groups=3).check()
+        os._exit(0)
+    print(f"\\nprobe ended with {os.wait()[1]}", file=sys.stderr)
 """
 
 
-def test_probe_passes_without_a_fault():
-    emulation.build()
-    result = emulation.run_python("-c", PROBE, emulation.MODULE)
-    assert result.returncode == 0, result.stderr
+def test_planted_faults_are_caught_and_the_probe_passes_without_them(tmp_path):
+    objects = emulation.build()
+    modules = [_build_with(fault, objects, tmp_path / fault) for fault in FAULTS]
+    result = emulation.run_python("-c", PROBE, emulation.MODULE, *modules)
+    sound, *faulty = re.findall(r"(.*?)probe ended with (\d+)", result.stderr, re.DOTALL)
+    assert sound[1] == "0", sound[0]
+    for fault, (output, status) in zip(FAULTS, faulty, strict=True):
+        assert status != "0", f"{fault} was not caught"
+        assert FAULTS[fault][-1] in output, f"{fault}: {output}"
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_planted_fault_is_caught(fault, tmp_path):
-    kernel, file, before, after, report = FAULTS[fault]
-    sources = shutil.copytree(emulation.KERNELS, tmp_path / "sources")
+def _build_with(fault, objects, folder):
+    kernel, file, before, after, _ = FAULTS[fault]
+    sources = shutil.copytree(emulation.KERNELS, folder / "sources")
     _replace(sources / file, before, after)
     # The probe needs one precision of the five, and that compiles in a fraction of the time.
     launch = sources / "launch.cuh"
     launch.write_text(
         re.sub(r"Arithmetic<.*>", "Arithmetic<__nv_bfloat16, true>", launch.read_text())
     )
-
-    changed = emulation.kernel_step(sources / f"{kernel}.cu", tmp_path)
-    objects = [changed.output, *(path for path in emulation.build() if path.stem != kernel)]
-    ninja.run([changed, emulation.link_step(objects, tmp_path / "_cuda.so")], tmp_path)
-    result = emulation.run_python("-c", PROBE, tmp_path / "_cuda.so")
-    assert result.returncode != 0
-    assert re.search(report, result.stderr), result.stderr
+    changed = emulation.kernel_step(sources / f"{kernel}.cu", folder)
+    objects = [changed.output, *(path for path in objects if path.stem != kernel)]
+    ninja.run([changed, emulation.link_step(objects, folder / "_cuda.so")], folder)
+    return folder / "_cuda.so"
 
 
 def _replace(path, before, after):
