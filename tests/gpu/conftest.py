@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import hmlgsn_fast
+from hmlgsn_fast.ops.backends import cpu
 
 REHEARSING = os.environ.get("HMLGSN_REHEARSE") == "1"
 
@@ -22,6 +23,7 @@ _STOOD_IN_FOR = ("Stream", "current_stream", "CUDAGraph", "set_sync_debug_mode",
 def gpu(monkeypatch):
     """The device, with TF32 off."""
     if REHEARSING:
+        monkeypatch.setattr(cpu.native(), "direct", True)  # Toom-Cook's sums are not exact.
         stream = mock.Mock(spec=["wait_stream", "synchronize"])
         for name in _STOOD_IN_FOR:
             stand_in = mock.create_autospec(getattr(torch.cuda, name))
