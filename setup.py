@@ -13,7 +13,8 @@ sys.path.insert(0, str(Path(__file__).parent))
 
 from build_tools import cpu, cuda, ninja
 
-CPU, CUDA = "hmlgsn_fast._cpu", "hmlgsn_fast._cuda"
+CPU, TEXT, CUDA = "hmlgsn_fast._cpu", "hmlgsn_fast._text", "hmlgsn_fast._cuda"
+STEPS = {CPU: cpu.steps, TEXT: cpu.text_steps, CUDA: cuda.steps}
 
 
 class BuildWithNinja(build_ext):
@@ -24,14 +25,13 @@ class BuildWithNinja(build_ext):
             (root / ext.name).resolve(),
             Path(self.get_ext_fullpath(ext.name)).resolve(),
         )
-        steps = cpu.steps(folder, target) if ext.name == CPU else cuda.steps(folder, target)
         try:
-            ninja.run(steps, folder)
+            ninja.run(STEPS[ext.name](folder, target), folder)
         except CalledProcessError as error:
             raise CompileError(f"the compiler's messages are above ({error})") from error
 
 
-extensions = [Extension(CPU, sources=[])]
+extensions = [Extension(CPU, sources=[]), Extension(TEXT, sources=[])]
 if cuda.wanted():
     # An nvcc that is too old for us or for the host's compiler must not cost the CPU kernels too.
     extensions.append(Extension(CUDA, sources=[], optional=os.environ.get("HMLGSN_CUDA") != "1"))

@@ -1,7 +1,9 @@
 """The kernels against the machine: its matrix rate, its second core, and ten times the work."""
 
+import json
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,9 @@ import torch
 
 import hmlgsn_fast as hf
 from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
-from hmlgsn_fast.inference.folded import FoldedEncoder
-from hmlgsn_fast.inference.model import load_model
-from hmlgsn_fast.text.lexicon import Tokens
+from hmlgsn_fast.model.encoder import Encoder
+from hmlgsn_fast.model.parts import ModelParts, load_model
+from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file
 
 from .case import Case, gflops
 from .encoder import make_network
@@ -64,11 +66,14 @@ def encoder_forward() -> Run:
 
 
 def folded() -> Run:
-    """The paper's network on 3,000 words of the default table, already folded."""
+    """The paper's network on 3,000 words of the default table, already folded, from text."""
     lexicon = load_model(None).lexicon
-    ids = np.random.default_rng(0).integers(3000, size=WORDS)
-    encoder = FoldedEncoder(hf.HMLGSN(lexicon.dim), lexicon)
-    return partial(encoder.encode, Tokens(ids, LARGE.lengths.numpy(), []))
+    vocabulary = json.loads(checked_file(TOKENIZER_FILE).read_bytes())["model"]["vocab"]
+    spellings = (token[1:] for token in vocabulary if token[1:].isalpha())
+    one_token = (word for word in spellings if lexicon.pieces(word) == [f"\u2581{word}"])
+    words = iter(np.random.default_rng(0).choice(list(islice(one_token, 3000)), WORDS))
+    texts = [" ".join(islice(words, count)) for count in LARGE.word_counts]
+    return partial(Encoder(ModelParts(hf.HMLGSN(lexicon.dim), lexicon)).encode, texts)
 
 
 def _backward(out: torch.Tensor, leaves: list[torch.Tensor]) -> Run:

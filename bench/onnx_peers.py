@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.inference.export import local_features, recurrence
-from hmlgsn_fast.inference.onnx_graph import TYPES, Graph
+from hmlgsn_fast.model.export import local_features, recurrence
+from hmlgsn_fast.model.onnx_graph import TYPES, Graph
 
 from .runtimes import OPENVINO, RUNTIMES, Run
 from .torch_peers import ShiftedAdds

@@ -1,4 +1,7 @@
-"""The CPU module: every kernel is compiled once per instruction set, and chosen at run time."""
+"""The CPU modules, of the layers and of text.
+
+Every kernel is compiled once per instruction set, and chosen at run time.
+"""
 
 import os
 import platform
@@ -43,9 +46,34 @@ def steps(
 ) -> list[Step]:
     """The commands that build `target`. Tests vary the keywords to build checked variants."""
     sets = instruction_sets() if sets is None else sets
-    shared = [*compiler(), *COMMON_FLAGS, *openmp_flags(), *flags]
-    shared += shlex.split(os.environ.get("CXXFLAGS", ""))
-    headers = sorted(sources.glob("*.h"))
+    return _module(folder, target, sources, sets, [*openmp_flags(), *flags], [])
+
+
+def text_steps(
+    folder: Path,
+    target: Path,
+    *,
+    sets: Mapping[str, Sequence[str]] | None = None,
+    flags: Sequence[str] = ("-O3",),
+) -> list[Step]:
+    """The same for the text engine, whose int16 products gain from VNNI."""
+    sets = instruction_sets() if sets is None else sets
+    if "avx512" in sets:
+        sets = {**sets, "avx512vnni": [*sets["avx512"], "-mavx512vnni"]}
+    borrowed = [SOURCES / "cpu" / name for name in ("activations.h", "api.h", "simd.h")]
+    return _module(folder, target, SOURCES / "text", sets, ["-pthread", *flags], borrowed)
+
+
+def _module(
+    folder: Path,
+    target: Path,
+    sources: Path,
+    sets: Mapping[str, Sequence[str]],
+    flags: Sequence[str],
+    other_headers: Sequence[Path],
+) -> list[Step]:
+    shared = [*compiler(), *COMMON_FLAGS, *flags, *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    headers = [*sorted(sources.glob("*.h")), *other_headers]
 
     def compiled(name: str, source: Path, *extra: str) -> Step:
         output = folder / f"{name}.o"

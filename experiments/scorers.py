@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from hmlgsn_fast.data import Pair, Pairs
-from hmlgsn_fast.inference.encoder import Encoder
-from hmlgsn_fast.inference.model import ModelParts
+from hmlgsn_fast.model.encoder import Encoder
+from hmlgsn_fast.model.parts import ModelParts
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training import metrics, teacher
 from hmlgsn_fast.training.evaluation import mean_vector_cosines

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 
 from hmlgsn_fast._support.optional import import_optional
-from hmlgsn_fast.inference.encoder import padded_word_vectors
-from hmlgsn_fast.inference.model import save_model
+from hmlgsn_fast.model.encoder import padded_word_vectors
+from hmlgsn_fast.model.parts import save_model
 from hmlgsn_fast.similarity import SentenceSimilarity, parts_of
 
 if TYPE_CHECKING:

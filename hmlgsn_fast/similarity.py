@@ -11,24 +11,25 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
-from tqdm import tqdm
 
 from hmlgsn_fast._support.arrays import Files
 from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast._support.files import StrPath
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.duplicates import originals
-from hmlgsn_fast.inference.encoder import Encoder, padded_word_vectors
-from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
 from hmlgsn_fast.inference.search import Hit, checked_vectors, nearest, with_array_rows
+from hmlgsn_fast.model.encoder import Encoder, padded_word_vectors
+from hmlgsn_fast.model.parts import ModelParts, load_model, save_model
 from hmlgsn_fast.storage.folder import StoredModel
 from hmlgsn_fast.storage.manifest import check_version
 from hmlgsn_fast.storage.vectors import Block, with_saved_vectors
+from hmlgsn_fast.text.cuts import counting_cuts
 from hmlgsn_fast.text.normalize import check_ordered, checked_texts
 
 if TYPE_CHECKING:
+    import torch
+
     from hmlgsn_fast.data import Classes, Pairs
     from hmlgsn_fast.nn import HMLGSN
     from hmlgsn_fast.text.vectors import WordVectors
@@ -54,13 +55,20 @@ class SentenceSimilarity:
         self._encoder = Encoder.on(device, parts)
 
     @classmethod
-    def load(cls, source: StrPath | None = None, *, device: str | torch.device = "cpu") -> Self:
+    def load(
+        cls,
+        source: StrPath | None = None,
+        *,
+        device: str | torch.device = "cpu",
+        precision: str | None = None,
+    ) -> Self:
         """The bundled model, or the one in a folder or at a Hub name (`owner/name[@revision]`).
 
         `device` is "cpu", "cuda", "cuda:N", or "auto": any GPU for training, and for inference
         unless the model runs folded on the CPU, as the bundled one does.
+        `precision` is "float32", or the faster "int16"; by default, the one it was saved with.
         """
-        return cls(load_model(source), device)
+        return cls(load_model(source, precision), device)
 
     def save(self, folder: StrPath) -> None:
         """Write the model, or replace the one in `folder`, as one step. Other files are kept."""
@@ -68,8 +76,16 @@ class SentenceSimilarity:
 
     @property
     def network(self) -> HMLGSN:
-        """The torch module that turns word vectors into sentence vectors, in eval mode."""
+        """The torch module that turns word vectors into sentence vectors, in eval mode.
+
+        It is built on first use. From then on, every call looks for changes to it.
+        """
         return self._encoder.parts.network
+
+    @property
+    def precision(self) -> str:
+        """The one in use: float32, unless int16 was asked for and suits the network."""
+        return self._encoder.precision
 
     @property
     def score_range(self) -> tuple[float, float]:
@@ -84,7 +100,7 @@ class SentenceSimilarity:
         """
         encoder = self._encoder
         vectors = encoder.encode(_listed(texts, "texts"))
-        if normalize and (metric := encoder.parts.network.config.metric) != "cosine":
+        if normalize and (metric := encoder.metric) != "cosine":
             warnings.warn(
                 f"this model compares by {metric} distance, so normalised vectors rank texts "
                 "differently from it; leave them as they are, and use that distance",
@@ -95,7 +111,7 @@ class SentenceSimilarity:
     def similarity(self, u: ArrayLike, v: ArrayLike) -> NDArray[np.float64]:
         """The score of every row of `u` with every row of `v`, which are vectors from `encode`."""
         encoder = self._encoder
-        width, metric = encoder.parts.network.output_size, encoder.parts.network.config.metric
+        width, metric = encoder.parts.config.output_size, encoder.metric
         left, right = (
             distances.prepared(checked_vectors(np.atleast_2d(rows), width, name), metric)
             for name, rows in (("u", u), ("v", v))
@@ -128,12 +144,14 @@ class SentenceSimilarity:
         """
         encoder = self._encoder
         blocks = _prepared_blocks(encoder, corpus, vectors)
-        return nearest(encoder, _listed(queries, "queries"), blocks, _checked_k(k))
+        with counting_cuts():
+            return nearest(encoder, _listed(queries, "queries"), blocks, _checked_k(k))
 
     def index(self, corpus: Iterable[str], *, vectors: Vectors | None = None) -> Index:
         """The corpus, encoded and held in memory, to `search` many times. `vectors` as there."""
         encoder = self._encoder
-        blocks = list(_prepared_blocks(encoder, corpus, vectors))
+        with counting_cuts():
+            blocks = list(_prepared_blocks(encoder, corpus, vectors))
         texts = [text for block, _ in blocks for text in block]
         points = np.concatenate([rows for _, rows in blocks] or [np.empty((0, 0), np.float32)])
         return Index(encoder, texts, points)
@@ -146,9 +164,12 @@ class SentenceSimilarity:
         A text joins the nearest earlier text that is kept, if their score is at least `threshold`,
         and is otherwise kept itself. The result is exact.
         """
+        from tqdm import tqdm
+
         texts, done = checked_texts(texts), 0
         groups: dict[int, list[int]] = {}
-        with tqdm(desc="comparing", total=len(texts), unit=" texts", disable=not progress) as bar:
+        bar = tqdm(desc="comparing", total=len(texts), unit=" texts", disable=not progress)
+        with bar, counting_cuts():
             for found, _ in originals(self._encoder, texts, threshold):
                 for position, original in enumerate(found.tolist(), done):
                     if original != position:
@@ -255,14 +276,14 @@ class SentenceSimilarity:
         return evaluate(self._encoder.parts, load_pairs(pairs))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts, device = self._encoder.parts, str(self._encoder.device)
+        parts, device = self._encoder.parts, self._encoder.device
         if parts.is_stored_exactly():
             return _unpickle, (type(self), *parts.to_stored(), device)
         return type(self), (parts, device)  # an altered network travels as torch pickles it
 
     def __repr__(self) -> str:
         encoder = self._encoder
-        return f"{type(self).__name__}({encoder.parts.network.config}, device='{encoder.device}')"
+        return f"{type(self).__name__}({encoder.parts.config}, device='{encoder.device}')"
 
 
 class Index:
@@ -316,7 +337,7 @@ def _prepared_blocks(
     encoder: Encoder, corpus: Iterable[str], vectors: Vectors | None
 ) -> Iterator[Block]:
     chunks = chunked(_streamed(corpus), len)
-    width, metric = encoder.parts.network.output_size, encoder.parts.network.config.metric
+    width, metric = encoder.parts.config.output_size, encoder.metric
     blocks: Iterable[Block]
     if vectors is None:
         blocks = ((texts, encoder.encode(texts)) for texts in chunks)

@@ -1,5 +1,6 @@
 import os
-from importlib import import_module
+import sys
+from importlib import import_module, util
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,12 @@ from hypothesis import HealthCheck, settings
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # no test may contact a host
 
 DATA = Path(os.environ.get("DATA") or Path(__file__).parents[1] / "data").expanduser().resolve()
+
+# Another build of the text engine to test, such as a sanitised one.
+if _path := os.environ.get("HMLGSN_TEST_TEXT_MODULE"):
+    _spec = util.spec_from_file_location("hmlgsn_fast._text", _path)
+    sys.modules[_spec.name] = util.module_from_spec(_spec)
+    _spec.loader.exec_module(sys.modules[_spec.name])
 
 settings.register_profile(
     "seeded",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from hmlgsn_fast import HMLGSN, load_vectors, reference
-from hmlgsn_fast.inference.model import ModelParts
+from hmlgsn_fast.model.parts import ModelParts
 from hmlgsn_fast.text.lexicon import Lexicon
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"

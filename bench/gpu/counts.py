@@ -23,8 +23,8 @@ from torch.utils._pytree import tree_leaves
 
 import hmlgsn_fast as hf
 from hmlgsn_fast._support.markdown import table
-from hmlgsn_fast.inference.model import load_model
-from hmlgsn_fast.inference.resident import ResidentEncoder
+from hmlgsn_fast.model.parts import load_model
+from hmlgsn_fast.model.resident import ResidentEncoder
 from hmlgsn_fast.ops import modes
 from hmlgsn_fast.ops.backends import cuda, cudnn
 
@@ -156,11 +156,10 @@ def uploads(texts: Sequence[str]) -> tuple[int, float]:
     parts = load_model()
     encoder = ResidentEncoder(parts.network, parts.lexicon, torch.device("cpu"), torch.float32)
     tokens = parts.lexicon.tokenize(texts)
-    out = np.empty((len(texts), parts.network.output_size), np.float32)
     with torch.no_grad():
-        encoder.encode(tokens, [np.arange(len(texts))], out)
+        encoder.encode(tokens, [np.arange(len(texts))])
         with mock.patch.object(torch, "from_numpy", wraps=torch.from_numpy) as sent:
-            encoder.encode(tokens, [np.arange(len(texts))], out)
+            encoder.encode(tokens, [np.arange(len(texts))])
     return sent.call_count, sum(call.args[0].nbytes for call in sent.mock_calls) / len(tokens.ids)
 
 

@@ -105,21 +105,6 @@ struct RnnGradients {
   Array gates;  // of the table, which it is added to
 };
 
-// The encoder on fixed word vectors, in float32. A row of the table holds all that depends on one
-// word alone: each width's tap products [width, groups], the gate inputs, and the residual.
-struct Folded {
-  int threads;
-  Array table;    // [rows, columns + at least 16], so that whole vectors can be read
-  Array rows;     // int64 [words]
-  Array lengths;  // int64 [sentences]
-  std::vector<int64_t> widths;
-  Array conv_biases;   // [widths, groups]
-  Arrays gru_weights;  // as in Rnn, but weight_ih has only the local features' columns
-  bool mean_pooling;
-  Array output_weight;  // [out features, directions * hidden]; absent without a residual
-  Array out;            // [sentences, out features]
-};
-
 struct TypedKernels {
   void (*conv_forward)(const Conv&, const Arrays& biases);
   void (*conv_backward)(const Conv&, const ConvGradients&);
@@ -131,10 +116,6 @@ struct TypedKernels {
 
 struct Kernels {
   TypedKernels float32, float64;
-  // out [words, columns] = x [words, features] . weight [columns, features]^T + bias [columns]
-  void (*fold_words)(int threads, const Array& x, const Array& weight, const Array& bias,
-                     const Array& out);
-  void (*encode_folded)(const Folded&);
 };
 
 // kernels.cpp defines one of these each time it is compiled.

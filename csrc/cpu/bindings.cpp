@@ -4,7 +4,6 @@
 #include <pybind11/stl.h>
 
 #include <atomic>
-#include <cstring>
 #include <functional>
 #include <numeric>
 #include <stdexcept>
@@ -164,18 +163,6 @@ void rnn_backward(const InstructionSet& set, int item_size, int threads, const s
                                  {std::move(grad_inputs), std::move(grad_weights), initial, table});
 }
 
-void fold_words(const InstructionSet& set, int threads, Array x, Array weight, Array bias,
-                Array out) {
-  set.kernels->fold_words(threads, x, weight, bias, out);
-}
-
-void encode_folded(const InstructionSet& set, int threads, Array table, Array rows, Array lengths,
-                   std::vector<int64_t> widths, Array conv_biases, Arrays gru_weights,
-                   bool mean_pooling, Array output_weight, Array out) {
-  set.kernels->encode_folded({threads, table, rows, lengths, std::move(widths), conv_biases,
-                              std::move(gru_weights), mean_pooling, output_weight, out});
-}
-
 bool layer_fast_path(const InstructionSet& set, int threads, Array x, Array lengths,
                      const Arrays& parameters, const std::string& activation, Array out) {
   return try_layer(*set.kernels, threads, set.direct, x, lengths, parameters,
@@ -199,11 +186,6 @@ int count_threads([[maybe_unused]] int wanted) {
   return count;
 }
 
-bool same_bytes(uintptr_t left, uintptr_t right, size_t bytes) {
-  return bytes == 0 ||
-         std::memcmp(reinterpret_cast<void*>(left), reinterpret_cast<void*>(right), bytes) == 0;
-}
-
 }  // namespace
 }  // namespace hmlgsn
 
@@ -219,10 +201,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def("rnn_forward", rnn_forward, without_gil)
       .def("rnn_backward", rnn_backward, without_gil)
       .def("try_layer", layer_fast_path, without_gil)
-      .def("try_encoder", encoder_fast_path, without_gil)
-      .def("fold_words", fold_words, without_gil)
-      .def("encode_folded", encode_folded, without_gil);
+      .def("try_encoder", encoder_fast_path, without_gil);
   module.def("instruction_sets", instruction_sets);
   module.def("count_threads", count_threads);
-  module.def("same_bytes", same_bytes);
 }

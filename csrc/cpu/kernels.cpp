@@ -4,7 +4,6 @@
 #include "conv_backward.h"
 #include "conv_by_word.h"
 #include "conv_forward.h"
-#include "folded.h"
 #include "rnn_backward.h"
 #include "rnn_forward.h"
 
@@ -15,6 +14,6 @@ constexpr TypedKernels kTyped = {conv_forward<T>,         conv_backward<T>,
                                  conv_by_word_forward<T>, conv_by_word_backward<T>,
                                  rnn_forward<T>,          rnn_backward<T>};
 
-const Kernels kKernels = {kTyped<float>, kTyped<double>, fold_words, encode_folded};
+const Kernels kKernels = {kTyped<float>, kTyped<double>};
 
 }  // namespace hmlgsn::HMLGSN_ISA

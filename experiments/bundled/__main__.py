@@ -12,7 +12,7 @@ from experiments.bundled.loss import LossConfig
 from experiments.bundled.training_data import TrainingData
 from experiments.datasets import MINILM, Datasets
 from experiments.publishing import RESULTS, read_json, update_page, write_results
-from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
+from hmlgsn_fast.model.parts import ModelParts, load_model, save_model
 from hmlgsn_fast.storage.folder import BUNDLED
 from hmlgsn_fast.storage.manifest import MANIFEST
 from hmlgsn_fast.text.lexicon import Lexicon

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from hmlgsn_fast.data import Pair
-from hmlgsn_fast.inference.model import ModelParts
+from hmlgsn_fast.model.parts import ModelParts
 from hmlgsn_fast.training.trainer import calibrated
 
 # The learnt map of the mean word vector suits the training text; the identity suits other text.

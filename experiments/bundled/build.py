@@ -9,7 +9,7 @@ from experiments.bundled.loss import Contrasts, DistillationLoss, LossConfig, ro
 from experiments.bundled.training_data import TrainingData
 from experiments.datasets import MINILM
 from hmlgsn_fast import __version__
-from hmlgsn_fast.inference.model import ModelParts, save_model
+from hmlgsn_fast.model.parts import ModelParts, save_model
 from hmlgsn_fast.training import initialize, overlap
 from hmlgsn_fast.training.checkpoint import Checkpoints
 from hmlgsn_fast.training.distributed import ProcessGroup

@@ -8,7 +8,8 @@ from typing import Any
 # Old module: the class that pickles name in it, and its module now.
 MOVED = {
     "calibration": ("Calibration", "inference.calibration"),
-    "parts": ("ModelParts", "inference.model"),
+    "nn.config": ("NetworkConfig", "config"),
+    "parts": ("ModelParts", "model.parts"),
     "search": ("Hit", "inference.search"),
     "text.subwords": ("Subwords", "text.vectors.subwords"),
     "text.vocabulary": ("Vocabulary", "text.vectors.vocabulary"),

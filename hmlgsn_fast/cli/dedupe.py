@@ -28,11 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_table_output(parser)
     options.add_model(parser)
     options.add_device(parser)
+    options.add_precision(parser)
     options.add_column(parser, of="the input")
 
 
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.inference.duplicates import originals
+    from hmlgsn_fast.text.cuts import counting_cuts
 
     if bool(args.file) == bool(args.input):
         raise ValueError("give one file, by itself or as --input FILE")
@@ -48,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
 
     found: list[int] = []
     scores: list[float] = []
-    with progress_bar("comparing", unit="texts", total=len(rows)) as bar:
+    with progress_bar("comparing", unit="texts", total=len(rows)) as bar, counting_cuts():
         for positions, values in originals(encoder, list(map(str, rows)), args.threshold):
             found += positions.tolist()
             scores += values.tolist()

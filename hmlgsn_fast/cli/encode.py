@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_model(parser)
     options.add_device(parser)
+    options.add_precision(parser)
     options.add_column(parser, of="--input")
 
 
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
             save_vectors(
                 args.output,
                 _counted(blocks),
-                width=model.network.output_size,
+                width=parts_of(model).config.output_size,
                 model=parts_of(model).fingerprint(),
                 normalized=args.normalize,
             )

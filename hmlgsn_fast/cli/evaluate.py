@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="save a plot of scores against labels: .png, .svg or .pdf",
     )
     options.add_device(parser)
+    options.add_precision(parser)
     options.add_pair_options(parser)
 
 

@@ -11,7 +11,7 @@ from hmlgsn_fast._support.printable import printable
 from hmlgsn_fast.cli import options
 
 if TYPE_CHECKING:
-    from hmlgsn_fast.inference.explain import Explanation, Sentence
+    from hmlgsn_fast.model.explain import Explanation, Sentence
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,11 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
     options.add_model(parser)
     options.add_device(parser)
+    options.add_precision(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.cli.heat_map import save_heat_map
-    from hmlgsn_fast.inference.explain import explain
+    from hmlgsn_fast.model.explain import explain
 
     explanation = explain(options.load_encoder(args), args.left, args.right)
     if args.plot:

@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast._support.files import atomic_file
-    from hmlgsn_fast.inference.export import to_onnx
-    from hmlgsn_fast.inference.model import load_model
+    from hmlgsn_fast.model.export import to_onnx
+    from hmlgsn_fast.model.parts import load_model
 
     options.protect_inputs(args.output, model=args.model)
     parts = load_model(args.model)

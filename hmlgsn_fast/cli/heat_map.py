@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hmlgsn_fast._support.files import atomic_file
 from hmlgsn_fast._support.optional import import_optional
 from hmlgsn_fast._support.printable import printable
-from hmlgsn_fast.inference.explain import Explanation
+from hmlgsn_fast.model.explain import Explanation
 
 FORMATS = ("png", "svg", "pdf")
 INCHES_PER_CELL = 0.42

@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, with the model's history")
     options.add_model(parser)
     options.add_device(parser)
+    options.add_precision(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -28,19 +29,20 @@ def run(args: argparse.Namespace) -> None:
 
     encoder = options.load_encoder(args)
     parts = encoder.parts
-    kernels = dispatch.kernels("auto", encoder.device).__name__.rpartition(".")[2]
+    kernels = dispatch.kernels("auto", torch.device(encoder.device)).__name__.rpartition(".")[2]
     info: dict[str, Any] = {
         "version": __version__,
         "python": platform.python_version(),
         "torch": torch.__version__,
         "threads": cpu.thread_count(),
-        "device": str(encoder.device),
+        "device": encoder.device,
         "backend": kernels if kernels in dispatch.BACKENDS else "reference",
         "instruction_set": cpu.instruction_set(),
         "backends": available_backends(),
         "model": {
             "source": args.model or "bundled",
             "inference": "folded" if encoder.is_folded else "modules",
+            "precision": encoder.precision,
             "vocabulary": parts.lexicon.size,
             "parameters": sum(weight.numel() for weight in parts.network.parameters()),
             "dim": parts.network.output_size,

@@ -12,7 +12,7 @@ from hmlgsn_fast.cli import tables
 
 if TYPE_CHECKING:
     from hmlgsn_fast.data.texts import Column
-    from hmlgsn_fast.inference.encoder import Encoder
+    from hmlgsn_fast.model.encoder import Encoder
     from hmlgsn_fast.similarity import SentenceSimilarity
 
 
@@ -29,6 +29,14 @@ def add_device(parser: argparse.ArgumentParser) -> None:
         "--device",
         default="auto",
         help="auto, cpu, cuda or cuda:N (default: auto, any GPU unless the model runs folded)",
+    )
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "int16"),
+        help="int16 is faster, and moves vectors by under 1%% (default: the model's own)",
     )
 
 
@@ -143,17 +151,17 @@ def warn_if_table(path: str, remedy: str) -> None:
 
 
 def load_model(args: argparse.Namespace) -> SentenceSimilarity:
-    """The model that the flags of `add_model` and `add_device` ask for."""
+    """The model that the flags of `add_model`, `add_device` and `add_precision` ask for."""
     from hmlgsn_fast.similarity import SentenceSimilarity
 
-    return SentenceSimilarity.load(args.model, device=args.device)
+    return SentenceSimilarity.load(args.model, device=args.device, precision=args.precision)
 
 
 def load_encoder(args: argparse.Namespace) -> Encoder:
-    from hmlgsn_fast.inference import model
-    from hmlgsn_fast.inference.encoder import Encoder
+    from hmlgsn_fast.model.encoder import Encoder
+    from hmlgsn_fast.model.parts import load_model
 
-    return Encoder.on(args.device, model.load_model(args.model))
+    return Encoder.on(args.device, load_model(args.model, args.precision))
 
 
 def protect_inputs(output: str | None, *inputs: str | None, model: str | None) -> None:

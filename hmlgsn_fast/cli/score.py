@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_table_output(parser)
     options.add_model(parser)
     options.add_device(parser)
+    options.add_precision(parser)
     options.add_pair_options(parser)
 
 
@@ -68,4 +69,7 @@ def _score_file(args: argparse.Namespace) -> None:
 
 
 def _characters(row: Row) -> int:
-    return sum(map(len, map(str, row.cells.values())))
+    try:
+        return len("".join(row.cells.values()))
+    except TypeError:  # JSON and Parquet have other types
+        return sum(map(len, map(str, row.cells.values())))

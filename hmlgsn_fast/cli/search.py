@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_table_output(parser)
     options.add_model(parser)
     options.add_device(parser)
+    options.add_precision(parser)
     options.add_column(parser, of="the corpus")
 
 

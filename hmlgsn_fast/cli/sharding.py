@@ -1,4 +1,4 @@
-"""Sharing a stream among the processes that torchrun starts.
+"""Sharing a stream between two threads, or among the processes that torchrun starts.
 
 Every rank reads the whole input, so all agree on the number of rounds and fail alike on a bad row.
 In a round each rank works on one chunk, and rank 0 collects the results in order. Results are host
@@ -8,12 +8,16 @@ arrays, so gloo carries them whatever the model's device.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from itertools import islice
 from typing import Any, TypeVar
 
 from hmlgsn_fast._support import torchrun
 from hmlgsn_fast._support.files import as_path
+from hmlgsn_fast._support.threads import thread_count
+from hmlgsn_fast.text.cuts import counting_cuts
 
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
@@ -25,9 +29,40 @@ def map_and_write(
     write: Callable[[Iterator[tuple[Chunk, Result]]], object],
 ) -> None:
     """Call `write` once, on rank 0, with each chunk and its result in input order."""
-    if torchrun.world_size() == 1:
-        write((chunk, work(chunk)) for chunk in chunks)
-        return
+    with counting_cuts():
+        if torchrun.world_size() > 1:
+            _over_ranks(work, chunks, write)
+        elif thread_count() > 1:
+            write(_one_ahead(work, chunks))
+        else:
+            write((chunk, work(chunk)) for chunk in chunks)
+
+
+def _one_ahead(
+    work: Callable[[Chunk], Result], chunks: Iterable[Chunk]
+) -> Iterator[tuple[Chunk, Result]]:
+    """Works on each chunk while the one before it is written and the one after it is read."""
+    pending: list[tuple[Chunk, Future[Result]]] = []
+    with ThreadPoolExecutor(1) as worker:
+        try:
+            for chunk in chunks:
+                pending.append((chunk, worker.submit(copy_context().run, work, chunk)))
+                if len(pending) == 2:
+                    earlier, result = pending.pop(0)
+                    if result.exception():
+                        pending.clear()
+                    yield earlier, result.result()
+        except Exception:  # a bad row does not cost the rows before it
+            yield from ((chunk, result.result()) for chunk, result in pending)
+            raise
+        yield from ((chunk, result.result()) for chunk, result in pending)
+
+
+def _over_ranks(
+    work: Callable[[Chunk], Result],
+    chunks: Iterable[Chunk],
+    write: Callable[[Iterator[tuple[Chunk, Result]]], object],
+) -> None:
     import torch.distributed as dist
 
     with _communicating():

@@ -118,8 +118,8 @@ def _as_text(cell: Any) -> str:
 
 
 def _for_spreadsheet(cell: Any) -> str:
-    text = _as_text(cell)
-    return "'" + text if _FORMULA.match(text) else text
+    text = cell if type(cell) is str else _as_text(cell)
+    return text if text[:1].isalnum() or not _FORMULA.match(text) else "'" + text
 
 
 def _for_terminal(cell: Any) -> str:

@@ -42,8 +42,6 @@ def reporting(*, quiet: bool) -> Iterator[None]:
     _logger.propagate = False  # Some optional packages give the root logger a handler.
     try:
         with warnings.catch_warnings():
-            # Equal counts in two chunks of one file are two facts, not a repeat.
-            warnings.filterwarnings("always", message=r"\d+ of \d+ ")
             warnings.showwarning = lambda message, *_, **__: report(f"warning: {message}")
             yield
     finally:

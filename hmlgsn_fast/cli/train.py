@@ -73,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.data import load_classes, load_pairs
-    from hmlgsn_fast.inference.model import load_model
+    from hmlgsn_fast.model.parts import load_model
     from hmlgsn_fast.text.vectors import load_vectors
     from hmlgsn_fast.training import train
 

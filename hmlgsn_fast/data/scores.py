@@ -43,6 +43,8 @@ def is_score(cell: object) -> bool:
 
 def parse_score(cell: Any) -> float | None:
     """Read a number with a decimal point or comma, yes or no as 1 or 0, or None from a blank."""
+    if type(cell) is str and len(cell) < 32 and cell.replace(".", "", 1).isdecimal():
+        return float(cell)  # the usual label, in a tenth of the time
     if is_blank(cell):
         return None
     score = math.nan

@@ -1,1 +1,1 @@
-"""Texts to vectors and scores, search, explanation and ONNX export."""
+"""Inference on plain arrays, without torch."""

@@ -46,6 +46,11 @@ def pairwise(left: Matrix, right: Matrix, metric: str) -> Matrix:
     return found
 
 
+def similarity(distances: NDArray[np.float64], metric: str, scale: float) -> NDArray[np.float64]:
+    """`HMLGSN.similarity`."""
+    return (1 - distances / 2).clip(min=0) if metric == "cosine" else np.exp(-scale * distances)
+
+
 def rounding(distances: Matrix | np.float32, width: int) -> Matrix | np.float32:
     """A bound on the float32 error of two ways to sum `width` terms, near these distances."""
     return (1 + distances) * np.float32((width + 4) * 2.0**-23)

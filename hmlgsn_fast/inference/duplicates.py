@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.distances import Matrix
-from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.inference.scorer import Scorer
 from hmlgsn_fast.inference.search import best_keys, split_keys
 
 # A tile of distances takes 16 MiB.
@@ -23,7 +23,7 @@ Positions = NDArray[np.int64]
 
 
 def originals(
-    encoder: Encoder, texts: list[str], threshold: float
+    encoder: Scorer, texts: list[str], threshold: float
 ) -> Iterator[tuple[Positions, NDArray[np.float64]]]:
     """For each run of texts, the position of the text kept in place of each, and its score.
 
@@ -31,7 +31,7 @@ def originals(
     small changes never joins two unlike texts.
     """
     limit = _largest_distance(encoder, threshold)
-    metric = encoder.parts.network.config.metric
+    metric = encoder.metric
     kept: list[tuple[Positions, Matrix]] = []
     for start in range(0, len(texts), NEW_ROWS):
         points = distances.prepared(encoder.encode(texts[start : start + NEW_ROWS]), metric)
@@ -77,7 +77,7 @@ def _is_close(estimates: Matrix, limit: np.float32, points: Matrix) -> NDArray[n
     return estimates <= limit + distances.rounding(limit, points.shape[1])
 
 
-def _largest_distance(encoder: Encoder, threshold: float) -> np.float32:
+def _largest_distance(encoder: Scorer, threshold: float) -> np.float32:
     """That still scores `threshold`, by bisection: non-negative floats sort as their bits do."""
     if not (isinstance(threshold, Real) and 0 < threshold <= 1):
         raise ValueError(f"the threshold is {threshold!r}, but must be above 0 and at most 1")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.distances import Matrix
-from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.inference.scorer import Scorer
 from hmlgsn_fast.storage.vectors import Block
 
 # With a block of 4,096 rows, the distances of this many queries take 4 MiB.
@@ -31,13 +31,13 @@ class Hit(NamedTuple):
 
 
 def nearest(
-    encoder: Encoder, queries: Sequence[str], corpus: Iterable[Block], k: int
+    encoder: Scorer, queries: Sequence[str], corpus: Iterable[Block], k: int
 ) -> list[list[Hit]]:
     """The k nearest texts for each query, best first. A tie goes to the earlier text.
 
     The vectors of `corpus` are those of `distances.prepared`.
     """
-    metric = encoder.parts.network.config.metric
+    metric = encoder.metric
     points = distances.prepared(encoder.encode(queries), metric)
     best = np.empty((len(points), 0), np.int64)
     texts: dict[int, str] = {}

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
+from hmlgsn_fast._support.checks import check_choice, checked_size
 from hmlgsn_fast.nn.attributes import child, is_plain, parameter
-from hmlgsn_fast.ops.checks import check_choice, check_words, checked_size
+from hmlgsn_fast.ops.checks import check_words
 from hmlgsn_fast.ops.conv_bank import PADDINGS, call_convs, conv_bank
 from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths

@@ -7,15 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
+from hmlgsn_fast._support.checks import check_choice, check_widths, checked_size, checked_widths
 from hmlgsn_fast.nn.attributes import child, is_plain, parameter
 from hmlgsn_fast.ops import fast_path
-from hmlgsn_fast.ops.checks import (
-    check_choice,
-    check_widths,
-    check_words,
-    checked_size,
-    checked_widths,
-)
+from hmlgsn_fast.ops.checks import check_words
 from hmlgsn_fast.ops.conv_max import conv_max
 from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths

@@ -11,13 +11,14 @@ from torch.nn import functional
 from torch.types import Device
 
 from hmlgsn_fast import reference
+from hmlgsn_fast._support.checks import check_choice
+from hmlgsn_fast.config import NetworkConfig
 from hmlgsn_fast.nn.attributes import child, is_plain
-from hmlgsn_fast.nn.config import NetworkConfig
 from hmlgsn_fast.nn.group_cnn import GroupCNN
 from hmlgsn_fast.nn.recurrent import BiGRU, Recurrent
 from hmlgsn_fast.ops import by_word, fast_path, modes
 from hmlgsn_fast.ops.backends.cpu import Layer
-from hmlgsn_fast.ops.checks import check_alike, check_choice, check_filters, check_words
+from hmlgsn_fast.ops.checks import check_alike, check_filters, check_words
 from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.lengths import (
     Lengths,
@@ -78,11 +79,11 @@ class HMLGSN(nn.Module):
         widths = self.config.widths
         self.cnn = GroupCNN(input_size, groups, widths, backend, **factory) if groups else None
         self.rnn = _recurrent_layer(self.config, backend, **factory)
-        pooled = input_size + groups if cell == "none" else hidden_size * (1 + bool(bidirectional))
+        pooled = self.config.pooled_size
         self.output = (
             nn.Linear(pooled + input_size, input_size, False, **factory) if residual else None
         )
-        self.output_size = input_size if residual else pooled
+        self.output_size = self.config.output_size
         self.reset_parameters()
 
     @property

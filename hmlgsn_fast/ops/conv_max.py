@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast import reference
+from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast.ops import dispatch, modes
 from hmlgsn_fast.ops.backends import torch as torch_backend
-from hmlgsn_fast.ops.checks import check_choice, check_filters, check_words, checked_parameters
+from hmlgsn_fast.ops.checks import check_filters, check_words, checked_parameters
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
 from hmlgsn_fast.ops.library import define, eager_apply, vmap_by_loop
 

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast import reference
+from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast.ops import dispatch, modes, onnx
 from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.backends.cpu import Layer
-from hmlgsn_fast.ops.checks import check_alike, check_choice
+from hmlgsn_fast.ops.checks import check_alike
 from hmlgsn_fast.ops.lengths import pad
 from hmlgsn_fast.ops.library import define, define_alias, eager_apply, torch_gradients, vmap_by_loop
 

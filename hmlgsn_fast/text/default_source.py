@@ -8,15 +8,16 @@ import hashlib
 import importlib.util
 import re
 import unicodedata
-from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from hmlgsn_fast._support.arrays import Files, map_arrays
-from hmlgsn_fast.text.token_cache import Piece
+from hmlgsn_fast._support.lazy import lazy
 
 TABLE_FILE = "weights/l2_supercat_256.safetensors"
 TOKENIZER_FILE = "tokenizers/l2_supercat_tokenizer_config.json"
@@ -26,6 +27,7 @@ CHECKSUMS = {
 }
 _REINSTALL = "run: pip install --force-reinstall --no-deps wordllama==0.4.0.post1"
 _WORD_START = "\u2581"
+_ID = attrgetter("id")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 _SCRIPTS_WITH_PIECES = ("LATIN", "CYRILLIC")
 
@@ -40,20 +42,30 @@ class DefaultSource:
     def __init__(self) -> None:
         arrays, _ = map_arrays(checked_file(TABLE_FILE))
         self.table = arrays["embedding.weight"]
-        # The bare BPE model starts no threads, and reads "<s>" in a text as plain characters.
-        self._model = Tokenizer.from_file(str(checked_file(TOKENIZER_FILE))).model
+        tokenizer: Any = Tokenizer.from_file(str(checked_file(TOKENIZER_FILE)))
+        self._is_compiled = hasattr(tokenizer, "compile")  # from tokenizers 1.0 on
+        self._model = tokenizer.compile() if self._is_compiled else tokenizer.model
+        if hasattr(self._model, "_resize_cache"):  # ours sees each word first
+            self._model._resize_cache(0)
 
-    @functools.cached_property
+    @lazy
     def mean_norm(self) -> float:
         return float(np.linalg.norm(self.table.astype(np.float32), axis=1).mean(dtype=np.float64))
 
-    @functools.cached_property
+    @lazy
     def known(self) -> NDArray[np.int8]:
         return np.array([_known(self._model.id_to_token(i)) for i in range(len(self.table))], "i1")
 
-    def split(self, word: str) -> Sequence[Piece]:
-        pieces: Sequence[Piece] = self._model.tokenize(_WORD_START + word)
-        return pieces
+    def split(self, word: str) -> list[int]:
+        # Neither call starts threads, and both read "<s>" in a text as plain characters.
+        if self._is_compiled:
+            return self._model.encode(
+                word, add_special_tokens=False, encode_special_tokens=True
+            ).ids
+        return [*map(_ID, self._model.tokenize(_WORD_START + word))]
+
+    def pieces(self, word: str) -> list[str]:
+        return list(map(self._model.id_to_token, self.split(word)))
 
     def unseen_row(self, word: str) -> NDArray[np.float32]:
         raise ValueError(f"{word!r} cannot be unseen: the default tokeniser covers every word")

@@ -3,17 +3,18 @@
 import hashlib
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmlgsn_fast._support.arrays import Files, digest
+from hmlgsn_fast._support.lazy import lazy
+from hmlgsn_fast.text.cuts import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS, report_cuts
 from hmlgsn_fast.text.default_source import CHECKSUMS, default_source
-from hmlgsn_fast.text.normalize import checked_texts, cut_to_limit, normalize_words
-from hmlgsn_fast.text.token_cache import Piece, TokenCache, Tokens
+from hmlgsn_fast.text.normalize import checked_texts, normalize_words
+from hmlgsn_fast.text.token_cache import Generation, Notes, TokenCache, Tokens
 from hmlgsn_fast.text.tuning import Tuning
 from hmlgsn_fast.text.vectors.table import VectorTable, WordVectors
 from hmlgsn_fast.text.word_source import VECTORS_FILE, WordSource
@@ -42,7 +43,11 @@ class Source(Protocol):
         None if every row is a known word.
         """
 
-    def split(self, word: str) -> Sequence[Piece]: ...
+    def split(self, word: str) -> Sequence[int | str]:
+        """Each token's row, or its spelling if it has none."""
+
+    def pieces(self, word: str) -> list[str]:
+        """Each token's spelling."""
 
     def unseen_row(self, word: str) -> NDArray[np.float32]: ...
 
@@ -62,7 +67,7 @@ class Lexicon:
         self._tuning = tuning
         self._cache = TokenCache(source.split, self.size, cased=source.cased)
 
-    @cached_property
+    @lazy
     def fingerprint(self) -> str:
         """A checksum of the tokens and vectors, which saving and loading keep."""
         tuned = b"" if self._tuning is None else digest(self._tuning.arrays())
@@ -90,13 +95,30 @@ class Lexicon:
         return cls(source, _scale_to(mean_norm, source))
 
     def tokenize(self, texts: Iterable[str]) -> Tokens:
-        texts = cut_to_limit(checked_texts(texts))
-        tokens = self._cache.tokenize(texts)
-        if not (self._has_warned_of_script or all(map(str.isascii, texts))):
-            self._warn_of_unknown_script(tokens)
-        if tokens.unseen and not self._source.knows_every_word:
-            self._warn_of_unknown_texts(tokens)
-        return tokens
+        texts, generation = checked_texts(texts), self.generation()
+        runs = [tokens for _, tokens in self._runs(texts, lambda: generation)]
+        ids, lengths, _ = zip(*runs or [generation.run([], 0)[0]], strict=True)
+        return generation.with_unseen(Tokens(np.concatenate(ids), np.concatenate(lengths), []))
+
+    def runs(self, texts: list[str]) -> Iterator[Tokens]:
+        """As `tokenize`, a bounded number of texts and tokens at a time."""
+        return (words.with_unseen(tokens) for words, tokens in self._runs(texts, self.generation))
+
+    def generation(self) -> Generation:
+        """The cache of words to use for the next run of texts."""
+        return self._cache.generation()
+
+    def warn_of_unknown(self, notes: Notes) -> None:
+        _, _, has_unknown_text, not_ascii = notes
+        if not_ascii and not self._has_warned_of_script:
+            self._warn_of_unknown_script(not_ascii)
+        if has_unknown_text and not self._source.knows_every_word:
+            # One wording, so that Python shows it once however long the stream of texts.
+            warnings.warn(
+                "some texts have no word that the word vectors know; their scores only tell "
+                "whether the words are the same",
+                stacklevel=3,
+            )
 
     def coverage(self, ids: NDArray[np.int64]) -> float:
         """The share of these tokens that the table knows."""
@@ -106,9 +128,9 @@ class Lexicon:
 
     def pieces(self, text: str) -> list[str]:
         """Return the spelling of each token that `tokenize` gives for one text."""
-        (text,) = cut_to_limit(checked_texts([text]))
-        words = normalize_words(text, self._source.cased)
-        return [piece.value for word in words for piece in self._source.split(word)]
+        (text,) = checked_texts([text])
+        words = normalize_words(text[:MAX_TEXT_CHARACTERS], self._source.cased)
+        return [piece for word in words for piece in self._source.pieces(word)][:MAX_TEXT_TOKENS]
 
     def rows(self, ids: ArrayLike) -> NDArray[np.float32]:
         """Return a fresh [n, dim] array of the vectors of ids below `size`."""
@@ -177,15 +199,28 @@ class Lexicon:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_stored, self.to_stored()
 
+    def _runs(
+        self, texts: list[str], cache: Callable[[], Generation]
+    ) -> Iterator[tuple[Generation, Tokens]]:
+        done = cut = 0
+        while done < len(texts):
+            tokens, notes = (generation := cache()).run(texts, done)
+            self.warn_of_unknown(notes)
+            done, cut = done + notes[0], cut + notes[1]
+            yield generation, tokens
+        report_cuts(cut, done)
+
     def _base_rows(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
         rows = self._source.table[ids].astype(np.float32, copy=False)
         rows *= np.float32(self._scale)
         return rows
 
-    def _warn_of_unknown_script(self, tokens: Tokens) -> None:
+    def _warn_of_unknown_script(self, texts: list[str]) -> None:
         if (known := self._source.known) is None:
             return
-        if (np.add.reduceat(known[tokens.ids], _starts(tokens), dtype=np.int64) < 0).any():
+        (ids, lengths, _), _ = self.generation().run(texts, 0)  # they came from one run
+        starts = (lengths.cumsum() - lengths)[lengths > 0]
+        if (np.add.reduceat(known[ids], starts, dtype=np.int64) < 0).any():
             self._has_warned_of_script = True
             warnings.warn(
                 "some texts are mostly in a script, or in symbols, that the model's vectors do not "
@@ -193,20 +228,6 @@ class Lexicon:
                 "its word vectors (--vectors)",
                 stacklevel=3,
             )
-
-    def _warn_of_unknown_texts(self, tokens: Tokens) -> None:
-        if (np.minimum.reduceat(tokens.ids, _starts(tokens)) >= self.size).any():
-            # One wording, so that Python shows it once however long the stream of texts.
-            warnings.warn(
-                "some texts have no word that the word vectors know; their scores only tell "
-                "whether the words are the same",
-                stacklevel=3,
-            )
-
-
-def _starts(tokens: Tokens) -> NDArray[np.int64]:
-    """Of the texts that are not empty."""
-    return (tokens.lengths.cumsum() - tokens.lengths)[tokens.lengths > 0]
 
 
 def _scale_to(mean_norm: float | None, source: Source) -> float:

@@ -1,12 +1,10 @@
-"""What happens to a text before it is tokenised: the type check, the cut and normalising."""
+"""What happens to a text before it is tokenised: the type check and normalising."""
 
 import reprlib
 import unicodedata
-import warnings
 from collections.abc import Iterable, Mapping
 from itertools import groupby, islice
 
-MAX_TEXT_CHARACTERS = 50_000
 MAX_MARKS = 30  # in a row, as in Unicode's stream-safe text
 
 _INVISIBLE = [
@@ -56,18 +54,6 @@ def checked_texts(texts: Iterable[str], name: str = "texts") -> list[str]:
                     "expected a str"
                 )
     return texts
-
-
-def cut_to_limit(texts: list[str]) -> list[str]:
-    """Cut texts that are too long, with one warning that counts them."""
-    if max(map(len, texts), default=0) <= MAX_TEXT_CHARACTERS:
-        return texts
-    count = sum(len(text) > MAX_TEXT_CHARACTERS for text in texts)
-    warnings.warn(
-        f"{count} of {len(texts)} texts cut to the first {MAX_TEXT_CHARACTERS:,} characters",
-        stacklevel=3,
-    )
-    return [text[:MAX_TEXT_CHARACTERS] for text in texts]
 
 
 def normalize_words(text: str, cased: bool = False) -> list[str]:

@@ -1,34 +1,29 @@
 """A bounded cache from each word, as it was typed, to its token ids.
 
-Ids are kept as packed bytes, so a text of known words is one split, one map and one join, all of
-which run in C. This is exact because no tokeniser here looks across a space.
+Native code splits texts and finds their words, and calls Python only for new ones. This is exact
+because no tokeniser here looks across a space. Nothing takes a lock, so a fork leaves none held.
 """
 
-import threading
-from array import array
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmlgsn_fast._support.threads import thread_count
+from hmlgsn_fast.text.cuts import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
+from hmlgsn_fast.text.native import engine
 from hmlgsn_fast.text.normalize import normalize_words
 
 CACHE_BYTES = 16 << 20
-_ENTRY_BYTES = 120  # a dict slot, and the headers of a str and a bytes
-_ID_BYTES = 8
 
-UNSEEN = -1
+# From a normalised word to each of its tokens' rows, or to its spelling if it has none.
+Split = Callable[[str], Sequence[int | str]]
 
-
-class Piece(Protocol):
-    """One token: its row in the table, or UNSEEN, and its spelling."""
-
-    @property
-    def id(self) -> int: ...
-
-    @property
-    def value(self) -> str: ...
+# Of a run of texts: how many it has, how many were cut, whether any has only unseen words, and
+# those that are not ASCII.
+Notes = tuple[int, int, bool, list[str]]
 
 
 class Tokens(NamedTuple):
@@ -39,68 +34,59 @@ class Tokens(NamedTuple):
     unseen: list[str]
 
 
-Split = Callable[[str], Sequence[Piece]]
+class Generation:
+    """The words met since the cache was last full. An unseen word's id holds for one generation."""
 
-
-class _Generation(dict[str, bytes]):
-    """Packed ids of the words met since the cache was last full.
-
-    It only grows, so reading needs no lock.
-    """
-
-    def __init__(self, split: Split, size: int, cased: bool) -> None:
-        self.unseen: list[str] = []
-        self.footprint = 0
+    def __init__(self, split: Split, size: int, capacity: int, cased: bool) -> None:
+        self.native = engine.Tokenizer(MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS, size, capacity)
+        self.unseen: dict[int, str] = {}
         self._split, self._size, self._cased = split, size, cased
         self._unseen_ids: dict[str, int] = {}
-        self._lock = threading.Lock()
+        self._next_id = count(size)
 
-    def __missing__(self, word: str) -> bytes:
-        ids = array("q")
-        with self._lock:
-            for normal in normalize_words(word, self._cased):
-                for piece in self._split(normal):
-                    ids.append(id_ if (id_ := piece.id) != UNSEEN else self._unseen_id(piece.value))
-            packed = self[word] = ids.tobytes()
-            self.footprint += _ENTRY_BYTES + len(word) + len(packed)
-        return packed
+    def split(self, words: list[str]) -> list[Sequence[int | str]]:
+        """The tokens of words that the native cache lacks."""
+        split, cased = self._split, self._cased
+        return [
+            split(word if cased else word.lower())  # all that normalising does to such a word
+            if word.isascii() and word.isprintable()
+            else [token for normal in normalize_words(word, cased) for token in split(normal)]
+            for word in words
+        ]
 
-    def _unseen_id(self, unseen: str) -> int:
-        if unseen not in self._unseen_ids:
-            self._unseen_ids[unseen] = self._size + len(self.unseen)
-            self.unseen.append(unseen)
-            self.footprint += _ENTRY_BYTES + len(unseen)
-        return self._unseen_ids[unseen]
+    def run(self, texts: list[str], start: int) -> tuple[Tokens, Notes]:
+        """A bounded number of the texts from `start` on, with this generation's ids."""
+        ids, lengths, notes = self.native.tokenize(self, texts, start, thread_count())
+        return Tokens(ids, lengths, []), notes
+
+    def with_unseen(self, tokens: Tokens) -> Tokens:
+        """Numbers their unseen words by first appearance, whatever the cache has held."""
+        if not self.unseen:
+            return tokens
+        ids, size = tokens.ids, self._size
+        where = np.flatnonzero(ids >= size)
+        local: dict[int, int] = {}
+        ids[where] = [local.setdefault(id_, size + len(local)) for id_ in ids[where].tolist()]
+        return Tokens(ids, tokens.lengths, [self.unseen[id_] for id_ in local])
+
+    def unseen_id(self, word: str) -> int:
+        if word not in self._unseen_ids:
+            self.unseen[id_ := next(self._next_id)] = word
+            self._unseen_ids.setdefault(word, id_)  # another thread may have come first
+        return self._unseen_ids[word]
 
 
 class TokenCache:
-    """Tokenises texts, calling `split` once for each normalised word that it has not met."""
+    """Calls `split` once for each normalised word that it has not met."""
 
     def __init__(
         self, split: Split, size: int, capacity: int = CACHE_BYTES, cased: bool = False
     ) -> None:
-        self._split = split
-        self._size = size
-        self._capacity = capacity
-        self._cased = cased
-        self._generation = _Generation(split, size, cased)
+        self._arguments = split, size, capacity, cased
+        self._generation = Generation(*self._arguments)
 
-    def tokenize(self, texts: list[str]) -> Tokens:
-        generation = self._generation
-        find, join = generation.__getitem__, b"".join
-        packed = [join(map(find, text.split())) for text in texts]
-        # Calls in flight keep the full generation alive until they end.
-        if generation.footprint > self._capacity and generation is self._generation:
-            self._generation = _Generation(self._split, self._size, self._cased)
-
-        ids = np.frombuffer(bytearray().join(packed), np.int64)
-        lengths = np.fromiter(map(len, packed), np.int64, len(packed)) // _ID_BYTES
-        unseen = self._renumber_unseen(ids, generation) if generation.unseen else []
-        return Tokens(ids, lengths, unseen)
-
-    def _renumber_unseen(self, ids: NDArray[np.int64], generation: _Generation) -> list[str]:
-        """Number this call's unseen words by first appearance, whatever the cache has held."""
-        where = np.flatnonzero(ids >= self._size)
-        local: dict[int, int] = {}
-        ids[where] = [local.setdefault(id_, self._size + len(local)) for id_ in ids[where].tolist()]
-        return [generation.unseen[id_ - self._size] for id_ in local]
+    def generation(self) -> Generation:
+        """The current one, unless that is full. Calls in flight keep theirs until they end."""
+        if self._generation.native.is_full():
+            self._generation = Generation(*self._arguments)
+        return self._generation

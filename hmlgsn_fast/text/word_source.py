@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmlgsn_fast._support.arrays import Files
-from hmlgsn_fast.text.token_cache import UNSEEN
 from hmlgsn_fast.text.vectors.table import VectorTable
 
 VECTORS_FILE = "lexicon-vectors.safetensors"
+UNSEEN = -1
 
 # The only runs of letters and digits that NLTK splits. Its patterns take a Turkish i for an i.
 _FUSED_WORDS = frozenset(["cannot", "gimme", "gonna", "gotta", "lemme", "wanna"])
@@ -39,9 +39,11 @@ class WordSource:
         self.knows_every_word = vectors.subwords is not None
         self.identity = f"{vectors.sha256.hex()} stem={stem}" + " cased" * cased
 
-    def split(self, word: str) -> list[WordPiece]:
-        find = self._find_by_stem if self._stem else self._find
-        return [find(token) for token in treebank_tokens(word)]
+    def split(self, word: str) -> list[int | str]:
+        return [value if row == UNSEEN else row for row, value in self._found(word)]
+
+    def pieces(self, word: str) -> list[str]:
+        return [piece.value for piece in self._found(word)]
 
     def unseen_row(self, word: str) -> NDArray[np.float32]:
         """Use fastText's n-grams or, failing them, a direction drawn from the word's hash.
@@ -59,6 +61,9 @@ class WordSource:
     def to_stored(self) -> tuple[dict[str, object], Files]:
         description = {"kind": "words", "stem": self._stem, "cased": self.cased}
         return description, {VECTORS_FILE: self._vectors.arrays()}
+
+    def _found(self, word: str) -> Iterator[WordPiece]:
+        return map(self._find_by_stem if self._stem else self._find, treebank_tokens(word))
 
     def _find(self, token: str) -> WordPiece:
         for spelling in _spellings(token):

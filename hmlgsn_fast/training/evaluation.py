@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from hmlgsn_fast.data import Pairs
-from hmlgsn_fast.inference.encoder import Encoder
-from hmlgsn_fast.inference.model import ModelParts
+from hmlgsn_fast.model.encoder import Encoder
+from hmlgsn_fast.model.parts import ModelParts
 from hmlgsn_fast.ops.lengths import mean_of_packed
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training import metrics, overlap

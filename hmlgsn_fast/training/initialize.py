@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from hmlgsn_fast.inference.model import ModelParts
-from hmlgsn_fast.inference.weights import on_meta
+from hmlgsn_fast.model.parts import ModelParts
+from hmlgsn_fast.model.weights import on_meta
 from hmlgsn_fast.nn import HMLGSN
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.text.vectors import WordVectors

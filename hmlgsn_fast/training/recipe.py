@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hmlgsn_fast._support.files import StrPath, as_path
-from hmlgsn_fast.nn.config import NetworkConfig
+from hmlgsn_fast.config import NetworkConfig
 
 FOLDER = Path(__file__).parent / "recipes"
 CHOICES = {"training.optimizer": ("adamw", "adadelta"), "training.schedule": ("constant", "linear")}

@@ -17,7 +17,7 @@ from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast._support.files import StrPath, as_path
 from hmlgsn_fast.data import Classes, Pair, Pairs
 from hmlgsn_fast.inference.calibration import Calibration
-from hmlgsn_fast.inference.model import ModelParts, load_model, save_model
+from hmlgsn_fast.model.parts import ModelParts, load_model, save_model
 from hmlgsn_fast.storage.folder import check_destination
 from hmlgsn_fast.text.vectors import WordVectors
 from hmlgsn_fast.training import distributed, initialize, matches, overlap
@@ -119,7 +119,7 @@ def train(
         else:
             parts = run.fit_pairs(parts, splits, teacher)
         if start is not None:
-            parts = _better_of(parts, start, run.validation)
+            parts = replace(_better_of(parts, start, run.validation), precision=start.precision)
         if folder is not None and group.is_main:
             save_model(parts, folder)
             checkpoints.remove()

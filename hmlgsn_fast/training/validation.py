@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from hmlgsn_fast.data import Pair, Pairs
 from hmlgsn_fast.inference import distances
-from hmlgsn_fast.inference.encoder import Encoder
-from hmlgsn_fast.inference.model import ModelParts
+from hmlgsn_fast.model.encoder import Encoder
+from hmlgsn_fast.model.parts import ModelParts
 from hmlgsn_fast.training import metrics
 from hmlgsn_fast.training.evaluation import Predictions
 from hmlgsn_fast.training.student import Student

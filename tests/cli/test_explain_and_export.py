@@ -10,7 +10,7 @@ from torch.nn.functional import cosine_similarity
 from hmlgsn_fast import SentenceSimilarity, reference
 from hmlgsn_fast.cli.heat_map import save_heat_map
 from hmlgsn_fast.inference.calibration import Calibration
-from hmlgsn_fast.inference.explain import Explanation, Sentence
+from hmlgsn_fast.model.explain import Explanation, Sentence
 from tests.inference.test_export import open_onnx
 from tests.models import CORPUS, TEXTS, tiny_parts
 

@@ -115,7 +115,7 @@ def test_every_cut_text_is_counted_on_standard_error(hmlgsn, model, monkeypatch)
     monkeypatch.setattr(chunks, "MAX_ITEMS", 1)
     long_lines = ("man" + " " * 60_000 + "\n") * 2
     err = hmlgsn("encode", "-q", "-i", "-", "--model", "model", stdin=long_lines).err
-    assert err.count("warning: 1 of 1 texts cut") == 2
+    assert err.count("texts cut") == err.count("warning: 2 of 2 texts cut") == 1
 
 
 def test_kill_unwinds_like_ctrl_c(hmlgsn, monkeypatch):

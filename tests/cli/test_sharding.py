@@ -5,27 +5,29 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from hmlgsn_fast._support import chunks
+from hmlgsn_fast.cli import sharding
 
 # Runs several commands in each rank, since starting torch takes longer than any of them.
 RANK = """
 import json, os, sys
 from hmlgsn_fast._support import chunks
 from hmlgsn_fast.cli import main
-from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.model.encoder import Encoder
 
 chunks.MAX_ITEMS = 5
-encode, counts, statuses = Encoder._encode_chunk, [], []
+encode, counts, statuses = Encoder.encode, [], []
 
-def counted(self, texts, vectors):
+def counted(self, texts):
     counts[-1] += len(texts)
-    return encode(self, texts, vectors)
+    return encode(self, texts)
 
-Encoder._encode_chunk = counted
+Encoder.encode = counted
 for port, command in json.loads(sys.argv[1]):
     os.environ["MASTER_PORT"] = str(port)
     counts.append(0)
@@ -89,3 +91,22 @@ def test_ranks_cannot_share_standard_input(hmlgsn, model, monkeypatch, command):
     status, _, err = hmlgsn(command, "--input", "-")
     assert status == 2
     assert "must be a file" in err
+
+
+@pytest.mark.parametrize("failing", ["nothing", "reading", "working"])
+def test_with_threads_the_chunks_before_a_failure_are_written_in_order(threads, failing):
+    def chunks():
+        yield from range(5)
+        if failing == "reading":
+            raise ValueError(failing)
+        yield from range(5, 9)
+
+    def work(chunk):
+        if (failing, chunk) == ("working", 5):
+            raise ValueError(failing)
+        return -chunk
+
+    written = []
+    with nullcontext() if failing == "nothing" else pytest.raises(ValueError, match=failing):
+        sharding.map_and_write(work, chunks(), written.extend)
+    assert written == [(chunk, -chunk) for chunk in range(9 if failing == "nothing" else 5)]

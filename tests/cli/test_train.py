@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from hmlgsn_fast import SentenceSimilarity
-from hmlgsn_fast.inference.model import load_model
+from hmlgsn_fast.model.parts import load_model
 from tests.training.test_ranking import made_up
 
 pytestmark = pytest.mark.usefixtures("model")

@@ -21,7 +21,10 @@ KERNEL_TESTS = [
     "tests/ops/test_by_word.py",
     "tests/ops/test_fast_path.py",
     "tests/ops/test_cpu_threads.py",
-    "tests/inference/test_folded.py::test_every_covered_variant",
+    "tests/inference/test_folded.py",
+    "tests/inference/test_int16.py::test_word_vectors_of_any_size_fit",
+    "tests/text/test_tokenizing.py::test_results_do_not_depend_on_what_the_cache_has_held",
+    "tests/text/test_tokenizing.py::test_texts_are_split_where_python_splits_them",
 ]
 
 pytestmark = [
@@ -58,9 +61,17 @@ def test_the_suite_passes_under_the_sanitisers(tmp_path):
     sets = {"baseline": ["-DHMLGSN_WIDE_VECTORS", "-Wno-psabi"]}
     if "avx2" in cpu.instruction_sets():
         sets["avx2"] = cpu.instruction_sets()["avx2"]
-    module = build(tmp_path, sets=sets, flags=[*flags, "-fno-sanitize-recover"])
+    flags = [*flags, "-fno-sanitize-recover"]
+    module, text = build(tmp_path, sets=sets, flags=flags), tmp_path / "text/_text.so"
+    ninja.run(cpu.text_steps(text.parent, text, sets=sets, flags=flags), text.parent)
     arguments = [*KERNEL_TESTS, "--capture=sys", "-k", "not opcheck and not gradgradcheck"]
-    result = run_suite(module, *arguments, LD_PRELOAD=preload, ASAN_OPTIONS="detect_leaks=0")
+    result = run_suite(
+        module,
+        *arguments,
+        LD_PRELOAD=preload,
+        ASAN_OPTIONS="detect_leaks=0",
+        HMLGSN_TEST_TEXT_MODULE=str(text),
+    )
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
 
 

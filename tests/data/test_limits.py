@@ -14,7 +14,8 @@ from hmlgsn_fast._support.decoding import MAX_ROW_CHARACTERS
 from hmlgsn_fast.data import load_pairs, open_pairs, open_texts
 from hmlgsn_fast.data.rows import MAX_COLUMNS, SAMPLE_ROWS
 from hmlgsn_fast.data.schema import MAX_TITLE_ROWS
-from hmlgsn_fast.text.normalize import MAX_MARKS, MAX_TEXT_CHARACTERS
+from hmlgsn_fast.text.cuts import MAX_TEXT_CHARACTERS
+from hmlgsn_fast.text.normalize import MAX_MARKS
 from hmlgsn_fast.text.vectors import load_vectors
 from hmlgsn_fast.text.vectors.subwords import MAX_NGRAM
 from hmlgsn_fast.text.vectors.table_builder import MAX_DIM, MAX_WORD_BYTES

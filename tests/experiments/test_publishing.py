@@ -5,7 +5,7 @@ from experiments.bundled import report as bundled
 from experiments.datasets import Datasets
 from experiments.reproduce import report as papers
 from experiments.reproduce import runs
-from hmlgsn_fast.inference.model import load_model
+from hmlgsn_fast.model.parts import load_model
 from hmlgsn_fast.training.recipe import load_recipe
 
 

@@ -10,33 +10,32 @@ from numpy.testing import assert_allclose
 from bench.gpu import counts
 from hmlgsn_fast import HMLGSN, SentenceSimilarity
 from hmlgsn_fast._support.devices import resolve_device
-from hmlgsn_fast.inference import encoder, resident
-from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.model import modules, resident
+from hmlgsn_fast.model.encoder import Encoder
 from tests.models import TEXTS, VARIANTS, reference_vectors, tiny_parts
 
 
 def resident_encoder(device, parts):
-    model = Encoder.on(device, parts)
+    parts.network.to(device)
+    model = modules.ModuleEncoder(parts.network, parts.lexicon, str(device))
     if device.type == "cpu":
-        model._folded = None
         model._resident = resident.ResidentEncoder(
             parts.network, parts.lexicon, device, torch.float32
         )
-    assert model._resident is not None
     return model
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("table_bytes", [resident.TABLE_BYTES, 2000], ids=["whole", "part"])
 def test_every_variant_equals_the_reference(device, variant, table_bytes, monkeypatch):
-    monkeypatch.setattr(encoder, "TEXTS_PER_CHUNK", 7)
-    monkeypatch.setattr(encoder, "WORDS_PER_GPU_BATCH", 20)
+    monkeypatch.setattr(modules, "WORDS_PER_GPU_BATCH", 20)
     monkeypatch.setattr(resident, "TABLE_BYTES", table_bytes)
     parts = tiny_parts(**VARIANTS[variant])
     texts = ["an ocelot", *TEXTS, "the okapi and the ocelot"]
     expected = reference_vectors(parts, texts)
     model = resident_encoder(device, parts)
     assert_allclose(model.encode(texts), expected, atol=1e-5)
+    assert model._resident is not None
     assert np.array_equal(model.encode(["", ""]), np.zeros_like(expected[:2]))
 
 

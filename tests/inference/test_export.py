@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 from hmlgsn_fast import SentenceSimilarity
-from hmlgsn_fast.inference.export import to_onnx
+from hmlgsn_fast.model.export import to_onnx
 from tests.models import TEXTS, VARIANTS, tiny_parts
 
 

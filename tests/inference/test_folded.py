@@ -9,9 +9,13 @@ import torch
 
 import hmlgsn_fast as hf
 from hmlgsn_fast import reference
+from hmlgsn_fast.inference import folded
 from hmlgsn_fast.inference.folded import FoldedEncoder
+from hmlgsn_fast.model import weights
 from hmlgsn_fast.ops.lengths import pad
 from hmlgsn_fast.text.lexicon import Lexicon
+from hmlgsn_fast.text.native import engine
+from hmlgsn_fast.text.token_cache import TokenCache
 from tests.nn.test_hmlgsn import make_network
 
 FEATURES = 21
@@ -32,16 +36,24 @@ def texts(seed=0, count=40):
     return ["", *(" ".join(f"w{i}" for i in (0, *ids)) for ids in words)]
 
 
-def assert_like_the_modules(encoder, net, lexicon, seed=0):
-    tokens = lexicon.tokenize(texts(seed))
+@pytest.fixture(params=engine.instruction_sets(), ids=lambda kernels: kernels.name)
+def instruction_set(request, monkeypatch):
+    monkeypatch.setattr(folded, "kernels", lambda: request.param)
+
+
+def encoder_of(net, lexicon, *options):
+    return FoldedEncoder(net.config, weights.to_arrays(net), lexicon, *options)
+
+
+@torch.no_grad()
+def reference_vectors(net, lexicon, texts):
+    tokens = lexicon.tokenize(texts)
     lengths = torch.from_numpy(tokens.lengths)
-    with torch.no_grad():
-        expected = reference.encode(
-            net, pad(torch.from_numpy(lexicon.lookup(tokens)), lengths), lengths
-        )
-    np.testing.assert_allclose(encoder.encode(tokens), expected, rtol=0, atol=1e-5)
+    words = pad(torch.from_numpy(lexicon.lookup(tokens)), lengths)
+    return reference.encode(net, words, lengths).numpy()
 
 
+@pytest.mark.parametrize("precision", folded.PRECISIONS)
 @pytest.mark.parametrize(
     "options",
     [
@@ -54,37 +66,54 @@ def assert_like_the_modules(encoder, net, lexicon, seed=0):
     ],
     ids=str,
 )
-def test_every_covered_variant(target, lexicon, options):
+def test_every_covered_variant(instruction_set, lexicon, options, precision):
     net = make_network(FEATURES, **options)
-    encoder = FoldedEncoder(net, lexicon)
-    for seed in (0, 1):
-        assert_like_the_modules(encoder, net, lexicon, seed)
-    assert encoder.encode(lexicon.tokenize([])).shape == (0, net.output_size)
+    encoder = encoder_of(net, lexicon, precision)
+    assert encoder.precision == precision
+    for batch in (texts(0), [*texts(1), " ".join(texts(2, 20))]):
+        found, expected = encoder.encode(batch), reference_vectors(net, lexicon, batch)
+        if precision == "float32":
+            np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
+        errors, norms = np.linalg.norm([found - expected, expected], axis=2)
+        assert (errors <= 0.003 * norms).all()
+        np.testing.assert_array_equal([encoder.encode([text])[0] for text in batch], found)
+    assert encoder.encode([]).shape == (0, net.output_size)
 
 
 def test_what_is_not_covered():
-    assert FoldedEncoder.covers(make_network())
+    assert weights.foldable(make_network())
     others = [make_network(cell="lstm"), make_network(backend="reference"), make_network().double()]
-    assert not any(map(FoldedEncoder.covers, others))
+    assert not any(map(weights.foldable, others))
 
 
-def test_it_follows_every_weight(lexicon):
-    net = make_network(FEATURES, residual=True)
-    encoder = FoldedEncoder(net, lexicon)
-    for parameter in net.parameters():
-        assert_like_the_modules(encoder, net, lexicon)
-        parameter.data.neg_()
-    assert_like_the_modules(pickle.loads(pickle.dumps(encoder)), net, lexicon)
+@pytest.mark.parametrize("precision", folded.PRECISIONS)
+def test_a_long_list_has_the_same_bits_on_any_threads(lexicon, precision, threads):
+    encoder = encoder_of(make_network(FEATURES), lexicon, precision)
+    batch = [f"w0 {text} new{i}" for i, text in enumerate(texts(0, 99) * 90)]
+    found = encoder.encode(batch)
+    torch.set_num_threads(1)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(encoder)).encode(batch), found)
+    np.testing.assert_array_equal(encoder.encode(batch[-1:])[0], found[-1])
 
 
-@pytest.mark.parametrize("table_bytes", [1, 20_000])
-def test_a_small_table_stays_small_and_gives_the_same_bits_from_many_threads(lexicon, table_bytes):
-    net = make_network(FEATURES)
-    batches = [lexicon.tokenize(texts(seed, 10)) for seed in range(24)]
-    expected = [FoldedEncoder(net, lexicon).encode(tokens) for tokens in batches]
-    small = FoldedEncoder(net, lexicon, table_bytes)
+@pytest.mark.parametrize(("table_bytes", "cache_bytes"), [(1, 10**6), (20_000, 10**6), (10**6, 0)])
+def test_small_caches_stay_small_and_give_the_same_bits_from_many_threads(
+    lexicon, table_bytes, cache_bytes, monkeypatch
+):
+    net, batches = make_network(FEATURES), [texts(seed, 10) for seed in range(24)]
+    expected = list(map(encoder_of(net, lexicon).encode, batches))
+    cache = TokenCache(lexicon._source.split, lexicon.size, cache_bytes)
+    monkeypatch.setattr(lexicon, "_cache", cache)
+    small = encoder_of(net, lexicon, "float32", table_bytes)
     with ThreadPoolExecutor(4) as pool:
         for actual, wanted in zip(pool.map(small.encode, batches), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)
-    entries = small._table.entries
-    assert len(entries) - 1 <= max(30, table_bytes // entries[0].nbytes)
+
+
+def test_a_table_is_replaced_after_the_text_that_fills_it(lexicon, monkeypatch):
+    tables, new = [], engine.Table
+    monkeypatch.setattr(engine, "Table", lambda *sizes: tables.append(new(*sizes)) or tables[-1])
+    encoder = encoder_of(make_network(FEATURES), lexicon, "float32", 20_000)
+    encoder.encode([f"w0 new{i}" for i in range(200)])
+    assert len(tables) > 5
+    assert {table.room() for table in tables[:-1]} == {-1}

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast._support.devices import resolve_device
-from hmlgsn_fast.inference import encoder
 from hmlgsn_fast.inference.calibration import Calibration
+from hmlgsn_fast.model import encoder, modules
 from hmlgsn_fast.similarity import parts_of
 from tests.models import CORPUS, TEXTS, VARIANTS, reference_vectors, tiny_parts
 
@@ -32,8 +32,8 @@ def bundled():
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_equals_the_reference_across_chunks_and_batches(variant, monkeypatch):
-    monkeypatch.setattr(encoder, "TEXTS_PER_CHUNK", 7)
-    monkeypatch.setattr(encoder, "WORDS_PER_BATCH", 20)
+    monkeypatch.setattr(encoder, "PAIRS_PER_CHUNK", 7)
+    monkeypatch.setattr(modules, "WORDS_PER_BATCH", 20)
     parts = tiny_parts(**VARIANTS[variant])
     model, texts = SentenceSimilarity(parts), ["an ocelot", *TEXTS, "the okapi and the ocelot"]
     expected = reference_vectors(parts, texts)
@@ -41,6 +41,25 @@ def test_every_variant_equals_the_reference_across_chunks_and_batches(variant, m
 
     distances = parts.network.distance(torch.tensor(expected), torch.tensor(expected).flip(0))
     assert_allclose(model.score(texts, texts[::-1]), parts.network.similarity(distances), atol=1e-5)
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+@pytest.mark.parametrize(
+    ("call", "total"),
+    [
+        (lambda model, texts: model.encode(texts), 5002),
+        (lambda model, texts: model.score("a", texts), 5003),
+        (lambda model, texts: model.score(["a"] * len(texts), texts), 10004),
+        (lambda model, texts: model.search("a", texts), 5003),
+        (lambda model, texts: model.index(texts), 5002),
+        (lambda model, texts: model.duplicates(texts, 0.9), 5002),
+    ],
+)
+def test_cut_texts_are_counted_once_for_a_call(cell, call, total):
+    long = "a" + " " * 50_000
+    with pytest.warns(UserWarning, match="texts cut") as caught:
+        call(SentenceSimilarity(tiny_parts(cell=cell)), [long, *["a"] * 5000, long])
+    assert [str(each.message).partition(" texts")[0] for each in caught] == [f"2 of {total}"]
 
 
 def test_folding_is_chosen_where_it_covers_the_network(model, bundled):

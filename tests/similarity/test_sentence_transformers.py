@@ -11,7 +11,7 @@ from sentence_transformers.sentence_transformer.losses import CosineSimilarityLo
 from hmlgsn_fast import SentenceSimilarity, load_pairs
 from hmlgsn_fast.cli import main
 from hmlgsn_fast.inference.calibration import Calibration
-from hmlgsn_fast.inference.model import load_model
+from hmlgsn_fast.model.parts import load_model
 from hmlgsn_fast.sentence_transformers import to_sentence_transformer
 from tests.models import CORPUS, EXAMPLES, TEXTS, VARIANTS, tiny_parts
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from hmlgsn_fast.inference.model import load_model, save_model
+from hmlgsn_fast.model.parts import load_model, save_model
 from tests.models import same_weights, tiny_parts
 
 COMMITS = {"main": "a" * 40, "first": "b" * 40}

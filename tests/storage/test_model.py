@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from hmlgsn_fast.inference.calibration import Calibration
-from hmlgsn_fast.inference.encoder import Encoder
-from hmlgsn_fast.inference.model import load_model, save_model
+from hmlgsn_fast.model.encoder import Encoder
+from hmlgsn_fast.model.parts import load_model, save_model
 from hmlgsn_fast.storage.folder import NETWORK, check_destination
 from hmlgsn_fast.storage.manifest import FORMAT_VERSION, MANIFEST
 from tests.models import TEXTS, VARIANTS, same_weights, tiny_parts

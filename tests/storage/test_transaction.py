@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hmlgsn_fast.inference.model import load_model, save_model
+from hmlgsn_fast.model.parts import load_model, save_model
 from hmlgsn_fast.text.lexicon import Lexicon
 from tests.models import same_weights, tiny_parts
 

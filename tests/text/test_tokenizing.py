@@ -1,6 +1,7 @@
 import sys
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,11 +10,12 @@ from hypothesis import strategies as st
 from nltk.tokenize import NLTKWordTokenizer
 from tokenizers import Tokenizer
 
+from hmlgsn_fast.text.cuts import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
 from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file
 from hmlgsn_fast.text.lexicon import Lexicon
-from hmlgsn_fast.text.normalize import MAX_MARKS, MAX_TEXT_CHARACTERS, normalize_words
-from hmlgsn_fast.text.token_cache import UNSEEN, TokenCache
-from hmlgsn_fast.text.word_source import WordPiece, treebank_tokens
+from hmlgsn_fast.text.normalize import MAX_MARKS, normalize_words
+from hmlgsn_fast.text.token_cache import TokenCache
+from hmlgsn_fast.text.word_source import treebank_tokens
 from tests.text.writers import as_text, random_rows
 
 FRAGMENTS = [
@@ -38,19 +40,20 @@ def lexicon():
 @pytest.fixture(scope="module")
 def tokenizer():
     tokenizer = Tokenizer.from_file(str(checked_file(TOKENIZER_FILE)))
+    if hasattr(tokenizer, "compile"):  # from 1.0 on
+        return partial(tokenizer.compile().encode, encode_special_tokens=True)
     tokenizer.encode_special_tokens = True  # "<s>" in a user's text is text
-    return tokenizer
+    return tokenizer.encode
 
 
 @settings(max_examples=300)
 @given(TEXTS)
 def test_cached_tokens_are_those_of_the_tokeniser_on_whole_texts(lexicon, tokenizer, texts):
-    whole = [
-        tokenizer.encode(" ".join(normalize_words(t)), add_special_tokens=False) for t in texts
-    ]
+    whole = [tokenizer(" ".join(normalize_words(t)), add_special_tokens=False) for t in texts]
     for _ in ("cold", "warm"):
         assert per_text(lexicon.tokenize(texts)) == [encoding.ids for encoding in whole]
-    assert list(map(lexicon.pieces, texts)) == [encoding.tokens for encoding in whole]
+    spelt = [[lexicon._source._model.id_to_token(i) for i in encoding.ids] for encoding in whole]
+    assert list(map(lexicon.pieces, texts)) == spelt
 
 
 @settings(max_examples=300)
@@ -65,16 +68,22 @@ def test_word_by_word_gives_the_tokens_of_nltk_on_a_whole_sentence(text, stop, c
 
 def letters(word):
     """A tokeniser of 128 ids, to which a word that is not ASCII is unseen."""
-    return [WordPiece(ord(c), c) for c in word] if word.isascii() else [WordPiece(UNSEEN, word)]
+    return list(map(ord, word)) if word.isascii() else [word]
+
+
+def tokenize(cache, texts):
+    generation = cache.generation()
+    return generation.with_unseen(generation.run(texts, 0)[0])
 
 
 def check(cache, texts):
-    tokens = cache.tokenize(texts)
+    tokens = tokenize(cache, texts)
     spelt = [
         [chr(i) if i < 128 else tokens.unseen[i - 128] for i in ids] for ids in per_text(tokens)
     ]
     expected = [
-        [p.value for word in normalize_words(text) for p in letters(word)] for text in texts
+        [p for word in normalize_words(text) for p in (word if word.isascii() else [word])]
+        for text in texts
     ]
     assert spelt == expected
     assert tokens.unseen == [*dict.fromkeys(w for t in expected for w in t if not w.isascii())]
@@ -87,16 +96,27 @@ def test_results_do_not_depend_on_what_the_cache_has_held(batches, capacity):
         check(cache, texts)
 
 
+def test_texts_are_split_where_python_splits_them():
+    words, generation = [], TokenCache(letters, 128).generation()
+    codes = [*range(0x3100), 0xD800, 0xDFFF, 0xFFFF, 0x10000, 0x10FFFF]
+    texts = [f"{code}{chr(code)}x{code}" for code in codes]
+    generation.split = lambda new: words.extend(new) or [[]] * len(new)
+    done = 0
+    while done < len(texts):
+        done += len(generation.run(texts, done)[0].lengths)
+    assert words == " ".join(texts).split()
+
+
 def test_a_word_is_split_once_until_the_cache_is_full():
     calls = []
     cache = TokenCache(lambda word: calls.append(word) or letters(word), 128, capacity=10_000)
     for texts in (["a b a", "b"], ["b a"]):
-        cache.tokenize(texts)
+        tokenize(cache, texts)
     assert sorted(calls) == ["a", "b"]
     for flood in ([f"w{n}" for n in range(100)], ["long" * 1000]):
-        cache.tokenize(flood)
+        tokenize(cache, flood)
         calls.clear()
-        cache.tokenize(["a"])
+        tokenize(cache, ["a"])
         assert calls == ["a"]
 
 
@@ -160,6 +180,13 @@ def test_long_texts_are_cut_with_a_counted_warning(lexicon):
     with pytest.warns(UserWarning, match="2 of 3 texts cut"):
         tokens = lexicon.tokenize([fitting, fitting + "b", fitting * 9])
     assert tokens.lengths.tolist() == [MAX_TEXT_CHARACTERS // 2] * 3
+
+
+@pytest.mark.filterwarnings("ignore:some texts are mostly")
+def test_only_a_text_that_normalising_expands_has_too_many_tokens(lexicon):
+    with pytest.warns(UserWarning, match="1 of 2 texts cut"):
+        tokens = lexicon.tokenize(["\U0001f9ff" * MAX_TEXT_CHARACTERS, "\ufdfa " * 20_000])
+    assert tokens.lengths.tolist() == [4 * MAX_TEXT_CHARACTERS + 1, MAX_TEXT_TOKENS]
 
 
 def word_lexicon(read, rows_by_word, **options):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.model.encoder import Encoder
 from hmlgsn_fast.training import augment, losses, teacher
 from hmlgsn_fast.training.splits import normalised, sentences, synonym_copies
 from hmlgsn_fast.training.student import Student

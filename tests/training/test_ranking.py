@@ -9,7 +9,7 @@ import torch
 from hmlgsn_fast import SentenceSimilarity, load_pairs
 from hmlgsn_fast.data import Classes
 from hmlgsn_fast.inference.calibration import Calibration
-from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.model.encoder import Encoder
 from hmlgsn_fast.similarity import parts_of
 from hmlgsn_fast.training import losses, matches, train
 from hmlgsn_fast.training.distributed import ProcessGroup

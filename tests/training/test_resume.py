@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from hmlgsn_fast.inference.model import load_model
+from hmlgsn_fast.model.parts import load_model
 from tests.models import EXAMPLES, same_weights
 from tests.training.conftest import press_ctrl_c
 

@@ -7,8 +7,8 @@ import torch
 
 from hmlgsn_fast import load_pairs
 from hmlgsn_fast.data import Pair, Pairs
-from hmlgsn_fast.inference.encoder import Encoder
-from hmlgsn_fast.inference.model import load_model
+from hmlgsn_fast.model.encoder import Encoder
+from hmlgsn_fast.model.parts import load_model
 from hmlgsn_fast.training import evaluate, splits, train
 from tests.models import TEXTS, VARIANTS, same_weights, tiny_parts
 

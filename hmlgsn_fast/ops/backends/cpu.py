@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from hmlgsn_fast._support.instruction_sets import chosen_instruction_set
+
 _cpu: Any
 try:
     _cpu = import_module("hmlgsn_fast._cpu")
@@ -43,31 +45,17 @@ def native() -> Any:
     """The kernels for the best instruction set here, or for the one that HMLGSN_ISA names."""
     global _chosen
     if _chosen is None:
-        supported = {kernels.name: kernels for kernels in _cpu.instruction_sets()}
-        name = os.environ.get("HMLGSN_ISA") or list(supported)[-1]
-        if name not in supported:
-            raise ValueError(
-                f"HMLGSN_ISA is {name!r}, but this machine runs only {', '.join(supported)}; "
-                "name one of them, or unset it"
-            )
+        best = chosen_instruction_set(_cpu.instruction_sets())
         method = os.environ.get("HMLGSN_CONVOLUTION") or "auto"
         if method not in ("auto", "direct"):
             raise ValueError(f"HMLGSN_CONVOLUTION is {method!r}; set it to 'auto' or 'direct'")
-        supported[name].direct = method == "direct"
-        _chosen = supported[name]
+        best.direct = method == "direct"
+        _chosen = best
     return _chosen
 
 
 def array(tensor: Tensor | None) -> Array:
     return _NO_ARRAY if tensor is None else (tensor.data_ptr(), tensor.shape, tensor.stride())
-
-
-def same_values(tensor: Tensor, copy: Tensor) -> bool:
-    """Whether `tensor` still holds the bits of its contiguous `copy`; far quicker than `equal`."""
-    if tensor.shape != copy.shape or tensor.dtype != copy.dtype or not tensor.is_cpu:
-        return False
-    tensor = tensor.contiguous()
-    return _cpu.same_bytes(tensor.data_ptr(), copy.data_ptr(), copy.nbytes)
 
 
 def conv_max_forward(

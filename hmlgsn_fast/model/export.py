@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hmlgsn_fast.inference.onnx_graph import TYPES, Graph
+from hmlgsn_fast.model.onnx_graph import TYPES, Graph
 from hmlgsn_fast.ops.onnx import rnn_node
 
 if TYPE_CHECKING:

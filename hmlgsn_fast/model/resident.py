@@ -1,13 +1,13 @@
 """Inference on a GPU: the word vectors stay there, so a call uploads little but token ids."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hmlgsn_fast._support.lazy import lazy
 from hmlgsn_fast.nn import HMLGSN
 from hmlgsn_fast.text.lexicon import Lexicon, Tokens
 
@@ -20,13 +20,11 @@ class ResidentEncoder:
     """Makes one upload and one download a call, and one more upload for words not in its table."""
 
     def __init__(self, network: HMLGSN, lexicon: Lexicon, device: torch.device, dtype: torch.dtype):
-        self._network, self._lexicon, self._device, self._dtype = network, lexicon, device, dtype
+        self._network, self._lexicon, self.device, self.dtype = network, lexicon, device, dtype
         self._rows = min(lexicon.size, TABLE_BYTES // (lexicon.dim * dtype.itemsize))
 
-    def encode(
-        self, tokens: Tokens, batches: Sequence[NDArray[np.intp]], out: NDArray[np.float32]
-    ) -> None:
-        """Fills `out`. Each of `batches` holds the positions of texts to pad and run together."""
+    def encode(self, tokens: Tokens, batches: Sequence[NDArray[np.intp]]) -> NDArray[np.float32]:
+        """In the order of `batches`, each the positions of texts to pad and run together."""
         table, ids = self._table_for(tokens)
         starts = tokens.lengths.cumsum() - tokens.lengths
         arrays = []
@@ -37,19 +35,19 @@ class ResidentEncoder:
                 ids.take(starts[rows, None] + np.arange(lengths.max()), mode="clip"),
                 lengths,
             ]
-        joined = torch.from_numpy(np.concatenate(arrays, axis=None)).to(self._device)
+        joined = torch.from_numpy(np.concatenate(arrays, axis=None)).to(self.device)
         pieces = joined.split([array.size for array in arrays])
         uploaded = [piece.view(array.shape) for piece, array in zip(pieces, arrays, strict=True)]
         vectors = [
             self._network.encode(torch.embedding(table, padded), ends)
             for padded, ends in zip(uploaded[0::2], uploaded[1::2], strict=True)
         ]
-        out[np.concatenate(batches)] = torch.cat(vectors).float().cpu().numpy()
+        return torch.cat(vectors).float().cpu().numpy()
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return type(self), (self._network, self._lexicon, self._device, self._dtype)
+        return type(self), (self._network, self._lexicon, self.device, self.dtype)
 
-    @cached_property
+    @lazy
     def _table(self) -> Tensor:
         return self._upload(self._lexicon.rows(np.arange(self._rows)))
 
@@ -65,4 +63,4 @@ class ResidentEncoder:
         return torch.cat([self._table, extra]), ids
 
     def _upload(self, vectors: NDArray[np.float32]) -> Tensor:
-        return torch.from_numpy(vectors).to(self._device, self._dtype)
+        return torch.from_numpy(vectors).to(self.device, self.dtype)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.inference.encoder import Encoder
+from hmlgsn_fast.model.encoder import Encoder
 
 # A matrix past this is unreadable, and its picture takes long to draw.
 MAX_WORDS = 100

@@ -1,0 +1,147 @@
+// The Python module of the text engine, and its choice of instruction set. It links neither torch
+// nor OpenMP. Python has checked the weights' shapes.
+#include <pybind11/stl.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "api.h"
+#include "encode.h"
+#include "repetition.h"
+#include "tokenize.h"
+
+namespace hmlgsn {
+namespace {
+
+struct InstructionSet {
+  std::string name;
+  MakeNetwork* make_network;
+};
+
+// Those that this machine runs, the best last.
+std::vector<InstructionSet> instruction_sets() {
+  std::vector<InstructionSet> sets = {{"baseline", baseline::make_network}};
+#ifdef __aarch64__
+  sets.push_back({"neon", baseline::make_network});
+#endif
+#ifdef HMLGSN_HAS_AVX2
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    sets.push_back({"avx2", avx2::make_network});
+  }
+#endif
+#ifdef HMLGSN_HAS_AVX512
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
+    sets.push_back({"avx512", avx512::make_network});
+#ifdef HMLGSN_HAS_AVX512VNNI
+    if (__builtin_cpu_supports("avx512vnni")) {
+      sets.push_back({"avx512vnni", avx512vnni::make_network});
+    }
+#endif
+  }
+#endif
+  return sets;
+}
+
+Pooling pooling_named(const std::string& name) {
+  if (name == "last") return Pooling::kLast;
+  if (name == "mean") return Pooling::kMean;
+  throw std::invalid_argument("unknown pooling " + name);
+}
+
+// `gru` has torch's four arrays for each direction. None if the weights do not fit int16.
+std::shared_ptr<Network> pack(const InstructionSet& set, const std::vector<Floats>& filters,
+                              const std::vector<Floats>& biases, const std::vector<Floats>& gru,
+                              const std::optional<Floats>& output, const std::string& pooling,
+                              bool int16) {
+  Shape shape{};
+  Weights weights{};
+  shape.groups = filters.empty() ? 0 : filters[0].shape(0);
+  shape.features = gru.at(0).shape(1) - shape.groups;
+  shape.hidden = gru.at(1).shape(1);
+  shape.directions = gru.size() / 4;
+  shape.pooling = pooling_named(pooling);
+  shape.residual = output.has_value();
+  for (size_t i = 0; i < filters.size(); ++i) {
+    shape.widths.push_back(filters[i].shape(2));
+    weights.filters.push_back(filters[i].data());
+    weights.biases.push_back(biases.at(i).data());
+  }
+  for (size_t i = 0; i + 3 < gru.size(); i += 4) {
+    weights.gru.push_back({gru[i].data(), gru[i + 1].data(), gru[i + 2].data(), gru[i + 3].data()});
+  }
+  if (output) weights.output = output->data();
+  return set.make_network(shape, weights, int16 ? Precision::kInt16 : Precision::kFloat32);
+}
+
+// `tokenize` and `encode` do some of the texts from `start` on, and their notes say how many.
+
+py::tuple tokenize(Tokenizer& tokenizer, py::handle words, const py::list& texts, int64_t start,
+                   int threads) {
+  const Run run(tokenizer, words, texts, start, threads);
+  py::array_t<int64_t> ids(run.ids.size()), lengths(run.size());
+  std::copy(run.ids.begin(), run.ids.end(), ids.mutable_data());
+  for (int64_t i = 0; i < run.size(); ++i) lengths.mutable_data()[i] = run.length(i);
+  return py::make_tuple(ids, lengths, run.notes(run.size()));
+}
+
+// `exact` is the float32 table, which may be `table` itself. The text that fills either is the
+// last. Also gives whether a table or the cache of words is now full.
+py::tuple encode(Table& table, Table& exact, const py::function& vectors, Tokenizer& tokenizer,
+                 py::handle words, const py::list& texts, int64_t start, int threads, Floats out) {
+  const Run run(tokenizer, words, texts, start, threads);
+  const int64_t width = table.network().shape.outputs();
+  if (out.size() < (start + run.size()) * width) throw std::invalid_argument("out is too small");
+  std::vector<const std::byte*> rows(run.ids.size());
+  Batch usual(table), repetitive(exact);
+  int64_t done = 0;
+  while (done < run.size()) {
+    const uint32_t* ids = run.ids.data() + run.starts[done];
+    Batch& batch = &exact != &table && repeats_itself(ids, run.length(done)) ? repetitive : usual;
+    batch.add(ids, run.length(done), rows.data() + run.starts[done],
+              out.mutable_data() + (start + done) * width);
+    ++done;
+    if (batch.fills_table()) break;
+  }
+  usual.encode(vectors, threads);
+  repetitive.encode(vectors, threads);
+  const bool full = tokenizer.is_full() || table.room() < 0 || exact.room() < 0;
+  return py::make_tuple(run.notes(done), full);
+}
+
+// One sentence, from its ids.
+Floats encode_ids(Table& table, const py::function& vectors, const std::vector<uint32_t>& ids) {
+  Floats out(table.network().shape.outputs());
+  std::vector<const std::byte*> rows(ids.size());
+  Batch batch(table);
+  batch.add(ids.data(), ids.size(), rows.data(), out.mutable_data());
+  batch.encode(vectors, 1);
+  return out;
+}
+
+bool same_bytes(uintptr_t address, const Floats& values) {
+  return std::memcmp(reinterpret_cast<void*>(address), values.data(), values.nbytes()) == 0;
+}
+
+}  // namespace
+}  // namespace hmlgsn
+
+PYBIND11_MODULE(_text, module) {
+  using namespace hmlgsn;
+  py::class_<InstructionSet>(module, "InstructionSet", py::module_local())
+      .def_readonly("name", &InstructionSet::name)
+      .def("pack", pack);
+  py::class_<Network, std::shared_ptr<Network>>(module, "Network", py::module_local());
+  py::class_<Tokenizer>(module, "Tokenizer", py::module_local())
+      .def(py::init<int64_t, int64_t, uint32_t, size_t>())
+      .def("is_full", &Tokenizer::is_full)
+      .def("tokenize", tokenize);
+  py::class_<Table>(module, "Table", py::module_local())
+      .def(py::init<std::shared_ptr<Network>, int64_t>())
+      .def("room", &Table::room)
+      .def("encode", encode)
+      .def("encode_ids", encode_ids);
+  module.def("instruction_sets", instruction_sets);
+  module.def("same_bytes", same_bytes);
+}

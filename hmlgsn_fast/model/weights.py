@@ -1,0 +1,108 @@
+"""A network's module as plain arrays, and back. They hold only what its configuration builds."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as every_module
+
+from hmlgsn_fast._support.arrays import Arrays
+from hmlgsn_fast.config import NetworkConfig
+from hmlgsn_fast.inference.folded import FoldedEncoder
+from hmlgsn_fast.model.shapes import first_difference, shapes_of
+from hmlgsn_fast.nn import HMLGSN, BiGRU, GroupCNN
+from hmlgsn_fast.nn.attributes import child, is_plain, parameter
+from hmlgsn_fast.nn.recurrent import Recurrent
+from hmlgsn_fast.text.native import engine
+
+
+def to_arrays(network: HMLGSN) -> Arrays:
+    if altered := _first_altered(network):
+        raise ValueError(
+            f"its {altered} is not as the network's configuration builds it, and a model folder "
+            "holds only plain weights. Fold the change into them first, as prune.remove and "
+            "parametrize.remove_parametrizations do, or pickle the model"
+        )
+    return copied(network.state_dict())
+
+
+def to_network(arrays: Arrays, config: NetworkConfig) -> HMLGSN:
+    with torch.inference_mode(False):  # or the weights could never be trained
+        network = on_meta(asdict(config))
+        tensors = {name: torch.from_numpy(array.copy()) for name, array in arrays.items()}
+        network.load_state_dict(tensors, assign=True)
+    return network.eval()
+
+
+def copied(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {name: t.detach().to("cpu", torch.float32).numpy().copy() for name, t in tensors.items()}
+
+
+def equal(tensors: Mapping[str, Tensor], arrays: Arrays) -> bool:
+    """For the result of `foldable`. A change through `.data` leaves no trace but its values."""
+    contiguous = ((tensor.contiguous(), arrays[name]) for name, tensor in tensors.items())
+    return all(engine.same_bytes(tensor.data_ptr(), array) for tensor, array in contiguous)
+
+
+def foldable(network: HMLGSN) -> dict[str, Tensor] | None:
+    """Its weights by name, if folded inference on them gives what its `encode` would."""
+    config, cnn, rnn, output = (
+        network.config,
+        *(child(network, n) for n in ("cnn", "rnn", "output")),
+    )
+    if not (
+        FoldedEncoder.covers(config)
+        and type(network) is HMLGSN
+        and "encode" not in vars(network)
+        and network.backend in ("auto", "cpu")
+        and not (every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
+        and (rnn is not None and is_plain(rnn, BiGRU, Recurrent) and rnn.cell == config.cell)
+        and (cnn is None or (is_plain(cnn, GroupCNN) and cnn._has_plain_convs()))
+        and (cnn is None or cnn.activation == "tanh")
+        and (output is None or (is_plain(output, nn.Linear) and parameter(output, "bias") is None))
+    ):
+        return None
+    convs = () if cnn is None else child(cnn, "convs")
+    with torch.no_grad():
+        tensors = [parameter(conv, name) for conv in convs for name in ("weight", "bias")]
+        tensors += rnn.weights + ([] if output is None else [parameter(output, "weight")])
+    shapes = config.weight_shapes()
+    if not all(type(t) in (nn.Parameter, Tensor) for t in tensors):
+        return None
+    if not all(t.is_cpu and t.dtype is torch.float32 for t in tensors):
+        return None
+    if [list(tensor.shape) for tensor in tensors] != list(shapes.values()):
+        return None
+    return dict(zip(shapes, tensors, strict=True))
+
+
+def on_meta(config: Mapping[str, Any]) -> HMLGSN:
+    """A network that takes no memory, whatever its sizes, and draws no random numbers."""
+    try:
+        with torch.device("meta"):
+            return HMLGSN(**config)
+    except RuntimeError as error:
+        raise ValueError(f"a network cannot be built from {dict(config)}") from error
+
+
+def round_trips(network: HMLGSN) -> bool:
+    """Whether `to_network` would give back a network that computes just what this one does."""
+    return (
+        _first_altered(network) is None
+        and network.backend == "auto"
+        and not any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
+        and all(p.dtype is torch.float32 and p.isfinite().all() for p in network.parameters())
+    )
+
+
+def _first_altered(network: HMLGSN) -> str | None:
+    def describe(module: nn.Module) -> dict[str, Any]:
+        kinds = {
+            name or "network": (type(child), getattr(child, "activation", None))
+            for name, child in module.named_modules()
+        }
+        return kinds | shapes_of(module.state_dict())
+
+    return first_difference(describe(on_meta(asdict(network.config))), describe(network))
