@@ -11,7 +11,18 @@ import torch
 
 from hmlgsn_fast.diagnostics.benchmark import failure_of
 
-from . import drop_in, encoder, footprint, layer, limits, report, results, sweep, text
+from . import (
+    drop_in,
+    encoder,
+    footprint,
+    layer,
+    limits,
+    report,
+    results,
+    sweep,
+    text,
+    text_processes,
+)
 from .case import Case, Reading, Row, Unavailable
 
 SECTIONS: dict[str, Sequence[Case | Reading]] = {
@@ -19,7 +30,7 @@ SECTIONS: dict[str, Sequence[Case | Reading]] = {
     "encoder": encoder.CASES,
     "drop-in": drop_in.CASES,
     "sweep": sweep.CASES,
-    "text": text.CASES,
+    "text": [*text.CASES, *text_processes.CASES],
     "limits": limits.CASES,
     "footprint": footprint.CASES,
     "streaming": footprint.STREAMING,

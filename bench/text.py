@@ -4,16 +4,24 @@ Each candidate warms up on the train files of STS Benchmark and SICK. It is then
 sentences of their dev and test files that it has not seen, each once.
 """
 
+import os
+import random
+import string
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
 import hmlgsn_fast as hf
 from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
+from hmlgsn_fast.model.parts import load_model
 from hmlgsn_fast.text.default_source import default_source
 
-from .case import Case, Unavailable
+from .case import Case, Failed, Unavailable
 from .workloads import public_sentences
 
 TRAIN_FILES = ["stsb/sts-train.csv", "sick/SICK_train.txt"]
@@ -24,7 +32,7 @@ TIMED_FILES = [
     "sick/SICK_test_annotated.txt",
 ]
 TABLE, OUR_RATE = "Text to vectors", "ours, a second"
-WORDLLAMA, MINILM = "WordLlama", "all-MiniLM-L6-v2"
+MODEL2VEC, WORDLLAMA, MINILM = "model2vec", "WordLlama", "all-MiniLM-L6-v2"
 
 Encode = Callable[[Sequence[str]], Any]
 
@@ -39,9 +47,45 @@ def sentences() -> tuple[list[str], list[str]]:
     return list(train), [text for text in timed if text not in train]
 
 
-def load_ours() -> Encode:
-    default_source.cache_clear()  # the shared tokeniser remembers words too
-    return hf.SentenceSimilarity.load().encode
+@cache
+def new_sentences() -> list[str]:
+    """Like the timed ones, with random letters in place of each word."""
+    letters = partial(random.Random(0).choices, string.ascii_lowercase)
+    words = (text.split() for text in sentences()[1])
+    return [" ".join("".join(letters(k=max(len(w), 5))) for w in text) for text in words]
+
+
+def load_ours(precision: str = "float32", hidden_size: int | None = None) -> Encode:
+    """The bundled model, or a network of its kind with another size and random weights."""
+    default_source.cache_clear()  # the shared tokeniser may remember words too
+    parts = load_model(None, precision)
+    if hidden_size:
+        torch.manual_seed(0)
+        network = hf.HMLGSN(**{**vars(parts.config), "hidden_size": hidden_size})
+        parts = type(parts).from_stored(replace(parts, network=network).to_stored())
+    model = hf.SentenceSimilarity(parts)
+    if model.precision != precision:
+        raise Failed(f"the model runs in {model.precision}")
+    return model.encode
+
+
+def load_model2vec() -> Encode:
+    """BERT's uncased tokeniser and a random 256-wide table, which cost what potion-base-8M does."""
+    os.environ["RAYON_NUM_THREADS"] = "1"
+    from huggingface_hub import hf_hub_download
+    from model2vec import StaticModel
+    from tokenizers import Tokenizer
+
+    name = f"sentence-transformers/{MINILM}"
+    try:
+        tokenizer = Tokenizer.from_file(
+            hf_hub_download(name, "tokenizer.json", local_files_only=True)
+        )
+    except OSError as error:
+        raise Unavailable(f"run `hf download {name}` first") from error
+    tokenizer.no_padding()
+    table = np.random.default_rng(0).standard_normal((tokenizer.get_vocab_size(), 256), np.float32)
+    return StaticModel(table, tokenizer, normalize=True).encode
 
 
 def load_wordllama() -> Encode:
@@ -92,28 +136,41 @@ def one_by_one(encode: Encode) -> None:
         encode([text])
 
 
-def against(peer: str, run: Callable[[Encode], Any], warm: bool = True) -> Benchmark:
-    sentences()
+def only_new_words(encode: Encode) -> None:
+    encode(new_sentences())
+
+
+def against(
+    peer: str, run: Callable[[Encode], Any], load: Callable[[], Encode], warm: bool = True
+) -> Benchmark:
+    new_sentences()
     warm_up = None if warm else 0
-    ours = candidate(load_ours, run, warm_up)
+    ours = candidate(load, run, warm_up)
     if peer == MINILM:  # it keeps nothing between calls, so a short warm-up is as good
         return Benchmark({OURS: ours, peer: candidate(load_minilm, run, 256)})
-    return Benchmark({OURS: ours, peer: candidate(load_wordllama, run, warm_up)})
+    load_peer = load_wordllama if peer == WORDLLAMA else load_model2vec
+    return Benchmark({OURS: ours, peer: candidate(load_peer, run, warm_up)})
 
 
 _RATES = {
     OUR_RATE: lambda _, ours: f"{len(sentences()[1]) / ours:,.0f}",
     "peer, a second": lambda peer, _: f"{len(sentences()[1]) / peer:,.0f}",
 }
-_ROWS: list[tuple[str, str, Callable[[Encode], Any], bool, int]] = [
-    ("unseen sentences", WORDLLAMA, all_at_once, True, 5),
-    ("the same, against a transformer", MINILM, all_at_once, True, 1),
-    ("sorted by length", WORDLLAMA, shortest_first, True, 3),
-    ("with no warm-up", WORDLLAMA, all_at_once, False, 3),
-    ("one sentence a call", WORDLLAMA, one_by_one, True, 3),
+_INT16, _SMALL = partial(load_ours, "int16"), partial(load_ours, "int16", 32)
+_ROWS: list[tuple[str, str, Callable[[Encode], Any], Callable[[], Encode], bool, int]] = [
+    ("unseen sentences", MODEL2VEC, all_at_once, load_ours, True, 3),
+    ("the same, against WordLlama", WORDLLAMA, all_at_once, load_ours, True, 3),
+    ("the same, against a transformer", MINILM, all_at_once, load_ours, True, 1),
+    ("unseen sentences, int16", MODEL2VEC, all_at_once, _INT16, True, 3),
+    ("unseen sentences, int16, hidden size 32", MODEL2VEC, all_at_once, _SMALL, True, 3),
+    ("sorted by length", WORDLLAMA, shortest_first, load_ours, True, 1),
+    ("with no warm-up", MODEL2VEC, all_at_once, load_ours, False, 3),
+    ("sentences of only new words", MODEL2VEC, only_new_words, load_ours, True, 3),
+    ("one sentence a call", MODEL2VEC, one_by_one, load_ours, True, 3),
+    ("one sentence a call, int16, hidden size 32", MODEL2VEC, one_by_one, _SMALL, True, 3),
 ]
-HEADLINES = {(TABLE, row): peer for row, peer, *_ in _ROWS[:2]}
+HEADLINES = {(TABLE, row): peer for row, peer, *_ in _ROWS[:3]}
 CASES = [
-    Case(TABLE, row, partial(against, peer, run, warm), rounds, _RATES)
-    for row, peer, run, warm, rounds in _ROWS
+    Case(TABLE, row, partial(against, peer, run, load, warm), rounds, _RATES)
+    for row, peer, run, load, warm, rounds in _ROWS
 ]
