@@ -7,6 +7,7 @@ arrays, so gloo carries them whatever the model's device.
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -29,13 +30,24 @@ def map_and_write(
     write: Callable[[Iterator[tuple[Chunk, Result]]], object],
 ) -> None:
     """Call `write` once, on rank 0, with each chunk and its result in input order."""
-    with counting_cuts():
+    with counting_cuts(), _collecting_rarely():
         if torchrun.world_size() > 1:
             _over_ranks(work, chunks, write)
         elif thread_count() > 1:
             write(_one_ahead(work, chunks))
         else:
             write((chunk, work(chunk)) for chunk in chunks)
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A chunk is many small objects that die together; the collector need not see each of them."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _one_ahead(

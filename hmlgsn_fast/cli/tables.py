@@ -43,9 +43,11 @@ def unused(names: Iterable[str], taken: Sequence[str]) -> list[str]:
 
 def joined(first: Record, second: Record, line: int) -> dict[str, Any]:
     """A row's cells and its results. A JSON key can first appear after the columns are named."""
-    if shared := first.keys() & second.keys():
+    both = {**first, **second}
+    if len(both) < len(first) + len(second):
+        shared = first.keys() & second.keys()
         raise ValueError(f"line {line}: its key {min(shared)!r} would be lost; rename it")
-    return {**first, **second}
+    return both
 
 
 def rounded(score: float) -> float:
@@ -103,8 +105,14 @@ def _write_delimited(
                 f"row {number} has a column {min(record.keys() - columns.keys())!r} that the first "
                 "rows lack, so the header has no place for it; use --format jsonl"
             )
-        cells = [shown(record.get(name)) for name in header]
-        (quoted if "\r" in "".join(cells) else plain).writerow(cells)
+        cells = [*map(shown, map(record.get, header))]
+        line = delimiter.join(cells)
+        if "\r" in line:
+            quoted.writerow(cells)
+        elif not line or '"' in line or "\n" in line or line.count(delimiter) >= len(cells):
+            plain.writerow(cells)
+        else:  # nothing to quote, which `csv` is slow to find
+            file.write(line + "\n")
 
 
 def _as_text(cell: Any) -> str:

@@ -58,10 +58,11 @@ class Rows:
             for index in (layout.score, layout.genre, layout.source, layout.negative)
         )
         for line, cells in self.records:
+            first, second = cells.get(left), cells.get(right)
             try:
                 pair = Pair(
-                    self._text(cells, left),
-                    self._text(cells, right),
+                    first if type(first) is str else self._text(cells, left),
+                    second if type(second) is str else self._text(cells, right),
                     None if score is None else parse_score(cells.get(score)),
                     None if genre is None else _genre(cells.get(genre)),
                     None if source is None else _tag(cells.get(source)),

@@ -13,15 +13,25 @@ def prepared(vectors: Matrix, metric: str) -> Matrix:
     """For a cosine, unit vectors on which an empty text has an axis of its own."""
     if metric != "cosine":
         return vectors
-    is_empty = ~vectors.any(axis=1, keepdims=True)
-    return np.concatenate([normalized(vectors), is_empty], axis=1, dtype=np.float32)
+    points = np.empty((len(vectors), vectors.shape[1] + 1), np.float32)
+    points[:, -1] = _normalize(vectors, points[:, :-1])
+    return points
 
 
 def normalized(vectors: Matrix) -> Matrix:
     """Rows of length 1. A row of zeros stays as it is."""
-    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    norms[norms == 0] = 1
-    return np.divide(vectors, norms[:, None], out=np.empty_like(vectors), casting="same_kind")
+    _normalize(vectors, out := np.empty_like(vectors))
+    return out
+
+
+def _normalize(vectors: Matrix, out: Matrix) -> NDArray[np.bool_]:
+    """Returns which rows are zero."""
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    if (small := norms < 1e-15).any():  # their squares underflow
+        norms[small] = np.linalg.norm(vectors[small].astype(np.float64), axis=1)
+    is_zero = norms == 0
+    np.divide(vectors, (norms + is_zero)[:, None], out=out)
+    return is_zero
 
 
 def paired(left: Matrix, right: Matrix, metric: str) -> NDArray[np.float32]:
