@@ -42,7 +42,7 @@ def steps(
     *,
     sources: Path = SOURCES / "cpu",
     sets: Mapping[str, Sequence[str]] | None = None,
-    flags: Sequence[str] = ("-O3",),
+    flags: Sequence[str] = ("-O2",),
 ) -> list[Step]:
     """The commands that build `target`. Tests vary the keywords to build checked variants."""
     sets = instruction_sets() if sets is None else sets

@@ -110,6 +110,10 @@ struct TypedKernels {
   void (*conv_backward)(const Conv&, const ConvGradients&);
   void (*conv_by_word_forward)(const ConvByWord&);
   void (*conv_by_word_backward)(const ConvByWord&, const Array& grad_out);
+  void (*table_forward)(int threads, const Array& words, const Array& weights, const Array& table);
+  void (*table_backward)(int threads, const Array& words, const Array& weights,
+                         const Array& grad_table, const Array& grad_words,
+                         const Array& grad_weights);
   void (*rnn_forward)(const Rnn&, const RnnOutputs&);
   void (*rnn_backward)(const Rnn&, const RnnOutputs& grad_outputs, const RnnGradients&);
 };

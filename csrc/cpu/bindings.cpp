@@ -140,6 +140,16 @@ void conv_by_word(const InstructionSet& set, int item_size, Array table, Array r
   set.of(item_size).conv_by_word_forward(call);
 }
 
+void table_forward(const InstructionSet& set, int item_size, int threads, Array words,
+                   Array weights, Array table) {
+  set.of(item_size).table_forward(threads, words, weights, table);
+}
+
+void table_backward(const InstructionSet& set, int item_size, int threads, Array words,
+                    Array weights, Array grad_table, Array grad_words, Array grad_weights) {
+  set.of(item_size).table_backward(threads, words, weights, grad_table, grad_words, grad_weights);
+}
+
 void rnn_forward(const InstructionSet& set, int item_size, int threads, const std::string& cell,
                  Arrays inputs, Array lengths, Array batch_sizes, Arrays weights, Array table,
                  Array rows, Array saved, Array states, Array mean, Array final, Array initial) {
@@ -198,6 +208,8 @@ PYBIND11_MODULE(_cpu, module) {
       .def("conv_forward", conv_forward, without_gil)
       .def("conv_backward", conv_backward, without_gil)
       .def("conv_by_word", conv_by_word, without_gil)
+      .def("table_forward", table_forward, without_gil)
+      .def("table_backward", table_backward, without_gil)
       .def("rnn_forward", rnn_forward, without_gil)
       .def("rnn_backward", rnn_backward, without_gil)
       .def("try_layer", layer_fast_path, without_gil)

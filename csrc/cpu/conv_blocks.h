@@ -98,25 +98,24 @@ class FilterValues {
         const int64_t depth = std::min<int64_t>(kLine<T>, count - done);
         pack_columns(plan_.filter(line) + (first_feature + done) * line.width,
                      plan_.features * line.width, line.count, depth * line.width, taps_.data());
-        for_each_piece(i, done, [&](auto kTaps, auto kUsed, T* last_tap, T* const* values) {
-          for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
-            Vector<T> total[kTaps.value] = {};
-            for (int64_t d = 0; d < depth; ++d) {
-              Vector<T> in[kTaps.value], out[kUsed.value];
-              HMLGSN_UNROLL
-              for (int tap = 0; tap < kTaps.value; ++tap) {
-                in[tap] = load(last_tap + (d * line.width - tap) * kLine<T> + v);
-                total[tap] += in[tap] * in[tap];
+        if (squares) add_squares(depth * line.width, squares + i * kLine<T>);
+        for_each_piece(
+            i, done,
+            [&](auto kTaps, auto kUsed, T* last_tap, T* const* values) HMLGSN_INLINE_LAMBDA {
+              const int64_t step = line.width * kLine<T>;
+              for (int64_t at = 0; at < depth * kLine<T>; at += kLine<T>, last_tap += step) {
+                HMLGSN_UNROLL
+                for (int v = 0; v < kLine<T>; v += kLanes<T>) {
+                  Vector<T> in[kTaps.value], out[kUsed.value];
+                  HMLGSN_UNROLL
+                  for (int tap = 0; tap < kTaps.value; ++tap)
+                    in[tap] = load(last_tap - tap * kLine<T> + v);
+                  evaluate<kTaps.value, kUsed.value, T>(in, out);
+                  HMLGSN_UNROLL
+                  for (int p = 0; p < kUsed.value; ++p) store(values[p] + at + v, out[p]);
+                }
               }
-              evaluate<kTaps.value, kUsed.value, T>(in, out);
-              HMLGSN_UNROLL
-              for (int p = 0; p < kUsed.value; ++p) store(values[p] + d * kLine<T> + v, out[p]);
-            }
-            if (!squares) continue;
-            T* sum = squares + i * kLine<T> + v;
-            for (int tap = 0; tap < kTaps.value; ++tap) store(sum, load(sum) + total[tap]);
-          }
-        });
+            });
       }
     }
   }
@@ -129,20 +128,22 @@ class FilterValues {
       const FilterLine& line = strip_.lines[i];
       for (int64_t done = 0; done < count; done += kLine<T>) {
         const int64_t depth = std::min<int64_t>(kLine<T>, count - done);
-        for_each_piece(i, done, [&](auto kTaps, auto kUsed, T* last_tap, T* const* values) {
-          for (int64_t d = 0; d < depth; ++d) {
-            for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
-              Vector<T> in[kUsed.value], out[kTaps.value];
-              HMLGSN_UNROLL
-              for (int p = 0; p < kUsed.value; ++p) in[p] = load(values[p] + d * kLine<T> + v);
-              evaluate_backward<kTaps.value, kUsed.value, T>(in, out);
-              HMLGSN_UNROLL
-              for (int tap = 0; tap < kTaps.value; ++tap) {
-                store(last_tap + (d * line.width - tap) * kLine<T> + v, out[tap]);
+        for_each_piece(
+            i, done,
+            [&](auto kTaps, auto kUsed, T* last_tap, T* const* values) HMLGSN_INLINE_LAMBDA {
+              for (int64_t d = 0; d < depth; ++d) {
+                for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
+                  Vector<T> in[kUsed.value], out[kTaps.value];
+                  HMLGSN_UNROLL
+                  for (int p = 0; p < kUsed.value; ++p) in[p] = load(values[p] + d * kLine<T> + v);
+                  evaluate_backward<kTaps.value, kUsed.value, T>(in, out);
+                  HMLGSN_UNROLL
+                  for (int tap = 0; tap < kTaps.value; ++tap) {
+                    store(last_tap + (d * line.width - tap) * kLine<T> + v, out[tap]);
+                  }
+                }
               }
-            }
-          }
-        });
+            });
         const int64_t size = depth * line.width, filter_size = plan_.features * line.width;
         finite &= all_finite(taps_.data(), size * kLine<T>);
         T* to = grads[line.weight] + line.first * filter_size + (first_feature + done) * line.width;
@@ -155,6 +156,21 @@ class FilterValues {
   Panels<T> panels;
 
  private:
+  void add_squares(int64_t lines, T* squares) const {
+    for (int v = 0; v < kLine<T>; v += kLanes<T>) {
+      Vector<T> totals[4] = {};
+      for (int64_t first = 0; first < lines; first += 4) {
+        HMLGSN_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          if (first + i >= lines) break;
+          const Vector<T> weights = load(&taps_[(first + i) * kLine<T> + v]);
+          totals[i] += weights * weights;
+        }
+      }
+      store(squares + v, load(squares + v) + ((totals[0] + totals[1]) + (totals[2] + totals[3])));
+    }
+  }
+
   template <class Visit>
   HMLGSN_INLINE void for_each_piece(int64_t line, int64_t row, const Visit& visit) {
     for (size_t index = 0; index < pieces_.all.size(); ++index) {
@@ -162,6 +178,7 @@ class FilterValues {
       if (piece.line != line) continue;
       with_piece(pieces_, piece, [&](auto kTaps, auto kUsed) HMLGSN_INLINE_LAMBDA {
         T* values[kUsed.value];
+        HMLGSN_UNROLL
         for (int p = 0; p < kUsed.value; ++p)
           values[p] = panels.line(pieces_.first_panel[p] + index, row);
         visit(kTaps, kUsed, &taps_[(piece.first_tap + piece.taps - 1) * kLine<T>], values);

@@ -132,8 +132,8 @@ template <class T>
 bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, const Strip& strip,
                             const std::vector<Tile>& tiles, T* const* grad_weights,
                             T* const* grad_biases) {
-  // Two lines of each of a hundred blocks stay in L1, while their gradients stream past.
-  constexpr int64_t kFeatures = 2 * kLine<T>;
+  // Three lines of each of a hundred blocks stay in L1, while their gradients stream past.
+  constexpr int64_t kFeatures = 3 * kLine<T>;
   const Pieces pieces(strip, plan.toom_cook);
   const int64_t features = plan.features;
   const bool one_tile = tiles.size() == 1;  // then the sums need not outlive their features' turn

@@ -6,13 +6,14 @@
 #include "conv_forward.h"
 #include "rnn_backward.h"
 #include "rnn_forward.h"
+#include "table_products.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
 template <class T>
-constexpr TypedKernels kTyped = {conv_forward<T>,         conv_backward<T>,
-                                 conv_by_word_forward<T>, conv_by_word_backward<T>,
-                                 rnn_forward<T>,          rnn_backward<T>};
+constexpr TypedKernels kTyped = {
+    conv_forward<T>,  conv_backward<T>,  conv_by_word_forward<T>, conv_by_word_backward<T>,
+    table_forward<T>, table_backward<T>, rnn_forward<T>,          rnn_backward<T>};
 
 const Kernels kKernels = {kTyped<float>, kTyped<double>};
 

@@ -11,32 +11,51 @@
 
 namespace hmlgsn::HMLGSN_ISA {
 
+// `Columns` vectors from a vector's worth of rows. The loads do the largest swap. Not inlined, or
+// the compiler keeps a pointer for every row, and spills them.
+template <int Columns, class T>
+__attribute__((noinline)) void transpose_block(const T* from, int64_t from_stride, T* to,
+                                               int64_t to_stride) {
+  constexpr int kHalf = kLanes<T> / 2;
+  HMLGSN_UNROLL
+  for (int first = 0; first < Columns; first += kHalf) {
+    Vector<T> values[kHalf];
+    HMLGSN_UNROLL
+    for (int i = 0; i < kHalf; ++i) {
+      values[i] =
+          load_halves(from + i * from_stride + first, from + (kHalf + i) * from_stride + first);
+    }
+    transpose_halves<T>(values);
+    HMLGSN_UNROLL
+    for (int i = 0; i < kHalf; ++i, to += to_stride) store(to, values[i]);
+  }
+}
+
 // Transposes `rows` rows of `columns` values into `columns` rows of `written` values. Those past
 // `rows` are zeros.
 template <class T>
 void transpose_matrix(const T* from, int64_t from_stride, int64_t rows, int64_t columns, T* to,
                       int64_t to_stride, int64_t written) {
-  constexpr int kSide = kLanes<T>;
-  for (int64_t column = 0; column < columns; column += kSide) {
-    for (int64_t row = 0; row < written; row += kSide) {
+  constexpr int kHeight = kLanes<T>, kWidth = kLine<T>;
+  for (int64_t column = 0; column < columns; column += kWidth) {
+    for (int64_t row = 0; row < written; row += kHeight) {
       const T* in = from + row * from_stride + column;
       T* out = to + column * to_stride + row;
-      auto square = [=](int64_t height, int64_t width, int64_t room) HMLGSN_INLINE_LAMBDA {
-        Vector<T> values[kSide];
-        HMLGSN_UNROLL
-        for (int i = 0; i < kSide; ++i) {
-          values[i] = i < height ? load_up_to(in + i * from_stride, width) : Vector<T>{};
+      if (row + kHeight <= rows && column + kWidth <= columns) {
+        transpose_block<kWidth>(in, from_stride, out, to_stride);
+        continue;
+      }
+      alignas(kLineBytes) T edge[kHeight * kWidth], turned[kWidth * kHeight];
+      for (int i = 0; i < kHeight; ++i) {
+        for (int j = 0; j < kWidth; j += kLanes<T>) {
+          const int64_t count = row + i < rows ? columns - column - j : 0;
+          store(edge + i * kWidth + j,
+                count > 0 ? load_up_to(in + i * from_stride + j, count) : Vector<T>{});
         }
-        transpose<T>(values);
-        HMLGSN_UNROLL
-        for (int i = 0; i < kSide; ++i) {
-          if (i < width) store_up_to(out + i * to_stride, values[i], room);
-        }
-      };
-      if (row + kSide <= rows && column + kSide <= columns) {
-        square(kSide, kSide, kSide);
-      } else {
-        square(rows - row, columns - column, written - row);
+      }
+      transpose_block<kWidth>(edge, kWidth, turned, kHeight);
+      for (int64_t j = 0; j < std::min<int64_t>(kWidth, columns - column); ++j) {
+        store_up_to(out + j * to_stride, load(turned + j * kHeight), written - row);
       }
     }
   }

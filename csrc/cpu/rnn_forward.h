@@ -113,6 +113,7 @@ class RnnForward : RnnShape {
         const int64_t running = cohort.running(step);
         for (int64_t m = 0; m < running; ++m) {
           const int64_t at = at_once ? cohort.row(m, step, d) : row++;
+          prefetch_outputs(cohort.word(sentences_, m, step, d), d);
           recurrence.input(m) = &gate_inputs[at * width_ + d * gates];
         }
         recurrence.step(running);
@@ -154,6 +155,12 @@ class RnnForward : RnnShape {
     if (call_.initial.data)
       recurrence.start_from(m, call_.initial.at<T>() + state_offset(member, d));
     if (member.length == 0) finish(recurrence, m, member, d);
+  }
+
+  // They are far from the cache, and the step's product hides the wait.
+  void prefetch_outputs(const Word& word, int64_t d) const {
+    if (call_.saved.data) prefetch(call_.saved.at<T>(word.index) + d * saved_size, saved_size);
+    if (states_.data) prefetch(states_.at(word) + d * hidden, hidden);
   }
 
   void write_word(const Recurrence<T>& recurrence, int64_t m, const Word& word, int64_t d) const {

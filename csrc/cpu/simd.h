@@ -210,18 +210,36 @@ HMLGSN_INLINE Vector<T> interleave(Vector<T> a, Vector<T> b, std::index_sequence
 #endif
 }
 
-// Transposes a square of vectors, by swapping ever smaller squares across the diagonal.
-template <class T, int Run = kLanes<T> / 2>
-HMLGSN_INLINE void transpose(Vector<T>* rows) {
-  constexpr auto kEachLane = std::make_index_sequence<kLanes<T>>();
-  HMLGSN_UNROLL
-  for (int i = 0; i < kLanes<T>; ++i) {
-    if (i & Run) continue;
-    const Vector<T> upper = rows[i], lower = rows[i + Run];
-    rows[i] = interleave<Run, 0, T>(upper, lower, kEachLane);
-    rows[i + Run] = interleave<Run, 1, T>(upper, lower, kEachLane);
+// Transposes each half of half a square of vectors, by swapping ever smaller squares across the
+// diagonal.
+template <class T, int Run = kLanes<T> / 4>
+HMLGSN_INLINE void transpose_halves([[maybe_unused]] Vector<T>* rows) {
+  if constexpr (Run > 0) {
+    constexpr auto kEachLane = std::make_index_sequence<kLanes<T>>();
+    HMLGSN_UNROLL
+    for (int i = 0; i < kLanes<T> / 2; ++i) {
+      if (i & Run) continue;
+      const Vector<T> upper = rows[i], lower = rows[i + Run];
+      rows[i] = interleave<Run, 0, T>(upper, lower, kEachLane);
+      rows[i + Run] = interleave<Run, 1, T>(upper, lower, kEachLane);
+    }
+    transpose_halves<T, Run / 2>(rows);
   }
-  if constexpr (Run > 1) transpose<T, Run / 2>(rows);
+}
+
+template <class T>
+HMLGSN_INLINE Vector<T> load_halves(const T* low, const T* high) {
+#if defined(__AVX512F__)
+  const __m512 half = _mm512_castps256_ps512((__m256)load<32>(low));
+  return (Vector<T>)_mm512_insertf32x8(half, (__m256)load<32>(high), 1);
+#elif defined(__AVX2__)
+  return (Vector<T>)_mm256_set_m128((__m128)load<16>(high), (__m128)load<16>(low));
+#else
+  Vector<T> values = {};
+  HMLGSN_UNROLL
+  for (int i = 0; i < kLanes<T> / 2; ++i) values[i] = low[i], values[kLanes<T> / 2 + i] = high[i];
+  return values;
+#endif
 }
 
 // Calls body(value) with `value`, from 1 to Most, as a compile-time constant.

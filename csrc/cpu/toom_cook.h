@@ -28,6 +28,19 @@ constexpr Coefficients evaluation(int coefficients) {
   return matrix;
 }
 
+// The same, but each pair of points a and -a has the even terms at a, then the odd ones. Their sum
+// and difference are the pair's values, for half the multiplications.
+constexpr Coefficients even_and_odd(int coefficients) {
+  Coefficients matrix = evaluation(coefficients);
+  for (int point = 2; point < kPoints; point += 2) {
+    for (int i = 0; i < coefficients; ++i) {
+      matrix.of[point + 1][i] = matrix.of[point][i];
+      matrix.of[point + 1 - i % 2][i] = 0;
+    }
+  }
+  return matrix;
+}
+
 // [coefficient, point]: the inverse of `evaluation`, by Gauss-Jordan elimination.
 constexpr Coefficients interpolation(int count) {
   auto size = [](long double value) { return value < 0 ? -value : value; };
@@ -57,7 +70,7 @@ constexpr Coefficients interpolation(int count) {
 }
 
 template <int Count>
-inline constexpr Coefficients kEvaluation = evaluation(Count);
+inline constexpr Coefficients kEvenAndOdd = even_and_odd(Count);
 template <int Count>
 inline constexpr Coefficients kInterpolation = interpolation(Count);
 
@@ -80,9 +93,19 @@ HMLGSN_INLINE void transform(const Vector<T>* in, Vector<T>* out) {
   out[Outputs - 1] = combination<M, Transposed, Outputs - 1, Inputs, T>(in);
 }
 
+// Each pair's sum and difference, for the first `Points`. It is its own transpose.
+template <int Points, class V>
+HMLGSN_INLINE void butterflies(const V* in, V* out) {
+  HMLGSN_UNROLL
+  for (int p = 0; p < Points; ++p)
+    out[p] = p < 2 ? in[p] : p % 2 ? in[p - 1] - in[p] : in[p] + in[p + 1];
+}
+
 template <int Count, int Points, class T>
 HMLGSN_INLINE void evaluate(const Vector<T>* coefficients, Vector<T>* values) {
-  transform<kEvaluation<Count>, false, Points, Count, T>(coefficients, values);
+  Vector<T> parts[kPoints];
+  transform<kEvenAndOdd<Count>, false, kPoints, Count, T>(coefficients, parts);
+  butterflies<Points>(parts, values);
 }
 
 template <int Count, class T>
@@ -93,7 +116,12 @@ HMLGSN_INLINE void interpolate(const Vector<T>* values, Vector<T>* coefficients)
 // The backward pass of each is its transpose.
 template <int Count, int Points, class T>
 HMLGSN_INLINE void evaluate_backward(const Vector<T>* grad_values, Vector<T>* grad_coefficients) {
-  transform<kEvaluation<Count>, true, Count, Points, T>(grad_values, grad_coefficients);
+  constexpr int kPaired = Points > 2 ? Points + Points % 2 : Points;
+  Vector<T> given[kPoints] = {}, parts[kPaired];
+  HMLGSN_UNROLL
+  for (int p = 0; p < Points; ++p) given[p] = grad_values[p];
+  butterflies<kPaired>(given, parts);
+  transform<kEvenAndOdd<Count>, true, Count, kPaired, T>(parts, grad_coefficients);
 }
 
 template <int Count, class T>

@@ -45,7 +45,7 @@ class EncodeByWord(torch.autograd.Function):
         features = vectors.shape[1]
         taps = [weight.permute(2, 0, 1).flatten(0, 1) for weight in filters]
         matrix = torch.cat([*taps, *(weight[:, :features] for weight in weights[::4])])
-        table, first_gate = vectors @ matrix.T, sum(map(len, taps))
+        table, first_gate = cpu.table_forward(vectors, matrix), sum(map(len, taps))
         gates = table[:, first_gate:].add_(torch.cat(weights[2::4]))
         local, winner = cpu.conv_by_word_forward(
             WordTable(table, rows),
@@ -98,11 +98,10 @@ class EncodeByWord(torch.autograd.Function):
         )
         taps = WordTable(table, rows)
         cpu.conv_by_word_backward(grad_local, taps, lengths, widths, ctx.activation, local, winner)
-        with torch.autocast("cpu", enabled=False):
-            grad_vectors = table @ matrix if need_vectors else None
-            if not need_weights:
-                return (None,) * 5 + (grad_vectors,) + (None,) * len(parameters)
-            grad_matrix = table.T @ vectors
+        needs = (need_vectors, need_weights)
+        grad_vectors, grad_matrix = cpu.table_backward(table, vectors, matrix, needs)
+        if grad_matrix is None:
+            return (None,) * 5 + (grad_vectors,) + (None,) * len(parameters)
 
         groups, grad_filters, grad_biases, first = local.shape[1], [], [], 0
         for width in widths:

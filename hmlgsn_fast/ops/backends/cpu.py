@@ -144,6 +144,25 @@ class WordTable(NamedTuple):
     rows: Tensor
 
 
+def table_forward(words: Tensor, weights: Tensor) -> Tensor:
+    """`words @ weights.T`."""
+    words, table = _as_words(words), words.new_empty(len(words), len(weights))
+    threads = torch.get_num_threads()
+    native().table_forward(table.itemsize, threads, array(words), array(weights), array(table))
+    return table
+
+
+def table_backward(
+    grad_table: Tensor, words: Tensor, weights: Tensor, needs: Sequence[bool]
+) -> list[Tensor | None]:
+    """The gradients of the words and of the weights, for those that `needs` marks."""
+    given = [_as_words(words), weights]
+    grads = [t.new_empty(t.shape) if need else None for t, need in zip(given, needs, strict=True)]
+    arrays = map(array, (*given, grad_table, *grads))
+    native().table_backward(words.itemsize, torch.get_num_threads(), *arrays)
+    return grads
+
+
 def conv_by_word_forward(
     taps: WordTable, lengths: Tensor, widths: Sequence[int], biases: Tensor, activation: str
 ) -> tuple[Tensor, Tensor]:
