@@ -6,12 +6,14 @@
 #include <atomic>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "api.h"
 #include "fast_path.h"
+#include "tensor_reader.h"
 
 namespace py = pybind11;
 
@@ -47,6 +49,7 @@ struct InstructionSet {
   std::string name;
   const Kernels* kernels;
   bool direct = false;  // convolutions never take Toom-Cook
+  std::optional<TensorReader> reader = {};
 
   const TypedKernels& of(int item_size) const {
     return item_size == sizeof(double) ? kernels->float64 : kernels->float32;
@@ -173,17 +176,26 @@ void rnn_backward(const InstructionSet& set, int item_size, int threads, const s
                                  {std::move(grad_inputs), std::move(grad_weights), initial, table});
 }
 
-bool layer_fast_path(const InstructionSet& set, int threads, Array x, Array lengths,
-                     const Arrays& parameters, const std::string& activation, Array out) {
-  return try_layer(*set.kernels, threads, set.direct, x, lengths, parameters,
-                   activation_named(activation), out);
-}
-
-bool encoder_fast_path(const InstructionSet& set, int threads, Array x, Array lengths,
-                       const Arrays& layer, const std::string& activation, const std::string& cell,
-                       const Arrays& rnn, Array out) {
-  return try_encoder(*set.kernels, threads, set.direct, x, lengths, layer,
-                     activation_named(activation), cell_named(cell), rnn, out);
+// The layer alone if `rnn` is empty, and otherwise the encoder.
+bool fast_path(InstructionSet& set, const py::tuple& types, int threads, py::handle x,
+               py::handle lengths, const py::list& layer, const std::string& activation,
+               const std::string& cell, const py::list& rnn, py::handle out) {
+  if (!set.reader) set.reader.emplace(types[0], types[1]);
+  const TensorReader& reader = *set.reader;
+  Array words, ends, results;
+  Arrays layer_arrays, rnn_arrays;
+  if (!reader.float32(x, words) || !reader.int64_or_none(lengths, ends) ||
+      !reader.float32(layer, layer_arrays) || !reader.float32(rnn, rnn_arrays) ||
+      !reader.float32(out, results)) {
+    return false;
+  }
+  const py::gil_scoped_release without_gil;
+  if (rnn_arrays.empty()) {
+    return try_layer(*set.kernels, threads, set.direct, words, ends, layer_arrays,
+                     activation_named(activation), results);
+  }
+  return try_encoder(*set.kernels, threads, set.direct, words, ends, layer_arrays,
+                     activation_named(activation), cell_named(cell), rnn_arrays, results);
 }
 
 // How many threads run when `wanted` are asked for: one, in a build without OpenMP.
@@ -212,8 +224,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def("table_backward", table_backward, without_gil)
       .def("rnn_forward", rnn_forward, without_gil)
       .def("rnn_backward", rnn_backward, without_gil)
-      .def("try_layer", layer_fast_path, without_gil)
-      .def("try_encoder", encoder_fast_path, without_gil);
+      .def("try_fast_path", fast_path);
   module.def("instruction_sets", instruction_sets);
   module.def("count_threads", count_threads);
 }

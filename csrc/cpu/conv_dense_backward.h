@@ -106,6 +106,13 @@ class ProductGradients {
 
   // A short block gets zeros at the points that it does not use.
   void to_points(const Pieces& pieces, int64_t words, const T* sums, int64_t width, T* to) const {
+    if (pieces.block_words == 1) {
+      for (const Piece& tap : pieces.all) {
+        copy_row(sums + tap.shift * width + tap.line * kLine<T>, kLine<T>, to);
+        to += panel_stride;
+      }
+      return;
+    }
     for (size_t i = 0; i < pieces.all.size(); ++i) {
       const Piece& piece = pieces.all[i];
       const T* first = sums + piece.shift * width + piece.line * kLine<T>;

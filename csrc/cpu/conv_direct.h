@@ -35,7 +35,7 @@ class DirectSums {
     }
   }
 
-  // Sets the segments' rows of `sums`, [position, strip's columns].
+  // Sets the segments' rows of `sums`, [position, strip's columns], where they have windows.
   void compute(const Tile& segments, const T* bias, T* sums) const {
     const int64_t features = plan_.features, reach = strip_.left + strip_.right;
     const int64_t width = strip_.lines.size() * kLine<T>;
@@ -46,7 +46,7 @@ class DirectSums {
     T* next = words.data();
     Row<T>* row = rows.data();
     for (const Segment& segment : segments) {
-      for (int64_t i = 0; i < segment.size(); ++i) {
+      for (int64_t i = 0; i < plan_.windows(strip_, segment); ++i) {
         *row++ = {next + i * features, bias, sums + (segment.row + i) * width};
       }
       for (int64_t t = segment.first - strip_.left; t < segment.end + strip_.right; ++t) {
@@ -57,6 +57,7 @@ class DirectSums {
         next += features;
       }
     }
+    count = row - rows.data();
     int64_t first = 0, left = strip_.left;
     for (const Panels<T>& panels : runs_) {
       const FilterLine& line = strip_.lines[first];

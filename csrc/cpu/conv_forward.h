@@ -71,8 +71,11 @@ class StripForward {
     Tile safe, rest;
     if (norms_.size() < tile.size()) norms_.resize(tile.size());
     for (const Segment& segment : tile) {
-      (toom_cook_->measure(segment, norms_[safe.size()]) ? safe : rest).push_back(segment);
+      // Toom-Cook halves the work, but computes every window, even those that "valid" leaves out.
+      const bool pays = 5 * plan_.windows(strip_, segment) > 2 * segment.size();
+      (pays && toom_cook_->measure(segment, norms_[safe.size()]) ? safe : rest).push_back(segment);
     }
+    if (safe.empty()) return rest;
     toom_cook_->compute(safe, bias_.data(), sums);
     if (!toom_cook_->filters_are_safe()) return tile;
     for (size_t i = 0; i < safe.size(); ++i) {
@@ -177,7 +180,8 @@ void conv_forward(const Conv& call, const Arrays& biases) {
   parallel_for(plan.workers, plan.strips.size() * runs.size(), [&](int64_t task) {
     const std::vector<Tile>& tiles = runs[task % runs.size()];
     if (tiles.empty()) return;
-    StripForward<T> strip(plan, plan.strips[task / runs.size()], biases, tiles.size() > 1);
+    const bool reused = tiles.size() > 1 || positions_of(tiles[0]) > kLongestSegment;
+    StripForward<T> strip(plan, plan.strips[task / runs.size()], biases, reused);
     for (const Tile& tile : tiles) strip.run(tile);
   });
 }

@@ -29,6 +29,7 @@ struct Piece {
 struct Strip {
   std::vector<FilterLine> lines;
   int64_t left = 0, right = 0;  // how far any window reaches
+  int64_t narrowest = INT64_MAX;
 };
 
 // A strip's pieces, and the products that they need. With blocks of one word and pieces of one tap
@@ -61,6 +62,8 @@ struct Pieces {
       {};                                 // how many, by the words in a block and the point
   int64_t first_panel[kPoints + 1] = {};  // panels are ordered [point, piece]
 };
+
+constexpr int64_t kLongestSegment = 256;
 
 // Positions `first` to `end` of a sentence of `length` words.
 struct Segment {
@@ -97,6 +100,13 @@ class ConvPlan {
     return call.valid ? std::max(length - line.width + 1, std::min<int64_t>(length, 1)) : length;
   }
 
+  // How many of a segment's positions have a window of any of a strip's lines.
+  int64_t windows(const Strip& strip, const Segment& segment) const {
+    const int64_t all =
+        call.valid ? std::max<int64_t>(segment.length - strip.narrowest + 1, 1) : segment.length;
+    return std::clamp<int64_t>(all - segment.first, 0, segment.size());
+  }
+
   // [features, width]
   const T* filter(const FilterLine& line, int64_t index = 0) const {
     return call.weights[line.weight].at<T>() + (line.first + index) * features * line.width;
@@ -109,7 +119,6 @@ class ConvPlan {
   // Tiles of about `wanted` positions, in `shares` runs of about equal work. With the max over
   // words, a sentence stays in one run.
   std::vector<std::vector<Tile>> tiles(int64_t wanted, int64_t shares) const {
-    constexpr int64_t kLongestSegment = 256;
     const int64_t per_share = ceil_div(sentences.words(), shares);
     const int64_t size = ceil_div(per_share, std::max<int64_t>(per_share / wanted, 1));
     std::vector<std::vector<Tile>> runs(shares);
@@ -176,6 +185,7 @@ class ConvPlan {
       strip.lines.assign(lines.begin() + units * i / count * rivals(),
                          lines.begin() + units * (i + 1) / count * rivals());
       for (const FilterLine& line : strip.lines) {
+        strip.narrowest = std::min(strip.narrowest, line.width);
         strip.left = std::max(strip.left, line.left);
         strip.right = std::max(strip.right, line.width - 1 - line.left);
       }

@@ -14,13 +14,26 @@ namespace hmlgsn::HMLGSN_ISA {
 template <class T>
 class RowSums {
  public:
-  RowSums(T* first, int64_t stride, int64_t features)
-      : first_(first), stride_(stride), features_(features) {}
+  RowSums(T* first, int64_t stride, int64_t features, bool few_terms)
+      : first_(first),
+        stride_(stride),
+        features_(features),
+        at_once_(few_terms || is_narrow(features)) {}
 
-  HMLGSN_INLINE void add(size_t target, T scale, const T* row) {
-    if (target >= terms_.size()) terms_.resize(target + 1);
-    terms_[target].push_back({scale, row});
-    if (++count_ > kMostTerms) flush();
+  // Such rows are added at once, since listing them would take longer.
+  static bool is_narrow(int64_t features) { return features <= 4 * kLine<T>; }
+
+  // Adds `count` rows, `stride` apart, to as many targets.
+  HMLGSN_INLINE void add(size_t target, int64_t count, T scale, const T* row, int64_t stride) {
+    if (at_once_) {
+      const int64_t run = stride == features_ && stride_ == features_ ? count : 1;
+      for (int64_t i = 0; i < count; i += run)
+        add_row(row + i * stride, run * features_, first_ + (target + i) * stride_, scale);
+      return;
+    }
+    if (target + count > terms_.size()) terms_.resize(target + count);
+    for (int64_t i = 0; i < count; ++i) terms_[target + i].push_back({scale, row + i * stride});
+    if ((count_ += count) > kMostTerms) flush();
   }
 
   void flush() {
@@ -66,6 +79,7 @@ class RowSums {
 
   T* first_;
   const int64_t stride_, features_;
+  const bool at_once_;
   std::vector<std::vector<Term>> terms_;
   size_t count_ = 0;
 };
@@ -77,7 +91,8 @@ class SparseGradients {
       : plan_(plan),
         grads_(grads),
         strip_(strip),
-        row_size_(whole_lines<T>(plan.features)),
+        row_size_(RowSums<T>::is_narrow(plan.features) ? plan.features
+                                                       : whole_lines<T>(plan.features)),
         taps_(strip.left + strip.right + 1),
         width_(strip.lines.size() * kLine<T>),
         filters_(width_ * taps_ * row_size_) {}
@@ -86,23 +101,28 @@ class SparseGradients {
     const int64_t features = plan_.features;
     std::fill_n(filters_.data(), width_ * taps_ * row_size_, T{});
     std::vector<double> biases(width_);
-    RowSums<T> sums(filters_.data(), row_size_, features);
+    RowSums<T> sums(filters_.data(), row_size_, features, plan_.sentences.count() < 4);
     // The words that the listed terms point at stay in L2.
     const int64_t most_words = (512 << 10) / sizeof(T) / std::max<int64_t>(features, 1);
     for (int64_t sentence = 0, words = 0; sentence < plan_.sentences.count(); ++sentence) {
       for_each_window(sentence, [&](int64_t column, int64_t position, T grad) HMLGSN_INLINE_LAMBDA {
         biases[column] += grad;
-        for_each_tap(sentence, column, position, [&](int64_t t, int64_t row) HMLGSN_INLINE_LAMBDA {
-          sums.add(row, grad, plan_.word(sentence, t));
-        });
+        const auto [first, count, row] = window(sentence, column, position);
+        sums.add(row, count, grad, plan_.word(sentence, first), plan_.x.word_stride);
       });
       if ((words += plan_.sentences.length(sentence)) > most_words) sums.flush(), words = 0;
     }
     sums.flush();
+    for_each_part([&](const FilterLine& line, int64_t done, int64_t depth, T* own, T* lines) {
+      for (int64_t tap = 0; tap < line.width; ++tap) {
+        transpose_matrix(own + tap * row_size_, taps_ * row_size_, kLine<T>, depth,
+                         lines + tap * kLine<T>, line.width * kLine<T>, kLine<T>);
+      }
+      const int64_t size = depth * line.width, filter_size = features * line.width;
+      T* to = grads_.weights[line.weight].at<T>() + line.first * filter_size + done * line.width;
+      transpose_matrix(lines, kLine<T>, size, line.count, to, filter_size, size);
+    });
     for_each_filter([&](const FilterLine& line, int64_t index, int64_t column) {
-      T* to = grads_.weights[line.weight].at<T>() + (line.first + index) * features * line.width;
-      transpose_taps(&filters_[column * taps_ * row_size_], 1, row_size_, line.width, to,
-                     line.width, 1);
       grads_.biases[line.weight].at<T>()[line.first + index] = biases[column];
     });
   }
@@ -110,35 +130,40 @@ class SparseGradients {
   // Adds this strip's share for each of `sentences`. The first strip sets it.
   void input_gradient(const std::vector<int64_t>& sentences) {
     const int64_t features = plan_.features;
-    for_each_filter([&](const FilterLine& line, int64_t index, int64_t column) {
-      transpose_taps(plan_.filter(line, index), line.width, 1, line.width,
-                     &filters_[column * taps_ * row_size_], 1, row_size_);
+    for_each_part([&](const FilterLine& line, int64_t done, int64_t depth, T* own, T* lines) {
+      pack_columns(plan_.filter(line) + done * line.width, features * line.width, line.count,
+                   depth * line.width, lines);
+      for (int64_t tap = 0; tap < line.width; ++tap) {
+        transpose_matrix(lines + tap * kLine<T>, line.width * kLine<T>, depth, kLine<T>,
+                         own + tap * row_size_, taps_ * row_size_, depth);
+      }
     });
     const Words<T> grad_x(grads_.x);
-    RowSums<T> sums(nullptr, features, features);
+    RowSums<T> sums(nullptr, features, features, false);
     for (const int64_t sentence : sentences) {
       T* const first = grad_x.at(plan_.sentences.word(sentence, 0));
       if (&strip_ == &plan_.strips[0])
         std::fill_n(first, plan_.sentences.length(sentence) * features, T{});
       sums.move_to(first);
       for_each_window(sentence, [&](int64_t column, int64_t position, T grad) HMLGSN_INLINE_LAMBDA {
-        for_each_tap(sentence, column, position, [&](int64_t t, int64_t row) HMLGSN_INLINE_LAMBDA {
-          sums.add(t, grad, &filters_[row * row_size_]);
-        });
+        const auto [word, count, row] = window(sentence, column, position);
+        sums.add(word, count, grad, &filters_[row * row_size_], row_size_);
       });
       sums.flush();
     }
   }
 
  private:
-  // Copies one filter between [feature, tap] and [tap, feature].
-  HMLGSN_INLINE void transpose_taps(const T* from, int64_t from_feature, int64_t from_tap,
-                                    int64_t width, T* to, int64_t to_feature,
-                                    int64_t to_tap) const {
-    for (int64_t tap = 0, features = plan_.features; tap < width;
-         ++tap, from += from_tap, to += to_tap) {
-#pragma GCC unroll 8
-      for (int64_t d = 0; d < features; ++d) to[d * to_feature] = from[d * from_feature];
+  // Filters go between [filter, feature, tap] and [filter, tap, feature] by two transposes, through
+  // `lines`, [feature, tap, filter]. Visits a line of features of each line of filters.
+  template <class Visit>
+  void for_each_part(const Visit& visit) const {
+    const Buffer<T> lines(kLine<T> * taps_ * kLine<T>);
+    for (size_t i = 0; i < strip_.lines.size(); ++i) {
+      for (int64_t done = 0; done < plan_.features; done += kLine<T>) {
+        visit(strip_.lines[i], done, std::min<int64_t>(kLine<T>, plan_.features - done),
+              &filters_[i * kLine<T> * taps_ * row_size_ + done], lines.data());
+      }
     }
   }
 
@@ -175,15 +200,16 @@ class SparseGradients {
     }
   }
 
-  // Calls visit(position, row of filters_) for each word in a window.
-  template <class Visit>
-  HMLGSN_INLINE void for_each_tap(int64_t sentence, int64_t column, int64_t position,
-                                  const Visit& visit) const {
+  // The words of a window that lie inside the sentence, and the row of filters_ for the first.
+  struct Window {
+    int64_t first, words, row;
+  };
+
+  HMLGSN_INLINE Window window(int64_t sentence, int64_t column, int64_t position) const {
     const FilterLine& line = strip_.lines[column / kLine<T>];
-    const int64_t first = position - line.left;
-    const int64_t end = std::min(first + line.width, plan_.sentences.length(sentence));
-    for (int64_t t = std::max<int64_t>(first, 0); t < end; ++t)
-      visit(t, column * taps_ + t - first);
+    const int64_t start = position - line.left, first = std::max<int64_t>(start, 0);
+    const int64_t end = std::min(start + line.width, plan_.sentences.length(sentence));
+    return {first, end - first, column * taps_ + first - start};
   }
 
   const ConvPlan<T>& plan_;

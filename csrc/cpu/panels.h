@@ -11,23 +11,21 @@
 
 namespace hmlgsn::HMLGSN_ISA {
 
-// `Columns` vectors from a vector's worth of rows. The loads do the largest swap. Not inlined, or
+// `Columns` vectors from a vector's worth of rows. The loads do half of the work. Not inlined, or
 // the compiler keeps a pointer for every row, and spills them.
 template <int Columns, class T>
 __attribute__((noinline)) void transpose_block(const T* from, int64_t from_stride, T* to,
                                                int64_t to_stride) {
-  constexpr int kHalf = kLanes<T> / 2;
+  constexpr int kPart = kPartLanes<T>;
   HMLGSN_UNROLL
-  for (int first = 0; first < Columns; first += kHalf) {
-    Vector<T> values[kHalf];
+  for (int first = 0; first < Columns; first += kPart) {
+    Vector<T> values[kPart];
     HMLGSN_UNROLL
-    for (int i = 0; i < kHalf; ++i) {
-      values[i] =
-          load_halves(from + i * from_stride + first, from + (kHalf + i) * from_stride + first);
-    }
-    transpose_halves<T>(values);
+    for (int i = 0; i < kPart; ++i)
+      values[i] = load_parts(from + i * from_stride + first, kPart * from_stride);
+    transpose_parts<T>(values);
     HMLGSN_UNROLL
-    for (int i = 0; i < kHalf; ++i, to += to_stride) store(to, values[i]);
+    for (int i = 0; i < kPart; ++i, to += to_stride) store(to, values[i]);
   }
 }
 
@@ -37,7 +35,9 @@ template <class T>
 void transpose_matrix(const T* from, int64_t from_stride, int64_t rows, int64_t columns, T* to,
                       int64_t to_stride, int64_t written) {
   constexpr int kHeight = kLanes<T>, kWidth = kLine<T>;
-  for (int64_t column = 0; column < columns; column += kWidth) {
+  for (int64_t next = 0; next < columns; next += kWidth) {
+    // The last block overlaps the one before, which is quicker than an edge.
+    const int64_t column = std::max<int64_t>(std::min(next, columns - kWidth), 0);
     for (int64_t row = 0; row < written; row += kHeight) {
       const T* in = from + row * from_stride + column;
       T* out = to + column * to_stride + row;

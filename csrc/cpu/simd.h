@@ -199,47 +199,60 @@ HMLGSN_INLINE void prefetch(const T* values, int64_t count) {
   for (int64_t i = 0; i < count; i += kLine<T>) __builtin_prefetch(values + i, 0, 2);
 }
 
-// Of the runs of `Run` lanes, takes those of a and b in turn: the even runs, or the odd ones.
-template <int Run, int Odd, class T, size_t... Lane>
-HMLGSN_INLINE Vector<T> interleave(Vector<T> a, Vector<T> b, std::index_sequence<Lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (Lane + Odd * Run + (Lane & Run ? kLanes<T> - Run : 0))...);
-#else
-  return __builtin_shuffle(a, b,
-                           Mask<T>{(Lane + Odd * Run + (Lane & Run ? kLanes<T> - Run : 0))...});
-#endif
-}
-
-// Transposes each half of half a square of vectors, by swapping ever smaller squares across the
-// diagonal.
-template <class T, int Run = kLanes<T> / 4>
-HMLGSN_INLINE void transpose_halves([[maybe_unused]] Vector<T>* rows) {
-  if constexpr (Run > 0) {
-    constexpr auto kEachLane = std::make_index_sequence<kLanes<T>>();
-    HMLGSN_UNROLL
-    for (int i = 0; i < kLanes<T> / 2; ++i) {
-      if (i & Run) continue;
-      const Vector<T> upper = rows[i], lower = rows[i + Run];
-      rows[i] = interleave<Run, 0, T>(upper, lower, kEachLane);
-      rows[i + Run] = interleave<Run, 1, T>(upper, lower, kEachLane);
-    }
-    transpose_halves<T, Run / 2>(rows);
-  }
-}
-
+// Shuffles are cheapest within the 16-byte parts of a vector.
+constexpr int kPartBytes = 16;
 template <class T>
-HMLGSN_INLINE Vector<T> load_halves(const T* low, const T* high) {
+constexpr int kPartLanes = kPartBytes / sizeof(T);
+
+// A vector whose parts lie `stride` apart.
+template <class T>
+HMLGSN_INLINE Vector<T> load_parts(const T* from, [[maybe_unused]] int64_t stride) {
 #if defined(__AVX512F__)
-  const __m512 half = _mm512_castps256_ps512((__m256)load<32>(low));
-  return (Vector<T>)_mm512_insertf32x8(half, (__m256)load<32>(high), 1);
+  __m512 values = _mm512_castps128_ps512((__m128)load<16>(from));
+  values = _mm512_insertf32x4(values, (__m128)load<16>(from + stride), 1);
+  values = _mm512_insertf32x4(values, (__m128)load<16>(from + 2 * stride), 2);
+  return (Vector<T>)_mm512_insertf32x4(values, (__m128)load<16>(from + 3 * stride), 3);
 #elif defined(__AVX2__)
-  return (Vector<T>)_mm256_set_m128((__m128)load<16>(high), (__m128)load<16>(low));
+  return (Vector<T>)_mm256_set_m128((__m128)load<16>(from + stride), (__m128)load<16>(from));
 #else
-  Vector<T> values = {};
-  HMLGSN_UNROLL
-  for (int i = 0; i < kLanes<T> / 2; ++i) values[i] = low[i], values[kLanes<T> / 2 + i] = high[i];
+  typename VectorOf<T, kPartBytes>::Type parts[kVectorBytes / kPartBytes];
+  for (auto& part : parts) part = load<kPartBytes>(from), from += stride;
+  Vector<T> values;
+  std::memcpy(&values, parts, kVectorBytes);
   return values;
 #endif
+}
+
+// In each part, takes lanes of a and b in turn, from the lower half or from the upper.
+template <int Upper, class T, size_t... Lane>
+HMLGSN_INLINE Vector<T> interleave(Vector<T> a, Vector<T> b, std::index_sequence<Lane...>) {
+  constexpr int kPart = kPartLanes<T>;
+#define HMLGSN_SOURCE \
+  (Lane / kPart * kPart + (Upper * kPart + Lane % kPart) / 2 + Lane % 2 * kLanes<T>)
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, HMLGSN_SOURCE...);
+#else
+  return __builtin_shuffle(a, b, Mask<T>{HMLGSN_SOURCE...});
+#endif
+#undef HMLGSN_SOURCE
+}
+
+// Transposes the square that each part of kPartLanes vectors makes.
+template <class T>
+HMLGSN_INLINE void transpose_parts(Vector<T>* rows) {
+  constexpr int kPart = kPartLanes<T>;
+  constexpr auto kEachLane = std::make_index_sequence<kLanes<T>>();
+  HMLGSN_UNROLL
+  for (int round = 0; round < kPart / 2; ++round) {
+    Vector<T> mixed[kPart];
+    HMLGSN_UNROLL
+    for (int i = 0; i < kPart / 2; ++i) {
+      mixed[2 * i] = interleave<0, T>(rows[i], rows[i + kPart / 2], kEachLane);
+      mixed[2 * i + 1] = interleave<1, T>(rows[i], rows[i + kPart / 2], kEachLane);
+    }
+    HMLGSN_UNROLL
+    for (int i = 0; i < kPart; ++i) rows[i] = mixed[i];
+  }
 }
 
 // Calls body(value) with `value`, from 1 to Most, as a compile-time constant.

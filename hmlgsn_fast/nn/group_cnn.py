@@ -110,7 +110,7 @@ class GroupCNN(nn.Module):
             lengths: the words in each sentence. What lies beyond never reaches a result.
         """
         parameters = self._filters_and_biases()
-        out = fast_path.layer(x, lengths, parameters, self.groups, self.activation, self.backend)
+        out = fast_path.infer(x, lengths, self.backend, self.groups, parameters, self.activation)
         return self.winners(x, lengths)[0] if out is None else out
 
     def _has_plain_convs(self) -> bool:

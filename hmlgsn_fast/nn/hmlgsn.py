@@ -203,10 +203,8 @@ class HMLGSN(nn.Module):
             return None
         if not (cnn and rnn and is_plain(cnn, GroupCNN) and is_plain(rnn, BiGRU, Recurrent)):
             return None
-        weights = cnn._filters_and_biases(), rnn.cell, rnn._registered_weights()
-        return fast_path.encoder(
-            x, lengths, *weights, self.output_size, cnn.activation, cnn.backend
-        )
+        layers = cnn._filters_and_biases(), cnn.activation, rnn.cell, rnn._registered_weights()
+        return fast_path.infer(x, lengths, cnn.backend, self.output_size, *layers)
 
     def _checked(self, x: Tensor, lengths: Lengths) -> tuple[Tensor, Tensor | None]:
         check_words(x, self.config.input_size)
