@@ -28,8 +28,7 @@ class _Fused:
             hx: the initial state, [layers * directions, B, hidden_size], and for an LSTM a pair of
                 them. Zeros by default.
         """
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
-            # The compiler runs torch's recurrent layers outside its graphs too.
+        if modes.compiler_skips_rnns():
             return torch.compiler.disable(_Fused.forward)(self, input, hx)
         return _fused_forward(self, input, hx) or super().forward(input, hx)  # type: ignore[misc]
 

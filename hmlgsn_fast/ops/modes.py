@@ -73,6 +73,13 @@ def is_capturing() -> bool:
     return torch.cuda.is_current_stream_capturing()
 
 
+def compiler_skips_rnns() -> bool:
+    """`torch.compile` is tracing, and runs torch's own recurrent layers outside its graphs."""
+    if not torch.compiler.is_dynamo_compiling():
+        return False
+    return not getattr(getattr(torch, "_dynamo").config, "allow_rnn", True)  # noqa: B009
+
+
 def is_exporting_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 

@@ -123,3 +123,13 @@ def test_a_compiled_model_still_runs_the_kernel():
     compiled = torch.compile(fast, backend="eager")
     torch.testing.assert_close(compiled(x), plain(x))
     assert kernels_run_by(lambda: compiled(x)) == ["hmlgsn::rnn"] * 2
+
+
+def test_a_compiler_that_takes_torchs_layers_whole_takes_these_too():
+    fast, plain, x = both(nn.GRU)
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(allow_rnn=True):
+        torch.testing.assert_close(
+            torch.compile(fast, backend="eager", fullgraph=True)(x), plain(x)
+        )
+    torch.testing.assert_close(torch.export.export(fast, (x,), strict=True).module()(x), plain(x))
