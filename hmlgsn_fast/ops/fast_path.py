@@ -12,6 +12,8 @@ from torch import Tensor
 from hmlgsn_fast.ops import modes
 from hmlgsn_fast.ops.backends import cpu
 
+IS_AVAILABLE = cpu.IS_BUILT and hasattr(Tensor, "__dlpack_c_exchange_api__")
+
 
 def infer(
     x: Any,
@@ -27,7 +29,7 @@ def infer(
 
     `parameters` are the filters, then their biases.
     """
-    if not (modes.allows_fast_path() and backend in ("auto", "cpu") and cpu.IS_BUILT):
+    if not (modes.allows_fast_path() and backend in ("auto", "cpu") and IS_AVAILABLE):
         return None
     if type(x) not in modes.PLAIN_TYPES or not x.is_cpu or len(shape := x.shape) != 3:
         return None

@@ -104,7 +104,7 @@ def test_results_can_be_changed_and_detached_in_place(kind):
 def test_recorded_copied_and_transformed(kind):
     fast, plain, x = both(kind)
     torch.testing.assert_close(pickle.loads(pickle.dumps(fast))(x), plain(x))
-    torch.testing.assert_close(torch.export.export(fast, (x,)).module()(x), plain(x))
+    torch.testing.assert_close(torch.export.export(fast, (x,), strict=False).module()(x), plain(x))
     torch.testing.assert_close(torch.jit.trace(fast, x[:, :2])(x), plain(x))
     grads = [
         torch.func.grad(lambda x, m=m: m(x).sum())(x.double())
@@ -125,6 +125,7 @@ def test_a_compiled_model_still_runs_the_kernel():
     assert kernels_run_by(lambda: compiled(x)) == ["hmlgsn::rnn"] * 2
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it cannot trace a subclass of nn.GRU")
 def test_a_compiler_that_takes_torchs_layers_whole_takes_these_too():
     fast, plain, x = both(nn.GRU)
     torch.compiler.reset()

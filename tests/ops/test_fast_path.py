@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 import torch
 
+from hmlgsn_fast.ops import fast_path
 from hmlgsn_fast.ops.backends import cpu
 from tests.nn.test_hmlgsn import make_network
 
@@ -24,6 +25,9 @@ def run(request, target):
     return net.cnn if request.param == "layer" else net.encode
 
 
+@pytest.mark.skipif(
+    torch.__version__ < "2.13" and not fast_path.IS_AVAILABLE, reason="this torch has no fast path"
+)
 @pytest.mark.parametrize("layout", [torch.clone, misaligned, time_major])
 @pytest.mark.parametrize("lengths", [(5, 0, 1, 7), (30, 2, 41), (0, 0)])
 def test_it_is_taken_and_gives_the_same_bits(run, layout, lengths):
