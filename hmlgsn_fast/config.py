@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from hmlgsn_fast._support.checks import check_choice, checked_size, checked_widths
 
 CELLS = ("gru", "lstm", "paper-gru", "none")
-POOLINGS = ("last", "mean")
+POOLINGS = ("last", "mean", "signed-gate")
+# With its weight, a word then has four gates: one 16-byte vector in the text engine.
+SIGNED_GATES = 3
 METRICS = ("manhattan", "euclidean", "cosine")
 
 
@@ -33,10 +35,19 @@ class NetworkConfig:
         check_choice("cell", self.cell, CELLS)
         check_choice("pooling", self.pooling, POOLINGS)
         check_choice("metric", self.metric, METRICS)
+        if self.is_gated and (self.cell == "none" or self.residual):
+            raise ValueError(
+                'pooling="signed-gate" weighs the word vectors by the recurrent states, so it '
+                'takes neither cell="none" nor residual=True'
+            )
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout is {self.dropout}, but must be at least 0 and below 1")
         if not 0 < self.scale < math.inf:
             raise ValueError(f"scale is {self.scale}, but must be positive and finite")
+
+    @property
+    def is_gated(self) -> bool:
+        return self.pooling == "signed-gate"
 
     @property
     def pooled_size(self) -> int:
@@ -46,11 +57,11 @@ class NetworkConfig:
 
     @property
     def output_size(self) -> int:
-        return self.input_size if self.residual else self.pooled_size
+        return self.input_size if self.residual or self.is_gated else self.pooled_size
 
     def weight_shapes(self) -> dict[str, list[int]]:
         """Those of the network's `state_dict`, in its order."""
-        shapes: dict[str, list[int]] = {}
+        shapes = {"signs": [SIGNED_GATES, self.input_size]} if self.is_gated else {}
         for index, width in enumerate(self.widths if self.groups else ()):
             shapes[f"cnn.convs.{index}.weight"] = [self.groups, self.input_size, width]
             shapes[f"cnn.convs.{index}.bias"] = [self.groups]
@@ -63,4 +74,7 @@ class NetworkConfig:
                 shapes |= {f"rnn.bias_ih{suffix}": [rows], f"rnn.bias_hh{suffix}": [rows]}
         if self.residual:
             shapes["output.weight"] = [self.input_size, self.pooled_size + self.input_size]
+        if self.is_gated:
+            gates = 1 + SIGNED_GATES
+            shapes |= {"gates.weight": [gates, self.pooled_size], "gates.bias": [gates]}
         return shapes

@@ -205,17 +205,47 @@ def last_states(final: Tensor) -> Tensor:
     return torch.cat(final.unbind()[::-1], dim=1)
 
 
+def unit_length(x: Tensor) -> Tensor:
+    """A zero vector stays zero, with a finite gradient."""
+    norms = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return x / torch.where(norms > 0, norms, 1).to(x.dtype)
+
+
+def word_weights(gates: Tensor) -> Tensor:
+    """A word's first gate is the logarithm of its weight. The others keep their sign."""
+    return torch.cat([gates[..., :1].exp(), gates[..., 1:]], dim=-1)
+
+
+def sum_of_means(means: Tensor, signs: Tensor) -> Tensor:
+    """From [sentences, gates, features]: mean k gets fixed signs, and is rolled by k features.
+
+    That signed permutation leaves it almost orthogonal to the other means.
+    """
+    rolled = ((means[:, k] * signs[k - 1]).roll(k, dims=1) for k in range(1, means.shape[1]))
+    return sum(rolled, means[:, 0])
+
+
+def signed_gate_pooling(x: Tensor, gates: Tensor, signs: Tensor, lengths: Tensor | None) -> Tensor:
+    """Not in the paper: a mean of the word vectors for each gate, weighted by that gate."""
+    x, weights = without_padding(x, lengths), word_weights(without_padding(gates, lengths))
+    means = [mean_of_words(weight[:, :, None] * x, lengths) for weight in weights.unbind(2)]
+    return sum_of_means(torch.stack(means, dim=1), signs)
+
+
 def encode(net: Any, x: Tensor, lengths: Tensor | None = None) -> Tensor:
     """Sentence vectors from the parameters of `net`, an `HMLGSN`, without dropout."""
-    config, words = net.config, x
+    config = net.config
+    words = unit_length(without_padding(x, lengths)) if config.is_gated else x
     if net.cnn is not None:
-        local = multi_width_conv_max(x, net.cnn.weights, net.cnn.biases, lengths)
-        words = torch.cat([x, local], dim=2)  # equation 11
+        local = multi_width_conv_max(words, net.cnn.weights, net.cnn.biases, lengths)
+        words = torch.cat([words, local], dim=2)  # equation 11
     if net.rnn is None:
         sentence = mean_of_words(words, lengths)
     else:
         run = stepwise_rnn if config.cell == "paper-gru" else packed_rnn
         states, final = run(words, lengths, net.rnn.weights, config.cell)
+        if config.is_gated:
+            return signed_gate_pooling(x, net.gates(states), net.signs, lengths)
         last = config.pooling == "last"
         sentence = last_states(final) if last else mean_of_words(states, lengths)
     if config.residual:

@@ -17,6 +17,7 @@ TEXTS = [*CORPUS, "", "guitar", "zyzzyva quokka is chasing the wombat", " ".join
 VARIANTS = {
     "paper": {},
     "bundled": {"pooling": "mean", "residual": True, "metric": "cosine"},
+    "signed-gate": {"pooling": "signed-gate", "metric": "cosine"},
     "one-way-gru": {"bidirectional": False, "metric": "euclidean"},
     "lstm": {"cell": "lstm", "bidirectional": False, "widths": (5,)},
     "bi-lstm": {"cell": "lstm", "pooling": "mean"},

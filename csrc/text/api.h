@@ -11,8 +11,10 @@
 
 namespace hmlgsn {
 
-enum class Pooling { kLast, kMean };
+enum class Pooling { kLast, kMean, kSignedGate };
 enum class Precision { kFloat32, kInt16 };
+
+constexpr int kWordGates = 4;  // a word's weight, and its signed gates
 
 struct Shape {
   int64_t features, groups, hidden, directions;
@@ -21,7 +23,9 @@ struct Shape {
   bool residual;
 
   int64_t pooled() const { return directions * hidden; }
-  int64_t outputs() const { return residual ? features : pooled(); }
+  bool gated() const { return pooling == Pooling::kSignedGate; }
+  bool sums_words() const { return residual || gated(); }
+  int64_t outputs() const { return sums_words() ? features : pooled(); }
 };
 
 // Contiguous, in torch's shapes. A network keeps a packed copy.
@@ -29,9 +33,13 @@ struct Weights {
   struct Gru {
     const float *weight_ih, *weight_hh, *bias_ih, *bias_hh;
   };
+  struct Gates {
+    const float *weight, *bias, *signs;
+  };
   std::vector<const float*> filters, biases;  // for each width
   std::vector<Gru> gru;                       // for each direction
   const float* output;                        // null without a residual
+  Gates gates;                                // null without signed gates
 };
 
 struct Sentence {

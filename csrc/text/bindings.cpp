@@ -47,14 +47,16 @@ std::vector<InstructionSet> instruction_sets() {
 Pooling pooling_named(const std::string& name) {
   if (name == "last") return Pooling::kLast;
   if (name == "mean") return Pooling::kMean;
+  if (name == "signed-gate") return Pooling::kSignedGate;
   throw std::invalid_argument("unknown pooling " + name);
 }
 
-// `gru` has torch's four arrays for each direction. None if the weights do not fit int16.
+// `gru` has torch's four arrays for each direction, and `gates` any weight, bias and signs.
+// None if the weights do not fit int16.
 std::shared_ptr<Network> pack(const InstructionSet& set, const std::vector<Floats>& filters,
                               const std::vector<Floats>& biases, const std::vector<Floats>& gru,
-                              const std::optional<Floats>& output, const std::string& pooling,
-                              bool int16) {
+                              const std::optional<Floats>& output, const std::vector<Floats>& gates,
+                              const std::string& pooling, bool int16) {
   Shape shape{};
   Weights weights{};
   shape.groups = filters.empty() ? 0 : filters[0].shape(0);
@@ -72,6 +74,7 @@ std::shared_ptr<Network> pack(const InstructionSet& set, const std::vector<Float
     weights.gru.push_back({gru[i].data(), gru[i + 1].data(), gru[i + 2].data(), gru[i + 3].data()});
   }
   if (output) weights.output = output->data();
+  if (shape.gated()) weights.gates = {gates.at(0).data(), gates.at(1).data(), gates.at(2).data()};
   return set.make_network(shape, weights, int16 ? Precision::kInt16 : Precision::kFloat32);
 }
 

@@ -1,19 +1,22 @@
 // The folded G-CNN and GRU, in either arithmetic. It follows `reference.encode`.
 //
 // A token's row holds its gate inputs [direction, block, gate, lane], its tap products [tap, group]
-// and its residual, each padded to whole vectors; in int16, the scales of the last two follow.
+// and its residual, each padded to whole vectors; in int16, the scales of the last two follow. With
+// signed gates, the residual is the word vector itself.
 //
 // A cohort of sentences of like length steps together, so each weight is loaded once for several.
-// States are pooled as they come: all that a long text stores is its local features.
+// States are pooled as they come: all that a long text stores is its local features and gates.
 #pragma once
 
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "api.h"
 #include "float32.h"
 #include "matrix.h"
+#include "signed_gates.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -38,10 +41,13 @@ class FoldedNetwork final : public Network {
         first_residual_(first_tap_ +
                         groups_ * std::reduce(shape.widths.begin(), shape.widths.end())),
         columns_(first_residual_ +
-                 shape.residual * round_up(shape.features, kResidualVectors * kFloats)),
+                 shape.sums_words() * round_up(shape.features, kResidualVectors * kFloats)),
         conv_biases_(shape.widths.size() * groups_),
         of_vector_(row_columns(weights), shape.features),
-        of_pooled_(output_columns(weights), shape.pooled()) {
+        of_pooled_(output_columns(weights), shape.pooled()),
+        output_stride_(shape.gated() ? columns_ - first_residual_
+                                     : of_pooled_.blocks() * kFloatBlock) {
+    if (shape.gated()) gates_.emplace(shape, weights.gates, hidden_, Arithmetic::kOne);
     for (size_t i = 0; i < shape.widths.size(); ++i) {
       std::copy_n(weights.biases[i], shape.groups, conv_biases_.data() + i * groups_);
     }
@@ -60,17 +66,24 @@ class FoldedNetwork final : public Network {
 
   bool fold(const float* vectors, int64_t count, std::byte* const* rows) const override {
     constexpr int64_t kTogether = 32;  // their vectors and results stay in L2
-    const int64_t stride = of_vector_.blocks() * kFloatBlock;
-    Aligned<float> results(std::min(count, kTogether) * stride);
+    const int64_t stride = round_up(columns_, kFloatBlock), features = shape.features;
+    const int64_t most = std::min(count, kTogether);
+    Aligned<float> results(most * stride), units(shape.gated() * most * features);
     for (int64_t first = 0; first < count; first += kTogether) {
       const int64_t together = std::min(kTogether, count - first);
       const float* inputs[kTogether];
-      for (int64_t i = 0; i < together; ++i) inputs[i] = vectors + (first + i) * shape.features;
+      for (int64_t i = 0; i < together; ++i) {
+        const float* vector = vectors + (first + i) * features;
+        inputs[i] = gates_ ? units.data() + i * features : vector;
+        if (gates_) unit_length(vector, features, units.data() + i * features);
+      }
       for (int64_t block = 0; block < of_vector_.blocks(); ++block) {
         of_vector_.multiply(block, inputs, together, results.data() + block * kFloatBlock, stride);
       }
       for (int64_t i = 0; i < together; ++i) {
-        if (!write_row(results.data() + i * stride, rows[first + i])) return false;
+        float* result = results.data() + i * stride;
+        if (gates_) copy_row(vectors + (first + i) * features, features, result + first_residual_);
+        if (!write_row(result, rows[first + i])) return false;
       }
     }
     return true;
@@ -81,17 +94,18 @@ class FoldedNetwork final : public Network {
     const int64_t longest = sentences[0].length, most = std::min(count, kCohort);
     const int64_t tokens = std::max(longest, std::min(most * longest, kCohortTokens));
     Scratch scratch{Aligned<Value>(round_up(tokens * groups_, kUnits)),
-                    Aligned<Value>(2 * most * hidden_), Aligned<float>(2 * most * hidden_),
+                    Aligned<Value>(2 * most * hidden_),
+                    Aligned<float>(2 * most * hidden_),
                     Aligned<float>(most * shape.pooled()),
-                    Aligned<float>(most * of_pooled_.blocks() * kFloatBlock)};
+                    Aligned<float>((gates_ ? kWordGates : most) * output_stride_),
+                    Aligned<float>(shape.gated() * tokens * kWordGates)};
     bool finite = true;
     for (int64_t first = 0, size; first < count; first += size) {
       const int64_t fitting = tokens / std::max<int64_t>(sentences[first].length, 1);
       size = std::clamp<int64_t>(fitting, 1, std::min(most, count - first));
-      Cohort cohort{sentences + first, size, std::min(size, count - first - size), {}};
+      Cohort cohort{sentences + first, size, std::min(size, count - first - size), {}, {}};
       find_local_features(cohort, scratch);
-      for (int64_t d = 0; d < shape.directions; ++d) recur(cohort, d, scratch);
-      finite &= write_vectors(cohort, scratch);
+      finite &= gates_ ? pool_by_gates(cohort, scratch) : pool_states(cohort, scratch);
     }
     return finite;
   }
@@ -102,11 +116,12 @@ class FoldedNetwork final : public Network {
     int64_t size;
     int64_t following;             // sentences after it, whose rows it prefetches
     const Value* locals[kCohort];  // each member's, [position, groups]
+    float* gates[kCohort];         // [position, kWordGates]
   };
 
   struct Scratch {
     Aligned<Value> locals, states;
-    Aligned<float> sums, pooled, outputs;
+    Aligned<float> sums, pooled, outputs, gates;
   };
 
   std::vector<Column> gate_columns(const float* weights, int64_t stride, const float* bias) const {
@@ -127,7 +142,7 @@ class FoldedNetwork final : public Network {
       const auto gates = gate_columns(gru.weight_ih, features + shape.groups, gru.bias_ih);
       columns.insert(columns.end(), gates.begin(), gates.end());
     }
-    columns.resize(columns_);
+    columns.resize(shape.residual ? columns_ : first_residual_);
     Column* column = columns.data() + first_tap_;
     for (size_t i = 0; i < shape.widths.size(); ++i) {
       const int64_t width = shape.widths[i];
@@ -224,28 +239,38 @@ class FoldedNetwork final : public Network {
     return best;
   }
 
-  // Runs one direction, and pools its states.
-  void recur(const Cohort& cohort, int64_t direction, Scratch& scratch) const {
+  // Runs one direction. After each step, `use` gets the states of the members still running.
+  template <class Use>
+  HMLGSN_INLINE void recur(const Cohort& cohort, int64_t direction, Scratch& scratch,
+                           const Use& use) const {
     const int64_t all = cohort.size * hidden_;
     Value *states = scratch.states.data(), *next = states + all;
-    float *partial = scratch.sums.data(), *total = partial + all;
     std::fill_n(states, all, 0);
-    std::fill_n(partial, 2 * all, 0);
     for (int64_t step = 0, running = cohort.size;; ++step, std::swap(states, next)) {
       while (running > 0 && cohort.members[running - 1].length <= step) --running;
       if (running == 0) break;
       take_step(cohort, running, step, direction, states, next);
-      for (int64_t m = 0; m < running; ++m) {
-        if (shape.pooling == Pooling::kLast && step + 1 < cohort.members[m].length) continue;
-        for (int64_t j = m * hidden_, end = j + hidden_; j < end; j += kFloats) {
-          store(partial + j, load(partial + j) + Arithmetic::load_floats(next + j));
-        }
-      }
-      if ((step + 1) % kPartialSum == 0) {
-        add_row(partial, all, total);
-        std::fill_n(partial, all, 0);
-      }
+      use(step, running, next);
     }
+  }
+
+  void pool_direction(const Cohort& cohort, int64_t direction, Scratch& scratch) const {
+    const int64_t all = cohort.size * hidden_;
+    float *partial = scratch.sums.data(), *total = partial + all;
+    std::fill_n(partial, 2 * all, 0);
+    recur(cohort, direction, scratch,
+          [&](int64_t step, int64_t running, const Value* next) HMLGSN_INLINE_LAMBDA {
+            for (int64_t m = 0; m < running; ++m) {
+              if (shape.pooling == Pooling::kLast && step + 1 < cohort.members[m].length) continue;
+              for (int64_t j = m * hidden_, end = j + hidden_; j < end; j += kFloats) {
+                store(partial + j, load(partial + j) + Arithmetic::load_floats(next + j));
+              }
+            }
+            if ((step + 1) % kPartialSum == 0) {
+              add_row(partial, all, total);
+              std::fill_n(partial, all, 0);
+            }
+          });
     add_row(partial, all, total);
     // Means are joined forward then backward, and last states backward then forward.
     const bool mean = shape.pooling == Pooling::kMean;
@@ -301,50 +326,98 @@ class FoldedNetwork final : public Network {
     }
   }
 
-  bool write_vectors(const Cohort& cohort, Scratch& scratch) const {
+  bool pool_states(const Cohort& cohort, Scratch& scratch) const {
+    for (int64_t d = 0; d < shape.directions; ++d) pool_direction(cohort, d, scratch);
     const float* pooled[kCohort];
     for (int64_t m = 0; m < cohort.size; ++m)
       pooled[m] = scratch.pooled.data() + m * shape.pooled();
     float* outputs = scratch.outputs.data();
-    const int64_t stride = of_pooled_.blocks() * kFloatBlock;
     for (int64_t block = 0; block < of_pooled_.blocks(); ++block) {
-      of_pooled_.multiply(block, pooled, cohort.size, outputs + block * kFloatBlock, stride);
+      of_pooled_.multiply(block, pooled, cohort.size, outputs + block * kFloatBlock,
+                          output_stride_);
     }
     bool finite = true;
-    for (int64_t m = 0; m < cohort.size; ++m) {
-      if (shape.residual) add_mean_residual(cohort.members[m], outputs + m * stride);
-      const float* vector = shape.residual ? outputs + m * stride : pooled[m];
-      Vector<float> squares = {};
-      for_each_vector<float>(shape.outputs(), [&](Lanes at) HMLGSN_INLINE_LAMBDA {
-        const Vector<float> values = at.of(vector);
-        at.set(cohort.members[m].out, values);
-        squares += values * values;
-      });
-      finite &= std::isfinite(sum_of_lanes(squares));
+    for (int64_t m = 0; m < cohort.size; ++m, outputs += output_stride_) {
+      const Sentence& sentence = cohort.members[m];
+      const auto scale = [&](int64_t t, int)
+                             HMLGSN_INLINE_LAMBDA { return scale_of(sentence.rows[t], kResidual); };
+      if (shape.residual) add_means<1>(sentence, scale, outputs);
+      finite &= write_vector(shape.residual ? outputs : pooled[m], sentence.out);
     }
     return finite;
   }
 
-  void add_mean_residual(const Sentence& sentence, float* out) const {
+  bool pool_by_gates(Cohort& cohort, Scratch& scratch) const {
+    int64_t words = 0;
+    for (int64_t m = 0; m < cohort.size; words += cohort.members[m++].length) {
+      cohort.gates[m] = scratch.gates.data() + words * kWordGates;
+    }
+    std::fill_n(scratch.gates.data(), words * kWordGates, 0);
+    for (int64_t d = 0; d < shape.directions; ++d) {
+      recur(cohort, d, scratch,
+            [&](int64_t step, int64_t running, const Value* states) HMLGSN_INLINE_LAMBDA {
+              for (int64_t m = 0; m < running; ++m) {
+                const int64_t position = d ? cohort.members[m].length - 1 - step : step;
+                gates_->add<Arithmetic>(d, states + m * hidden_,
+                                        cohort.gates[m] + position * kWordGates);
+              }
+            });
+    }
+    gates_->activate(scratch.gates.data(), words);
+    bool finite = true;
+    for (int64_t m = 0; m < cohort.size; ++m) {
+      const Sentence& sentence = cohort.members[m];
+      float *gates = cohort.gates[m], *means = scratch.outputs.data();
+      for (int64_t t = 0; Arithmetic::kScaledRows && t < sentence.length; ++t) {
+        float* own = gates + t * kWordGates;
+        store(own, load<kPartBytes>(own) * scale_of(sentence.rows[t], kResidual));
+      }
+      std::fill_n(means, kWordGates * output_stride_, 0);
+      add_means<kWordGates>(
+          sentence,
+          [=](int64_t t, int k) HMLGSN_INLINE_LAMBDA { return gates[t * kWordGates + k]; }, means);
+      gates_->sum_of_means(means, output_stride_);
+      finite &= write_vector(means, sentence.out);
+    }
+    return finite;
+  }
+
+  // Adds means of the residuals to rows of `out`. In mean k, token t counts `weight(t, k)` times.
+  template <int Means, class Weight>
+  HMLGSN_INLINE void add_means(const Sentence& sentence, const Weight& weight, float* out) const {
+    constexpr int kVectors = std::min(kResidualVectors, kRegisters / 2 / Means);
     for (int64_t first = 0; first < sentence.length; first += kPartialSum) {
       const int64_t end = std::min(sentence.length, first + kPartialSum);
-      for (int64_t c = 0; c < shape.features; c += kResidualVectors * kFloats) {
-        Vector<float> sums[kResidualVectors] = {};
+      for (int64_t c = 0; c < shape.features; c += kVectors * kFloats) {
+        Vector<float> sums[kVectors][Means] = {};
         for (int64_t t = first; t < end; ++t) {
           const Value* values = values_of(sentence.rows[t]) + first_residual_ + c;
-          const float scale = scale_of(sentence.rows[t], kResidual);
           HMLGSN_UNROLL
-          for (int v = 0; v < kResidualVectors; ++v) {
-            sums[v] += Arithmetic::load_floats(values + v * kFloats) * scale;
+          for (int i = 0; i < kVectors * Means; ++i) {
+            const int v = i / Means, k = i % Means;
+            sums[v][k] += Arithmetic::load_floats(values + v * kFloats) * weight(t, k);
           }
         }
+        const float share = 1.0f / sentence.length;
         HMLGSN_UNROLL
-        for (int v = 0; v < kResidualVectors; ++v) {
+        for (int i = 0; i < kVectors * Means; ++i) {
+          const int v = i / Means, k = i % Means;
           const Lanes at{c + v * kFloats, shape.features - c - v * kFloats};
-          at.set(out, at.of(out) + sums[v] * (1.0f / sentence.length));
+          float* row = out + k * output_stride_;
+          at.set(row, at.of(row) + sums[v][k] * share);
         }
       }
     }
+  }
+
+  HMLGSN_INLINE bool write_vector(const float* vector, float* out) const {
+    Vector<float> squares = {};
+    for_each_vector<float>(shape.outputs(), [&](Lanes at) HMLGSN_INLINE_LAMBDA {
+      const Vector<float> values = at.of(vector);
+      at.set(out, values);
+      squares += values * values;
+    });
+    return std::isfinite(sum_of_lanes(squares));
   }
 
   const Arithmetic arithmetic_;
@@ -352,7 +425,9 @@ class FoldedNetwork final : public Network {
   const int64_t first_tap_, first_residual_, columns_;  // in a row
   Aligned<float> conv_biases_;                          // [width, group]
   const Matrix<Float32> of_vector_, of_pooled_;
+  const int64_t output_stride_;
   std::vector<Matrix<Arithmetic>> of_local_, of_state_;  // for each direction
+  std::optional<SignedGates> gates_;
 };
 
 }  // namespace hmlgsn::HMLGSN_ISA

@@ -39,11 +39,16 @@ def _as_json(explanation: Explanation) -> dict[str, Any]:
     return {
         "score": explanation.score,
         "widths": explanation.widths,
-        "left": {"words": explanation.left.words, "wins": explanation.left.wins.tolist()},
-        "right": {"words": explanation.right.words, "wins": explanation.right.wins.tolist()},
+        "left": _side_as_json(explanation.left),
+        "right": _side_as_json(explanation.right),
         "word_distances": explanation.word_distances.tolist(),
         "local_distances": None if local is None else local.tolist(),
     }
+
+
+def _side_as_json(sentence: Sentence) -> dict[str, Any]:
+    weights = {} if sentence.weights is None else {"weights": sentence.weights.tolist()}
+    return {"words": sentence.words, "wins": sentence.wins.tolist(), **weights}
 
 
 def _as_text(explanation: Explanation) -> str:
@@ -55,10 +60,17 @@ def _as_text(explanation: Explanation) -> str:
             nearest = min(distances)
             rows.append([word, *(f"{'*' * (d == nearest)}{d:.2f}" for d in distances)])
         sections.append(f"Cosine distance between {name} (* nearest in its row)\n{_table(rows)}")
-    if explanation.widths:
-        for which, side in (("first", left), ("second", right)):
+    for which, side in (("first", left), ("second", right)):
+        if explanation.widths:
             table = _table(_wins(side, explanation.widths))
             sections.append(f"Groups won by each width, {which} sentence\n{table}")
+        if side.weights is not None:
+            rows = [["", *side.words]]
+            for k, values in enumerate(side.weights.T.tolist()):
+                rows.append([f"gate {k}" if k else "weight", *(f"{v:z.2f}" for v in values)])
+            sections.append(
+                f"Each word's weight and signed gates, {which} sentence\n{_table(rows)}"
+            )
     return "\n\n".join(sections)
 
 

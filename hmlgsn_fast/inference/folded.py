@@ -110,7 +110,13 @@ class FoldedEncoder:
             return [self.weights[name] for name in names if name.startswith(prefix)]
 
         convs, output = starting("cnn."), self.weights.get("output.weight")
-        layers = convs[0::2], convs[1::2], starting("rnn."), output
+        layers = (
+            convs[0::2],
+            convs[1::2],
+            starting("rnn."),
+            output,
+            starting("gates.") + starting("signs"),
+        )
         return kernels().pack(*layers, self.config.pooling, int16)
 
     def _try_int16(self) -> None:

@@ -1,4 +1,4 @@
-"""Two sentences word by word: the 2018 paper's distance matrices, and the widths that won."""
+"""Two sentences word by word: the 2018 paper's distance matrices, winning widths and gates."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ class Sentence:
     words: list[str]
     # [words, widths]: how many groups each width won. It has no columns without a convolution.
     wins: NDArray[np.int64]
+    # [words, gates], with signed-gate pooling: each word's weight, then its signed gates.
+    weights: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,23 @@ def explain(encoder: Encoder, left: str, right: str) -> Explanation:
 
 def _read(encoder: Encoder, text: str, which: str) -> tuple[Sentence, Tensor, Tensor]:
     """A sentence, its word vectors and its local features."""
-    lexicon, cnn = encoder.parts.lexicon, encoder.parts.network.cnn
+    lexicon, network = encoder.parts.lexicon, encoder.parts.network
     words = _readable(lexicon.pieces(text))
     if not 1 <= len(words) <= MAX_WORDS:
         raise ValueError(
             f"the {which} sentence has {len(words)} tokens, but explain takes 1 to {MAX_WORDS}"
         )
     vectors = torch.from_numpy(lexicon.lookup(lexicon.tokenize([text]))).to(encoder.device)
-    if cnn is None:
-        return Sentence(words, np.zeros((len(words), 0), np.int64)), vectors, vectors[:, :0]
-    local, winner = cnn.winners(vectors[None])
+    read, weights = vectors[None], None
+    if network.config.is_gated:
+        weights = reference.word_weights(network._gates(read, None))[0].cpu().numpy()
+        read = reference.unit_length(read)
+    if (cnn := network.cnn) is None:
+        no_wins = np.zeros((len(words), 0), np.int64)
+        return Sentence(words, no_wins, weights), vectors, vectors[:, :0]
+    local, winner = cnn.winners(read)
     wins = (winner[0].cpu().numpy()[:, :, None] == np.arange(len(cnn.widths))).sum(axis=1)
-    return Sentence(words, wins), vectors, local[0]
+    return Sentence(words, wins, weights), vectors, local[0]
 
 
 def _readable(pieces: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from hmlgsn_fast.config import SIGNED_GATES
 from hmlgsn_fast.model.onnx_graph import TYPES, Graph
 from hmlgsn_fast.ops.onnx import rnn_node
 
@@ -47,16 +48,23 @@ def _sentences(graph: Graph, network: HMLGSN, x: str, lengths: str) -> str:
         return op("Div", total, counts)
 
     words = x = op("Where", is_real, x, 0.0)
+    if network.config.is_gated:
+        norms = op("ReduceL2", x, axes=[2])
+        words = op("Div", x, op("Where", op("Greater", norms, 0.0), norms, 1.0))
     if network.cnn is not None:
-        words = op("Concat", x, local_features(graph, network.cnn, x), axis=2)
+        words = op("Concat", words, local_features(graph, network.cnn, words), axis=2)
     if network.rnn is None:
         sentences = mean(words)
     else:
         # Runtimes differ on a length of 0, so an empty sentence runs one step and is zeroed after.
         ends = op("Cast", at_least_one, to=TYPES.INT32)
-        if network.config.pooling == "mean":
+        if network.config.pooling != "last":
             states = recurrence(graph, network.rnn, words, ends, outputs=["states"])
-            sentences = mean(op("Reshape", op("Transpose", states, perm=[2, 0, 1, 3]), [0, 0, -1]))
+            states = op("Reshape", op("Transpose", states, perm=[2, 0, 1, 3]), [0, 0, -1])
+            if network.config.is_gated:
+                states = op("Where", is_real, states, 0.0)
+                return op("Div", _gated_sum(graph, network, x, states), counts)
+            sentences = mean(states)
         else:
             final = recurrence(graph, network.rnn, words, ends, outputs=["", "final"])
             backward_first = op("Gather", final, [1, 0] if network.rnn.bidirectional else [0])
@@ -66,6 +74,19 @@ def _sentences(graph: Graph, network: HMLGSN, x: str, lengths: str) -> str:
         joined = op("Concat", sentences, mean(x), axis=1)
         sentences = op("MatMul", joined, network.output.weight.T)
     return sentences
+
+
+def _gated_sum(graph: Graph, network: HMLGSN, x: str, states: str) -> str:
+    op, width = graph.op, network.config.input_size
+    gates = op("Add", op("MatMul", states, network.gates.weight.T), network.gates.bias)
+    first = op("Exp", op("Slice", gates, [0], [1], [2]))
+    weights = op("Concat", first, op("Slice", gates, [1], [1 + SIGNED_GATES], [2]), axis=2)
+    sums = op("MatMul", op("Transpose", weights, perm=[0, 2, 1]), x)
+    terms = [op("Gather", sums, 0, axis=1)]
+    for k, signs in enumerate(network.signs, 1):
+        signed = op("Mul", op("Gather", sums, k, axis=1), signs)
+        terms.append(op("Gather", signed, [(j - k) % width for j in range(width)], axis=1))
+    return op("Sum", *terms)
 
 
 def local_features(graph: Graph, cnn: GroupCNN, x: str) -> str:

@@ -48,10 +48,8 @@ def equal(tensors: Mapping[str, Tensor], arrays: Arrays) -> bool:
 
 def foldable(network: HMLGSN) -> dict[str, Tensor] | None:
     """Its weights by name, if folded inference on them gives what its `encode` would."""
-    config, cnn, rnn, output = (
-        network.config,
-        *(child(network, n) for n in ("cnn", "rnn", "output")),
-    )
+    config = network.config
+    cnn, rnn, output, gates = (child(network, name) for name in ("cnn", "rnn", "output", "gates"))
     if not (
         FoldedEncoder.covers(config)
         and type(network) is HMLGSN
@@ -62,12 +60,15 @@ def foldable(network: HMLGSN) -> dict[str, Tensor] | None:
         and (cnn is None or (is_plain(cnn, GroupCNN) and cnn._has_plain_convs()))
         and (cnn is None or cnn.activation == "tanh")
         and (output is None or (is_plain(output, nn.Linear) and parameter(output, "bias") is None))
+        and (gates is None or is_plain(gates, nn.Linear))
     ):
         return None
     convs = () if cnn is None else child(cnn, "convs")
     with torch.no_grad():
         tensors = [parameter(conv, name) for conv in convs for name in ("weight", "bias")]
         tensors += rnn.weights + ([] if output is None else [parameter(output, "weight")])
+        if gates is not None:
+            tensors = [network.signs, *tensors, *(parameter(gates, n) for n in ("weight", "bias"))]
     shapes = config.weight_shapes()
     if not all(type(t) in (nn.Parameter, Tensor) for t in tensors):
         return None

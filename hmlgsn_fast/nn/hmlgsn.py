@@ -12,11 +12,11 @@ from torch.types import Device
 
 from hmlgsn_fast import reference
 from hmlgsn_fast._support.checks import check_choice
-from hmlgsn_fast.config import NetworkConfig
+from hmlgsn_fast.config import SIGNED_GATES, NetworkConfig
 from hmlgsn_fast.nn.attributes import child, is_plain
 from hmlgsn_fast.nn.group_cnn import GroupCNN
 from hmlgsn_fast.nn.recurrent import BiGRU, Recurrent
-from hmlgsn_fast.ops import by_word, fast_path, modes
+from hmlgsn_fast.ops import by_word, fast_path, modes, weighted_means
 from hmlgsn_fast.ops.backends.cpu import Layer
 from hmlgsn_fast.ops.checks import check_alike, check_filters, check_words
 from hmlgsn_fast.ops.dispatch import BACKENDS
@@ -43,7 +43,8 @@ class HMLGSN(nn.Module):
         backend: "auto", "cpu", "cuda", "triton" or "reference".
         cell: "gru" (cuDNN's), "lstm", "paper-gru" (the paper's equations) or "none" (a mean).
         bidirectional: whether the recurrent layer also reads backward.
-        pooling: the "last" states, or the "mean" of all.
+        pooling: the "last" states, the "mean" of all, or "signed-gate", where the states weigh
+            the word vectors.
         residual: adds a linear map of the mean word vector to one of the pooled states.
         metric: "manhattan" or "euclidean", scored as exp(-scale * distance); or "cosine",
             scored as (1 + cos) / 2.
@@ -51,6 +52,8 @@ class HMLGSN(nn.Module):
         device: where the parameters are made.
         dtype: their type.
     """
+
+    signs: Tensor
 
     def __init__(
         self,
@@ -83,6 +86,9 @@ class HMLGSN(nn.Module):
         self.output = (
             nn.Linear(pooled + input_size, input_size, False, **factory) if residual else None
         )
+        if self.config.is_gated:
+            self.gates = nn.Linear(pooled, 1 + SIGNED_GATES, **factory)
+            self.register_buffer("signs", torch.empty(SIGNED_GATES, input_size, **factory))
         self.output_size = self.config.output_size
         self.reset_parameters()
 
@@ -117,6 +123,8 @@ class HMLGSN(nn.Module):
                 # The second gate keeps the old state, and the third proposes the new one.
                 bias_ih[hidden : 2 * hidden] = 1
                 weight_ih[2 * hidden : 3 * hidden].normal_(0, 0.05 / math.sqrt(weight_ih.shape[1]))
+        if self.config.is_gated:
+            self.signs.copy_(torch.where(self.signs.normal_() < 0, -1, 1))
         if self.output is not None:
             nn.init.eye_(self.output.weight[:, -self.output_size :])
             if self.rnn is None:
@@ -242,38 +250,57 @@ class HMLGSN(nn.Module):
             check_filters(vectors, filters, biases)
         biases = biases or [vectors.new_zeros(len(weight)) for weight in filters]
         check_alike(vectors, parameters := [*filters, *biases, *rnn.weights])
-        options = (Layer(rnn.cell, config.pooling), cnn.activation if cnn else "tanh", len(filters))
-        mean, final = by_word.EncodeByWord.apply(*options, rows, lengths, vectors, *parameters)
+        layer = Layer(rnn.cell, "states" if config.is_gated else config.pooling)
+        options = (layer, cnn.activation if cnn else "tanh", len(filters))
+        read = reference.unit_length(vectors) if config.is_gated else vectors
+        kept, final = by_word.EncodeByWord.apply(*options, rows, lengths, read, *parameters)
+        if config.is_gated:
+            weights = reference.word_weights(self.gates(kept)).to(vectors.dtype)
+            means = weighted_means.OfRows.apply(rows, lengths, vectors, weights)
+            return reference.sum_of_means(means, self.signs)
         if config.pooling == "last":
-            mean = reference.last_states(final[:, :, : rnn.hidden_size])
+            kept = reference.last_states(final[:, :, : rnn.hidden_size])
         if self.output is None:
-            return mean
-        return self._with_residual(mean, functional.embedding(rows, vectors), lengths)
+            return kept
+        return self._with_residual(kept, functional.embedding(rows, vectors), lengths)
 
     def _encode(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         config = self.config
         drops = self.training and config.dropout > 0
         # The kernels skip padding themselves; torch's operators need it taken out.
-        if lengths is not None and (drops or config.residual) and self._takes_packed(x):
+        uses_torch = drops or config.residual or config.is_gated
+        if lengths is not None and uses_torch and self._takes_packed(x):
             lengths = lengths.cpu()
             x = pack(x, lengths)
         return self._sentences(functional.dropout(x, config.dropout) if drops else x, lengths)
 
     def _sentences(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        cnn, rnn, config = child(self, "cnn"), child(self, "rnn"), self.config
+        if not self.config.is_gated:
+            sentences = self._read(x, lengths, self.config.pooling)
+            return sentences if self.output is None else self._with_residual(sentences, x, lengths)
+        if x.dim() == 3 or lengths is None:
+            gates = self._gates(reference.without_padding(x, lengths), lengths)
+            return reference.signed_gate_pooling(x, gates, self.signs, lengths)
+        weights = reference.word_weights(self._gates(x, lengths))
+        return reference.sum_of_means(weighted_means.of_packed(x, weights, lengths), self.signs)
+
+    def _gates(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        return child(self, "gates")(self._read(reference.unit_length(x), lengths, "states"))
+
+    def _read(self, x: Tensor, lengths: Tensor | None, keep: str) -> Tensor:
+        """The G-CNN, then the recurrent layer's "last" states, their "mean", or all "states"."""
+        cnn, rnn = child(self, "cnn"), child(self, "rnn")
         inputs = [x]
         if cnn is not None:
             inputs.append(cnn._run(x, lengths)[0] if is_plain(cnn, GroupCNN) else cnn(x, lengths))
         if rnn is None:
-            sentences = _mean(torch.cat(inputs, dim=-1), lengths)
-        elif is_plain(rnn, BiGRU, Recurrent):
-            mean, final = rnn._run(inputs, lengths, config.pooling)
-            sentences = mean if config.pooling == "mean" else reference.last_states(final)
+            return _mean(torch.cat(inputs, dim=-1), lengths)
+        if is_plain(rnn, BiGRU, Recurrent):
+            kept, final = rnn._run(inputs, lengths, keep)
         else:
             states, final = rnn(torch.cat(inputs, dim=-1), lengths)
-            last = config.pooling == "last"
-            sentences = reference.last_states(final) if last else _mean(states, lengths)
-        return sentences if self.output is None else self._with_residual(sentences, x, lengths)
+            kept = _mean(states, lengths) if keep == "mean" else states
+        return reference.last_states(final) if keep == "last" else kept
 
     def _with_residual(self, sentences: Tensor, x: Tensor, lengths: Tensor | None) -> Tensor:
         return child(self, "output")(torch.cat([sentences, _mean(x, lengths)], dim=1))

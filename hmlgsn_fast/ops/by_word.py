@@ -14,7 +14,7 @@ from hmlgsn_fast.ops import modes
 from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.backends.cpu import Layer, WordTable
 from hmlgsn_fast.ops.conv_max import conv_max
-from hmlgsn_fast.ops.lengths import pad
+from hmlgsn_fast.ops.lengths import pack, pad
 from hmlgsn_fast.ops.library import torch_gradients
 from hmlgsn_fast.ops.rnn import fused_rnn
 
@@ -83,7 +83,8 @@ class EncodeByWord(torch.autograd.Function):
                 if filters:
                     local, _ = conv_max(inputs[0], filters, biases, lengths, ctx.activation, "cpu")
                     inputs.append(local)
-                return fused_rnn(ctx.layer, inputs, weights, lengths)
+                kept, final = fused_rnn(ctx.layer, inputs, weights, lengths)
+                return pack(kept, lengths) if ctx.layer.keep == "states" else kept, final
 
             return (None,) * 5 + tuple(torch_gradients(forward, [vectors, *parameters], grads))
 

@@ -183,7 +183,7 @@ def _optimizer(weights: dict[str, nn.Parameter], recipe: Recipe) -> torch.optim.
     # By the start of a weight's name.
     options: dict[tuple[str, ...], dict[str, float]] = {
         ("network.cnn",): {"lr": rate * settings.convolution_rate},
-        ("network.rnn",): {},
+        ("network.rnn", "network.gates"): {},
         ("network.output",): {"lr": rate * RESIDUAL_RATE},
         ("gains", "shifts"): {"lr": recipe.vectors.learning_rate},
         ("affine",): {"weight_decay": 0.0},

@@ -32,6 +32,20 @@ def test_matrices_and_winners_equal_the_reference(hmlgsn, model):
     assert found["score"] == pytest.approx(model.score(*CORPUS[2:4])[0])
 
 
+@torch.no_grad()
+def test_the_shown_weights_rebuild_the_sentence_vector(hmlgsn, model):
+    gated = SentenceSimilarity(tiny_parts(pooling="signed-gate"))
+    gated.save("gated")
+    arguments = ("explain", *CORPUS[2:4], "--model", "gated")
+    weights = torch.tensor(json.loads(hmlgsn(*arguments, "--json").out)["right"]["weights"])
+    means = weights.T @ torch.from_numpy(gated.word_vectors(CORPUS[3])[0]) / len(weights)
+    rebuilt = reference.sum_of_means(means, gated.network.signs)
+    np.testing.assert_allclose(rebuilt, gated.encode(CORPUS[3]), atol=1e-5)
+    name, *shown = hmlgsn(*arguments).out.splitlines()[-4].split()
+    assert name == "weight"
+    assert list(map(float, shown)) == pytest.approx(weights[:, 0].tolist(), abs=0.005)
+
+
 def test_the_table_marks_the_nearest_word_and_names_the_winner(hmlgsn, model):
     arguments = ("explain", "dog", "the dog", "--model", "model")
     lines = [line.split() for line in hmlgsn(*arguments).out.splitlines()]

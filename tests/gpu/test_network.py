@@ -18,6 +18,7 @@ VARIANTS = {
     "mean-and-residual": {"pooling": "mean", "residual": True, "metric": "cosine"},
     "one-way-gru": {"bidirectional": False},
     "lstm": {"cell": "lstm", "bidirectional": False},
+    "signed-gate": {"pooling": "signed-gate"},
     "bi-lstm": {"cell": "lstm", "pooling": "mean"},
     "paper-gru": {"cell": "paper-gru"},
     "no-convolution": {"groups": 0},

@@ -62,6 +62,8 @@ def reference_vectors(net, lexicon, texts):
         {"groups": 19, "widths": (9, 1), "bidirectional": False},
         {"pooling": "mean"},
         {"residual": True},
+        {"pooling": "signed-gate", "groups": 16, "hidden_size": 32},
+        {"pooling": "signed-gate", "groups": 0, "hidden_size": 37, "bidirectional": False},
         {"pooling": "mean", "residual": True, "groups": 16, "hidden_size": 64},
     ],
     ids=str,
@@ -78,6 +80,17 @@ def test_every_covered_variant(instruction_set, lexicon, options, precision):
         assert (errors <= 0.003 * norms).all()
         np.testing.assert_array_equal([encoder.encode([text])[0] for text in batch], found)
     assert encoder.encode([]).shape == (0, net.output_size)
+
+
+@pytest.mark.parametrize("features", [1, 2, 3, 64, 65])
+def test_signed_gates_roll_any_width_and_read_a_zero_vector(instruction_set, features, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(80, features)) * (np.arange(80) != 7)[:, None]
+    path = tmp_path / "words.txt"
+    path.write_text("".join(f"w{i} {' '.join(map(str, row))}\n" for i, row in enumerate(rows)))
+    lexicon = Lexicon.from_vectors(hf.load_vectors(path))
+    net, batch = make_network(features, pooling="signed-gate"), [*texts(), "w7"]
+    expected = reference_vectors(net, lexicon, batch)
+    np.testing.assert_allclose(encoder_of(net, lexicon).encode(batch), expected, 1e-5, 1e-5)
 
 
 def test_what_is_not_covered():

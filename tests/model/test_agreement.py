@@ -68,6 +68,16 @@ def test_every_weight_is_followed(model):
         assert model._encoder.is_folded
 
 
+def test_signed_gates_are_followed():
+    model = SentenceSimilarity(tiny_parts(pooling="signed-gate"))
+    for tensor in model.network.state_dict().values():
+        tensor.neg_()
+        assert_agrees(model)
+        assert model._encoder.is_folded
+    model.network.gates.register_forward_hook(doubling_hook)
+    assert_agrees(model)
+
+
 def test_folding_returns_when_a_hook_on_every_module_goes(model):
     def hook(module, inputs, output):
         return 2 * output if isinstance(module, nn.Linear) else None

@@ -1,6 +1,7 @@
 """The whole network equals the reference, in every variant, and trains from its defaults."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ VARIANTS = {
     "no convolution": {"groups": 0},
     "one way": {"bidirectional": False, "widths": (5,)},
     "mean and residual": {"pooling": "mean", "residual": True, "metric": "cosine"},
+    "signed gates": {"pooling": "signed-gate", "metric": "cosine"},
     "lstm": {"cell": "lstm", "bidirectional": False, "metric": "euclidean"},
     "bi-lstm": {"cell": "lstm", "pooling": "mean"},
     "paper's gru": {"cell": "paper-gru"},
@@ -70,6 +72,22 @@ def test_no_words_give_zero_vectors(options, shape, lengths):
     out = net.encode(torch.full((*shape, 6), torch.nan), lengths)
     assert out.shape == (shape[0], net.output_size)
     assert not out.any()
+
+
+def test_signed_gates_by_hand():
+    net = make_network(4, pooling="signed-gate")
+    net.gates.weight.data.zero_()
+    net.gates.bias.data = torch.tensor([math.log(2), 10, -100, 0])
+    net.signs = torch.tensor([[1.0, -1, 1, 1], [1, 1, 1, -1], [1, 1, 1, 1]])
+    x = torch.tensor([[[2.0, 0, 2, 8], [0, 4, 4, 0]]])  # their mean is 1, 2, 3, 4
+    expected = torch.tensor([[2.0 + 40 - 300, 4 + 10 + 400, 6 - 20 - 100, 8 + 30 - 200]])
+    torch.testing.assert_close(net.encode(x), expected)
+
+
+@pytest.mark.parametrize("options", [{"cell": "none"}, {"residual": True}], ids=str)
+def test_signed_gates_refuse_what_they_cannot_use(options):
+    with pytest.raises(ValueError, match="takes neither"):
+        hf.HMLGSN(4, pooling="signed-gate", **options)
 
 
 def test_the_model_is_the_papers_in_torchs_own_layers():

@@ -80,7 +80,9 @@ def test_from_convs_calls_a_subclass_and_from_gru_refuses_what_it_cannot_call():
             hf.BiGRU.from_gru(gru)
 
 
-@pytest.mark.parametrize("options", [{}, {"pooling": "mean", "residual": True}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"pooling": "mean", "residual": True}, {"pooling": "signed-gate"}], ids=str
+)
 @pytest.mark.parametrize("name", ["cnn", "cnn.convs.0", "rnn"])
 @pytest.mark.parametrize("how", ["hook", "subclass"])
 def test_the_network_calls_a_child_that_is_not_plain(options, name, how):
@@ -137,8 +139,13 @@ class Encoder(nn.Module):
 OTHER = make_case((11, 0, 2), positions=12)
 recorded = pytest.mark.parametrize(
     "options",
-    [{}, {"cell": "lstm", "pooling": "mean"}, {"cell": "paper-gru", "bidirectional": False}],
-    ids=["gru", "lstm", "paper-gru"],
+    [
+        {},
+        {"cell": "lstm", "pooling": "mean"},
+        {"cell": "paper-gru", "bidirectional": False},
+        {"pooling": "signed-gate"},
+    ],
+    ids=["gru", "lstm", "paper-gru", "signed-gate"],
 )
 
 

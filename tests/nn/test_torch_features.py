@@ -40,7 +40,9 @@ def test_compiles_whole_and_once_for_all_shapes():
 
 @pytest.mark.parametrize("backend", ["auto", "reference"])
 @pytest.mark.parametrize(
-    "options", [{"pooling": "mean", "residual": True}, {"cell": "lstm"}], ids=str
+    "options",
+    [{"pooling": "mean", "residual": True}, {"cell": "lstm"}, {"pooling": "signed-gate"}],
+    ids=str,
 )
 def test_variants_compile_whole(backend, options):
     torch.compiler.reset()

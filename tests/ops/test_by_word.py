@@ -77,14 +77,20 @@ def test_the_rest_takes_the_ordinary_path(reason):
     assert_matches(net.train(reason == "dropout"), embedding, ids, lengths, False, type(net).encode)
 
 
+def test_signed_gates_read_a_zero_vector_and_a_frozen_table():
+    for embedding in ({"padding_idx": 3}, {"_freeze": True}):
+        assert_matches(*make(embedding=embedding, pooling="signed-gate"))
+
+
 def test_packed_ids_and_a_plain_table():
     net, embedding, ids = make()
     expected = net.encode_ids(ids, LENGTHS, embedding)
     assert torch.equal(net.encode_ids(pack(ids, LENGTHS), LENGTHS, embedding.weight), expected)
 
 
-def test_gradcheck_and_gradgradcheck():
-    net, embedding, ids = make(2, groups=2, hidden_size=2, widths=(3, 1))
+@pytest.mark.parametrize("pooling", ["last", "signed-gate"])
+def test_gradcheck_and_gradgradcheck(pooling):
+    net, embedding, ids = make(2, groups=2, hidden_size=2, widths=(3, 1), pooling=pooling)
     ids, lengths = ids[:, :3], torch.full((30,), 3)
     tensors = [embedding.double().weight, *net.double().parameters()]
     assert by_word.saves_work(ids.numel(), 19)
