@@ -1,6 +1,7 @@
-"""The public data sets, in a folder with `sick/`, `stsb/` and `semeval/2013/`."""
+"""The public data sets, in the folder that `make data` fills."""
 
 import functools
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,13 @@ from hmlgsn_fast.data import Pair, Pairs, load_pairs
 from hmlgsn_fast.training.overlap import without
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+# SemEval's test sets that STS Benchmark did not draw on.
+GENERAL = ("2012/OnWN", "2012/SMTeuroparl", "2012/SMTnews", "2013/FNWN", "2013/OnWN")
+SUGARCREPE = {
+    "dev": ("replace_obj", "replace_att"),
+    "test": ("replace_rel", "swap_obj", "swap_att"),
+}
 
 
 class Split(NamedTuple):
@@ -30,14 +38,19 @@ class Datasets:
     def stsb(self) -> Split:
         return Split(*(load_pairs(self.folder / f"stsb/sts-{name}.csv") for name in Split._fields))
 
+    def stsb_rows(self, split: str) -> list[tuple[str, str, Pair]]:
+        """Each pair after its source and its year."""
+        lines = (self.folder / f"stsb/sts-{split}.csv").read_bytes().splitlines()
+        fields = (line.decode().split("\t") for line in lines)
+        pairs = zip(fields, getattr(self.stsb, split), strict=True)
+        return [(source, year, pair) for (_, source, year, *_), pair in pairs]
+
     @functools.cached_property
     def msrvid(self) -> Split:
         """SemEval-2012's split, from STS Benchmark's year field. A tenth of train is dev."""
         years: dict[str, list[Pair]] = {"2012train": [], "2012test": []}
-        for name, pairs in self.stsb._asdict().items():
-            lines = (self.folder / f"stsb/sts-{name}.csv").read_bytes().splitlines()
-            for line, pair in zip(lines, pairs, strict=True):
-                _, source, year = line.decode().split("\t")[:3]
+        for split in Split._fields:
+            for source, year, pair in self.stsb_rows(split):
                 if source == "MSRvid":
                     years[year].append(pair)
         dev = years["2012train"][::10]
@@ -49,3 +62,23 @@ class Datasets:
         files = sorted(self.folder.glob("semeval/2013/*.tsv"))
         pairs = [pair for path in files for pair in load_pairs(path, score_range=(0, 5))]
         return Pairs(pairs, (0, 5), "SemEval-2013")
+
+    @functools.cached_property
+    def general(self) -> dict[str, Pairs]:
+        paths = {name: self.folder / f"semeval/{name}.test.tsv" for name in GENERAL}
+        return {name: load_pairs(path, score_range=(0, 5)) for name, path in paths.items()}
+
+    @functools.cached_property
+    def clinc(self) -> dict[str, list[list[str]]]:
+        """Rows of a request and its intent: "train", "val" and "test", and each after "oos_"."""
+        return dict(json.loads((self.folder / "clinc/data_full.json").read_bytes()))
+
+    @functools.cached_property
+    def sugarcrepe(self) -> dict[str, list[tuple[str, str, str]]]:
+        """By file: a caption, a paraphrase, and a near copy that differs."""
+        names = (name for names in SUGARCREPE.values() for name in names)
+        files = {n: json.loads((self.folder / f"sugarcrepe/{n}.json").read_bytes()) for n in names}
+        return {
+            name: [(row["caption"], row["caption2"], row["negative_caption"]) for row in rows]
+            for name, rows in files.items()
+        }

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from experiments.datasets import SUGARCREPE
+
 
 class Source(NamedTuple):
     repository: str
@@ -30,6 +32,12 @@ _SEMEVAL = (
     *(f"2012/{name}.test.tsv" for name in ("MSRpar", "OnWN", "SMTeuroparl", "SMTnews")),
     *(f"2013/{name}.test.tsv" for name in ("FNWN", "OnWN", "headlines")),
     *("2012/00-readme.train.txt", "2012/00-readme.test.txt", "2013/00-readme.test.txt"),
+)
+_SUGARCREPE = tuple(f"{name}.json" for names in SUGARCREPE.values() for name in names)
+_SNLI = tuple(f"dataset/eSNLI/{a}.{b}" for a in ("s1", "s2", "labels") for b in ("dev", "test"))
+_WIKI_NLI = tuple(f"data/{name}/train.tsv" for name in ("base", "edit_other", "edit_premise"))
+_NEGATION = tuple(
+    f"datasets/wikifactcheck-english/processed/wikifactcheck_english_{n}.tsv" for n in range(5)
 )
 _FASTTEXT = ("crime-and-punishment.bin", "crime-and-punishment.vec")
 _WORD2VEC = ("similarity.bin", "similarity.txt", "similarity.nodims")
@@ -54,6 +62,41 @@ DATA_SETS = {
         "CLINC150, by Larson et al. 2019; CC BY 3.0",
         (Source("clinc/oos-eval", "data", ("data_full.json",)),),
         "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
+    ),
+    "sugarcrepe": DataSet(
+        "SugarCrepe++, by Dumpala et al. 2024; CC BY 4.0",
+        (Source("Sri-Harsha/scpp", "data", _SUGARCREPE),),
+        "e86a74517d2c15b3694322eff8bb5e973c04fc359f10be50218545ef768b52b4",
+    ),
+    "corpora/snli": DataSet(
+        "SNLI's dev and test pairs, by Bowman et al. 2015; CC BY-SA 4.0",
+        (Source("OanaMariaCamburu/e-SNLI", "", _SNLI),),
+        "2fe30a98a7312db93f08c5b142f928f3fc48e1fe7dcd83b32ed87203ff905778",
+    ),
+    "corpora/wiki-nli": DataSet(
+        "entailment pairs, by Bowman et al. 2020; text CC BY-SA 3.0",
+        (Source("google-research-datasets/Textual-Entailment-New-Protocols", "", _WIKI_NLI),),
+        "5596859106f129d05d2d8bea454b651a9aafcdbb0a5c18723b5d38d10f296cef",
+    ),
+    "corpora/mqr": DataSet(
+        "questions and their rewrites, by Chu et al. 2020; CC BY-SA 4.0",
+        (Source("ZeweiChu/MQR", "", ("data/dev.tsv", "data/test.tsv")),),
+        "45aa647880b0b73f67a9e7766ee20a4111c3411a75d4d68719e5f21efc42fd23",
+    ),
+    "corpora/paws": DataSet(
+        "PAWS-Wiki's dev pairs, by Zhang et al. 2019 (Google LLC); free for any purpose",
+        (Source("mizt07/paraphrase-generation", "", ("data/paws/dev.tsv",)),),
+        "ea2ac6cfbd1eec4788504576a710856d713e9fa244f108f49755453a40acebdb",
+    ),
+    "corpora/negation": DataSet(
+        "claims and refutations, by Anschütz et al. 2023; CC BY-SA 4.0",
+        (Source("dmlls/cannot-dataset", "", _NEGATION),),
+        "3cdcf28309b90779d0957a36adf83cb50623cac1decf72bff064f69f97b87206",
+    ),
+    "corpora/questions": DataSet(
+        "questions, by Faruqui and Das 2018; CC BY-SA 4.0",
+        (Source("google-research-datasets/query-wellformedness", "", ("train.tsv",)),),
+        "d857d11fed665bd6daeaf68bc5bbcf81c0cccfa21d485f4f8be9a169db526b6b",
     ),
     "vectors": DataSet(
         "test data of gensim (LGPL-2.1) and finalfusion (MIT or Apache-2.0)",
@@ -81,7 +124,7 @@ def fetch(source: Source, base_url: str) -> dict[str, bytes]:
         url = f"{base_url.rstrip('/')}/{source.repository}"
         git("clone", "--quiet", "--bare", "--depth=1", "--filter=blob:none", "--", url, clone)
         return {
-            name: git("--git-dir", clone, "cat-file", "blob", f"HEAD:{source.folder}/{name}")
+            name: git("--git-dir", clone, "cat-file", "blob", f"HEAD:{Path(source.folder, name)}")
             for name in source.files
         }
 

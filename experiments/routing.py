@@ -19,8 +19,9 @@ from hmlgsn_fast.inference.distances import normalized
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training import teacher
 
-from .datasets import MINILM
+from .datasets import MINILM, Datasets
 from .publishing import RESULTS, Results, update_page, write_results
+from .scorers import unit_means
 
 # Intents, and training texts for each. The smaller sets are seeded samples.
 SIZES = {
@@ -54,7 +55,7 @@ def trainers(intents: Intents) -> dict[str, Callable[[SentenceSimilarity], objec
         triplets += [(a, b, rng.choice(others)) for a, b in zip(own[::2], own[1::2], strict=True)]
     yes_or_no = [row for a, b, c in triplets for row in ((a, b, True), (a, c, False))]
     return {
-        "bundled model": lambda model: None,
+        "`en-small`": lambda model: None,
         "after `fit_classes`": lambda model: model.fit_classes(texts, labels),
         "after `fit` on matching pairs": lambda model: model.fit([row[:2] for row in triplets]),
         "after `fit` on triplets": lambda model: model.fit(triplets),
@@ -62,14 +63,9 @@ def trainers(intents: Intents) -> dict[str, Callable[[SentenceSimilarity], objec
     }
 
 
-def mean_of_wordllama(texts: Sequence[str]) -> NDArray[np.float32]:
-    lexicon = Lexicon.default()
-    return np.array([lexicon.lookup(lexicon.tokenize([text])).mean(axis=0) for text in texts])
-
-
 def peer_vectors(texts: list[str]) -> dict[str, dict[str, NDArray[np.float32]]]:
     peers: dict[str, Encode] = {
-        "WordLlama, not trained": mean_of_wordllama,
+        "WordLlama, not trained": lambda x: unit_means(Lexicon.default(), x).numpy(),
         "all-MiniLM-L6-v2, not trained": lambda x: teacher.embed(teacher.load(MINILM), x).numpy(),
     }
     return {
@@ -103,7 +99,7 @@ def measure(data: dict[str, Any], split: str) -> list[Results]:
         train = {i: rng.sample(all_train[i], each) for i in rng.sample(list(all_train), intents)}
         test = {intent: all_test[intent] for intent in train}
         for name, fit in trainers(train).items():
-            model, began = SentenceSimilarity.load(), time.process_time()
+            model, began = SentenceSimilarity.load("en-small"), time.process_time()
             fit(model)
             run = {"model": name, "size": size, "cpu_seconds": time.process_time() - began}
             runs.append(run | routed(model, train, test, strays))
@@ -144,7 +140,7 @@ def main() -> None:
     parser.add_argument("--dev", action="store_true", help="use the dev split, and write nothing")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    data = json.loads((args.data.expanduser() / "clinc/data_full.json").read_bytes())
+    data = Datasets(args.data.expanduser()).clinc
     results = {"runs": measure(data, "val" if args.dev else "test")}
     print(*blocks(results).values(), sep="\n")
     if not args.dev:

@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 from hmlgsn_fast.data import Pair, Pairs
 from hmlgsn_fast.model.encoder import Encoder
@@ -36,6 +39,13 @@ def of_transformer(name: str) -> Scorer:
         return (first * second).sum(dim=1).numpy()
 
     return cosines
+
+
+def unit_means(lexicon: Lexicon, texts: Sequence[str]) -> Tensor:
+    tokens = lexicon.tokenize(texts)
+    ids, lengths = torch.from_numpy(tokens.ids), torch.from_numpy(tokens.lengths)
+    table = torch.from_numpy(lexicon.rows(range(lexicon.size)))
+    return F.normalize(F.embedding_bag(ids, table, lengths.cumsum(0) - lengths), dim=1)
 
 
 def correlations(score: Scorer, pairs: Sequence[Pair]) -> dict[str, Any]:

@@ -62,10 +62,11 @@ class SentenceSimilarity:
         device: str | torch.device = "cpu",
         precision: str | None = None,
     ) -> Self:
-        """The bundled model, or the one in a folder or at a Hub name (`owner/name[@revision]`).
+        """A bundled model, or the one in a folder or at a Hub name (`owner/name[@revision]`).
 
+        The bundled ones are "en-small", and "en-first", which is also the model with no name.
         `device` is "cpu", "cuda", "cuda:N", or "auto": any GPU for training, and for inference
-        unless the model runs folded on the CPU, as the bundled one does.
+        unless the model runs folded on the CPU, as the bundled ones do.
         `precision` is "float32", or the faster "int16"; by default, the one it was saved with.
         """
         return cls(load_model(source, precision), device)

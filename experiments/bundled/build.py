@@ -1,76 +1,76 @@
-"""Training the bundled model, or its control, on the prepared data."""
+"""Training `en-small`: first its table, then the network that gates it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from experiments.bundled.loss import Contrasts, DistillationLoss, LossConfig, role_directions
+from experiments.bundled.corpora import DIFFERS, ENTAILS, SAME
+from experiments.bundled.loss import GateLoss, LossConfig, TableLoss, TeacherLoss
 from experiments.bundled.training_data import TrainingData
 from experiments.datasets import MINILM
 from hmlgsn_fast import __version__
-from hmlgsn_fast.model.parts import ModelParts, save_model
+from hmlgsn_fast.model.parts import ModelParts
+from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training import initialize, overlap
 from hmlgsn_fast.training.checkpoint import Checkpoints
 from hmlgsn_fast.training.distributed import ProcessGroup
 from hmlgsn_fast.training.loop import Loop
-from hmlgsn_fast.training.recipe import Recipe
-from hmlgsn_fast.training.splits import normalised, sentences
+from hmlgsn_fast.training.recipe import Recipe, load_recipe
+from hmlgsn_fast.training.splits import sentences
 from hmlgsn_fast.training.student import Student
 from hmlgsn_fast.training.trainer import calibrated
 from hmlgsn_fast.training.validation import PairValidation
 
-RECIPE = Path(__file__).with_name("recipe.toml")
 SEED = 0
+TABLE_STEPS, GATE_STEPS = 1200, 2000
 
 
-def build(data: TrainingData, recipe: Recipe, config: LossConfig, out: Path) -> ModelParts:
-    """Train into `out`, going on from the last finished epoch if there is one."""
-    texts, teacher_vectors = data.corpus()
-    triples = data.triples()
-    contrasted = [text for triple in triples for text in triple.sentences]
-    dev = normalised([data.datasets.stsb.dev])
-
+def tuned_table(
+    data: TrainingData, config: LossConfig, steps: int, settings: Mapping[str, Any]
+) -> Lexicon:
+    """A gain and a shift for each row that the text uses, and one linear map of every row."""
+    recipe = load_recipe(Path(__file__).with_name("table.toml"), settings)
     start = initialize.new_model(recipe, None, SEED)
-    student = Student(
-        start.network,
-        start.lexicon,
-        texts + contrasted + sentences(data.pairs, dev),
-        tune_vectors=recipe.vectors.tune,
-    )
-    examples = student.examples(data.pairs)
-    student.rescale(examples)
-    loss = DistillationLoss(
-        student,
-        student.indices(texts),
-        teacher_vectors,
-        data.nearest(),
-        examples,
-        Contrasts(student.indices(contrasted).view(-1, 3), role_directions(triples, start.lexicon)),
-        config,
-    )
+    student = Student(start.network, start.lexicon, data.taught[0], tune_vectors=True)
+    _train(TableLoss(student, data, config, steps * recipe.training.batch_size), recipe, data)
+    assert start.network.output is not None
+    # With no recurrent layer, both halves of the output map read the mean word vector.
+    linear_map = start.network.output.weight.detach().unflatten(1, (2, -1)).sum(1).numpy()
+    ids = range(start.lexicon.size)
+    return start.lexicon.with_rows(ids, student.tuned_lexicon().rows(ids) @ linear_map.T)
+
+
+def gated_model(
+    data: TrainingData, table: Lexicon, config: LossConfig, steps: int, settings: Mapping[str, Any]
+) -> ModelParts:
+    recipe = load_recipe(Path(__file__).with_name("gates.toml"), settings)
+    network = initialize.new_model(recipe, None, SEED).network
+    network.gates.bias.data[2] = config.positive
+    related = (text for row in data.related(SAME, ENTAILS, DIFFERS) for text in row[:2])
+    contrasted = (text for triple in data.triples for text in triple.sentences)
+    texts = [*data.taught[0], *sentences(data.pairs), *related, *contrasted]
+    student = Student(network, table, texts, tune_vectors=recipe.vectors.tune)
+    _train(GateLoss(student, data, config, steps * recipe.training.batch_size), recipe, data)
     history = {
         "version": __version__,
         "recipe": asdict(recipe),
         "loss": asdict(config),
         "seed": SEED,
         "teacher": MINILM,
-        "sentences": len(texts),
-        "triples": len(triples),
+        "sentences": len(data.taught[0]),
+        "triples": len(data.triples),
         "pairs": {"train": len(data.pairs)},
-    }
-    group = ProcessGroup(torch.device("cpu"))
-    checkpoints = Checkpoints(out, group, resume=True)
-    checkpoints.identity = dict(history)
-    loop = Loop(loss, PairValidation(dev), recipe, seed=SEED, group=group)
-    progress = loop.run(recipe.training.epochs, checkpoints, show_bar=True)
-
-    history |= {
-        "best_epoch": progress.best_epoch,
         overlap.HISTORY_KEY: overlap.with_hashes(data.pairs, {}),
     }
-    network, lexicon = start.network.eval(), student.tuned_lexicon()
-    parts = calibrated(ModelParts(network, lexicon, score_range=(0.0, 5.0), history=history), dev)
-    save_model(parts, out)
-    checkpoints.remove()
-    return parts
+    parts = ModelParts(network.eval(), student.tuned_lexicon(), None, (0.0, 5.0), history, "int16")
+    return calibrated(parts, data.pairs)
+
+
+def _train(loss: TeacherLoss, recipe: Recipe, data: TrainingData) -> None:
+    """One epoch, so the loop has no choice to make on dev, and is shown the training pairs."""
+    group = ProcessGroup(torch.device("cpu"))
+    loop = Loop(loss, PairValidation(data.pairs), recipe, seed=SEED, group=group)
+    loop.run(1, Checkpoints(None, group, resume=False), show_bar=True)

@@ -1,22 +1,22 @@
-"""The bundled model's loss: imitate the teacher, fit the labels, and tell contrasts apart."""
+"""The losses of `en-small`: one tunes the table, and one trains the gates on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from experiments.bundled.contrasts import Triple
-from hmlgsn_fast.ops.lengths import mean_of_packed
-from hmlgsn_fast.text.lexicon import Lexicon
-from hmlgsn_fast.training.losses import Loss, similarity_matching_loss
-from hmlgsn_fast.training.student import Examples, Student
+from experiments.bundled.corpora import DIFFERS, ENTAILS, SAME
+from experiments.bundled.training_data import TrainingData
+from experiments.scorers import unit_means
+from hmlgsn_fast import reference
+from hmlgsn_fast.training.losses import Loss, nearest
+from hmlgsn_fast.training.student import Student
 
-# Each direction of the GRU has 64 units, to hold an agent and a patient and still do other work.
-ROLE_RANK = 16
+# The gate along which a kind of triple moves a sentence, and which way.
+GATES = {"swap": (1, 1), "negate": (2, -1), "affirm": (2, 1), "number": (3, 0)}
 
 
 @dataclass(frozen=True)
@@ -25,108 +25,137 @@ class LossConfig:
 
     neighbours: int = 3  # for each anchor
     neighbour_pool: int = 16
-    power: float = 1.0
-    pairs: int = 6
-    pair_weight: float = 0.05
+    pairs: int = 16
+    pair_weight: float = 0.2
+    regression_weight: float = 0.02
+    # The rest are for the gates alone.
+    teacher_share: float = 0.5  # of a target; the rest is the table's own cosine
+    related: int = 24  # real pairs that agree, and half as many that differ
+    agree_weight: float = 1.0
+    differ_weight: float = 0.03
     triples: int = 64
     triple_weight: float = 0.1
-    # Cosine distances: the most for a paraphrase, and that of a pair that differs in one point.
-    paraphrase: float = 0.06
-    contrast: float = 0.45
-    short: int = 9  # in a sentence of more tokens than this, one point matters that much less
-    role_weight: float = 0.5
-    state_penalty: float = 0.015
+    same_weight: float = 2.0
+    direction_weight: float = 0.3
+    positive: float = 0.0
+    table_share: float = 1.0
+    rank_weight: float = 0.0
+    contrast: float = 0.45  # the cosine distance to a near copy that differs in one point
+    short: int = 12  # in a sentence of more tokens than this, one point matters that much less
 
 
-class Contrasts(NamedTuple):
-    sentences: Tensor  # [triples, 3]: anchor, same, different
-    directions: Tensor  # [triples, width]: see `role_directions`
+class TeacherLoss(Loss):
+    """Matches cosines among sentences and their near neighbours, and fits a few labels."""
+
+    def __init__(self, student: Student, data: TrainingData, config: LossConfig, size: int) -> None:
+        super().__init__(student, size)
+        texts, self.teacher = data.taught
+        self.config, self.corpus = config, student.indices(texts)
+        self.nearest = nearest(self.teacher, config.neighbour_pool)
+        self.table = unit_means(student.lexicon, texts)
+        self.examples = student.examples(data.pairs)
+        student.rescale(self.examples)
+
+    def _draw(self, among: int, *shape: int) -> Tensor:
+        return torch.randint(among, shape, generator=self.student.generator)
+
+    def _step(self, anchors: Tensor, teacher_share: float, *others: Tensor) -> tuple[Tensor, ...]:
+        """The loss, the rows of the corpus read, their unit vectors, and those of `others`."""
+        config, anchors = self.config, anchors % len(self.corpus)
+        picks = self._draw(config.neighbour_pool, len(anchors), config.neighbours)
+        rows = torch.cat([anchors, self.nearest[anchors].gather(1, picks).flatten()])
+        pairs = self._draw(len(self.examples.labels), config.pairs)
+        groups = [self.corpus[rows], self.examples.sentences[pairs], *others]
+        units = F.normalize(self.student(torch.cat([group.flatten() for group in groups])), dim=1)
+        parts = zip(units.split([group.numel() for group in groups]), groups, strict=True)
+        read, paired, *rest = (part.unflatten(0, group.shape) for part, group in parts)
+
+        taught, own = (vectors[rows] @ vectors[rows].T for vectors in (self.teacher, self.table))
+        weights = taught.clamp(min=0).square().fill_diagonal_(0)  # most pairs are unrelated
+        errors = (read @ read.T - own.lerp(taught, teacher_share)).square()
+        labelled = F.mse_loss(
+            self.student.predict(1 - _cosines(paired)), self.examples.labels[pairs]
+        )
+        loss = (weights * errors).sum() / weights.sum() + config.pair_weight * labelled
+        return loss, rows, read, *rest
 
 
-class DistillationLoss(Loss):
-    """Row i of `teacher_vectors` and of `nearest` is for the student's sentence `corpus[i]`."""
+class TableLoss(TeacherLoss):
+    """Also regresses on the teacher's principal components, rotated onto the table."""
 
-    def __init__(
-        self,
-        student: Student,
-        corpus: Tensor,
-        teacher_vectors: Tensor,
-        nearest: Tensor,
-        examples: Examples,
-        contrasts: Contrasts,
-        config: LossConfig,
-    ) -> None:
-        super().__init__(student, len(corpus))
-        self.corpus, self.teacher_vectors, self.nearest = corpus, teacher_vectors, nearest
-        self.examples, self.contrasts, self.config = examples, contrasts, config
+    def __init__(self, student: Student, data: TrainingData, config: LossConfig, size: int) -> None:
+        super().__init__(student, data, config, size)
+        left, _, right = torch.linalg.svd(self.teacher.T @ self.table, full_matrices=False)
+        self.rotated = F.normalize(self.teacher @ left @ right, dim=1)
 
     def forward(self, anchors: Tensor) -> Tensor:
-        student, config = self.student, self.config
-        draw = partial(torch.randint, generator=student.generator)
-        picks = draw(config.neighbour_pool, (len(anchors), config.neighbours))
-        rows = torch.cat([anchors, self.nearest[anchors].gather(1, picks).flatten()])
-        pairs = draw(len(self.examples.labels), (config.pairs,))
-        triples = draw(len(self.contrasts.sentences), (config.triples,))
+        loss, rows, read = self._step(anchors, self.config.table_share)
+        apart = 1 - (read * self.rotated[rows]).sum(dim=1)
+        return loss + self.config.regression_weight * apart.mean()
 
-        groups = [
-            self.corpus[rows],
-            self.examples.sentences[pairs].flatten(),
-            self.contrasts.sentences[triples].flatten(),
-        ]
-        words, lengths = student.packed(torch.cat(groups))
-        vectors = student.encode(words, lengths)
-        read, paired, contrasted = vectors.split(list(map(len, groups)))
-        teacher_vectors = self.teacher_vectors[rows]
-        scores = student.predict(student.network.distance(paired[0::2], paired[1::2]))
+
+class GateLoss(TeacherLoss):
+    """Also keeps paraphrases as near as the table has them, and moves contrasts away."""
+
+    def __init__(self, student: Student, data: TrainingData, config: LossConfig, size: int) -> None:
+        super().__init__(student, data, config, size)
+        self.agreeing = self._with_cosines([row[:2] for row in data.related(SAME, ENTAILS)])
+        self.differing = self._with_cosines([row[:2] for row in data.related(DIFFERS)])
+        self.triples = self._with_cosines([triple.sentences for triple in data.triples])
+        self.directions = _directions(data.triples, student)
+
+    def forward(self, anchors: Tensor) -> Tensor:
+        config = self.config
+        sets = (self.agreeing, self.differing, self.triples)
+        counts = (config.related, config.related // 2, config.triples)
+        picks = [self._draw(len(rows), n) for (rows, _), n in zip(sets, counts, strict=True)]
+        groups = [rows[picked] for (rows, _), picked in zip(sets, picks, strict=True)]
+        loss, _, _, *units = self._step(anchors, config.teacher_share, *groups)
+        # How far each first pair has fallen below the table's cosine.
+        agreeing, differing, same = (
+            cosines[picked] - _cosines(vectors)
+            for (_, cosines), picked, vectors in zip(sets, picks, units, strict=True)
+        )
+        triple_loss = config.same_weight * same.relu().square().mean() + self._contrast_loss(
+            units[2], self.student.lengths[groups[2][:, 0]], self.directions[picks[2]]
+        )
         return (
-            similarity_matching_loss(
-                student, read, teacher_vectors @ teacher_vectors.T, config.power
-            )
-            + config.pair_weight * F.mse_loss(scores, self.examples.labels[pairs])
-            + config.triple_weight * self._contrast_loss(contrasted, triples)
-            + config.state_penalty * self._state_share(vectors, words, lengths)[: len(rows)].mean()
+            loss
+            + config.agree_weight * agreeing.relu().square().mean()
+            + config.differ_weight * (config.contrast / 2 - differing).relu().square().mean()
+            + config.triple_weight * triple_loss
         )
 
-    def _state_share(self, vectors: Tensor, words: Tensor, lengths: Tensor) -> Tensor:
-        """The GRU's part of each vector over the mean word's part, for the long sentences.
-
-        A mean of words shrinks with length and a GRU's state does not, so it would take over.
-        """
-        output = self.student.network.output
-        assert output is not None
-        plain = mean_of_packed(words, lengths) @ output.weight[:, -words.shape[1] :].T
-        ratio = (vectors - plain).square().sum(dim=1) / plain.detach().square().sum(dim=1)
-        return ratio * (lengths / self.config.short - 1).relu()
-
-    def _contrast_loss(self, vectors: Tensor, triples: Tensor) -> Tensor:
+    def _contrast_loss(self, units: Tensor, lengths: Tensor, directions: Tensor) -> Tensor:
         """In roots of cosine distances, which still have a gradient where a swap starts, at 0."""
         config = self.config
-        anchor, same, different = F.normalize(vectors, dim=1).unflatten(0, (-1, 3)).unbind(1)
+        anchor, same, different = units.unbind(1)
         near, far = (anchor - same) / 2**0.5, (anchor - different) / 2**0.5
-        lengths = self.student.lengths[self.contrasts.sentences[triples, 0]]
         wanted = (config.contrast * (config.short / lengths).clamp(max=1)).sqrt()
+        too_near = (wanted - far.norm(dim=1)).relu().square()
+        misranked = (near.norm(dim=1) + 0.15 - far.norm(dim=1)).relu().square()
+        astray = (far - wanted[:, None] * directions).square().sum(dim=1) * directions.any(dim=1)
+        return (too_near + config.rank_weight * misranked + config.direction_weight * astray).mean()
 
-        too_far = (near.norm(dim=1) - config.paraphrase**0.5).relu().square()
-        length_error = (far.norm(dim=1) - wanted).square()
-        directions = self.contrasts.directions[triples]
-        has_roles = directions.any(dim=1)
-        direction_error = (far - wanted[:, None] * directions).square().sum(dim=1) * has_roles
-        return (too_far + length_error + config.role_weight * direction_error).mean()
+    def _with_cosines(self, rows: Sequence[Sequence[str]]) -> tuple[Tensor, Tensor]:
+        """The student's indices, and the table's cosine between each row's first two sentences."""
+        indices = self.student.indices(text for row in rows for text in row).view(len(rows), -1)
+        means = unit_means(self.student.lexicon, [text for row in rows for text in row[:2]])
+        return indices, _cosines(means.unflatten(0, (-1, 2)))
 
 
-def role_directions(triples: Sequence[Triple], lexicon: Lexicon) -> Tensor:
-    """Which way a swap should move a sentence: along a fixed projection of (agent - patient).
+def _cosines(units: Tensor) -> Tensor:
+    return (units[:, 0] * units[:, 1]).sum(dim=1)
 
-    Distances alone teach first noun against second noun, which gets every passive wrong. A triple
-    with no known participants gets zeros.
+
+def _directions(triples: Sequence[Triple], student: Student) -> Tensor:
+    """From each contrast to its anchor: agent minus patient, or the whole sentence, under a gate.
+
+    Distances alone teach first noun against second noun, which gets every passive wrong.
     """
-
-    def means(texts: list[str]) -> Tensor:
-        tokens = lexicon.tokenize(texts)
-        words, lengths = torch.from_numpy(lexicon.lookup(tokens)), torch.from_numpy(tokens.lengths)
-        return F.normalize(mean_of_packed(words, lengths), dim=1)
-
-    differences = means([t.agent for t in triples]) - means([t.patient for t in triples])
-    axes = torch.linalg.eigh(differences.T @ differences).eigenvectors
-    # Read along the axes on which participants differ most; write where they differ least.
-    return F.normalize(differences @ axes[:, -ROLE_RANK:], dim=1) @ axes[:, :ROLE_RANK].T
+    lexicon, signs = student.lexicon, student.network.signs
+    moved = unit_means(lexicon, [triple.agent or triple.anchor for triple in triples])
+    moved -= unit_means(lexicon, [triple.patient for triple in triples])
+    gates, ways = torch.tensor([GATES[triple.kind] for triple in triples]).T
+    means = (F.one_hot(gates, 1 + len(signs)) * ways[:, None])[:, :, None] * moved[:, None]
+    return F.normalize(reference.sum_of_means(means, signs), dim=1)

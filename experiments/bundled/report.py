@@ -1,54 +1,104 @@
-"""Measures the bundled model and its peers, and writes the table of docs/model-card.md."""
+"""Measures the bundled models and their peers on test data, for docs/model-card.md."""
 
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.cluster import KMeans
+from sklearn.metrics import v_measure_score
+
 from experiments import scorers, triples
-from experiments.bundled import other_text
-from experiments.datasets import Datasets
+from experiments.datasets import GENERAL, MINILM, SUGARCREPE, Datasets
 from experiments.publishing import Results
+from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast._support.markdown import table
+from hmlgsn_fast.model.parts import load_model
+from hmlgsn_fast.text.lexicon import Lexicon
+from hmlgsn_fast.training import teacher
+
+# From texts to unit vectors.
+Encode = Callable[[Sequence[str]], NDArray[np.float32]]
 
 MODELS = {
-    "bundled": "bundled",
-    "own-mean": "mean of its vectors",
-    "control": "control, no GRU",
+    "en-small": "`en-small`",
+    "en-small-mean": "mean of its vectors",
+    "en-first": "`en-first`",
     "wordllama": "WordLlama",
     "minilm": "MiniLM",
 }
-ROWS = {
-    "STS Benchmark test, Pearson": ("stsb", "pearson"),
-    "STS Benchmark test, Spearman": ("stsb", "spearman"),
-    "… news": ("stsb", "genres", "news", "pearson"),
-    "… captions": ("stsb", "genres", "captions", "pearson"),
-    "… forums (answers)": ("stsb", "genres", "forums", "pearson"),
-    "SICK test, Pearson": ("sick", "pearson"),
-    "SICK test, Spearman": ("sick", "spearman"),
-    "paraphrase ranked first (model-labelled)": ("triples", "all"),
-    "… above a role swap": ("triples", "roles"),
-    "… above a negation": ("triples", "negation"),
-    "questions, Pearson (model-labelled)": ("questions", "pearson"),
-    "tweets, Pearson (model-labelled)": ("tweets", "pearson"),
+PUBLIC = {
+    "STS Benchmark, Pearson": ("stsb", "pearson"),
+    "STS Benchmark, Spearman": ("stsb", "spearman"),
+    **{f"… {g}, Pearson": ("stsb", "genres", g, "pearson") for g in ("captions", "forums", "news")},
+    "SICK, Pearson": ("sick", "pearson"),
+    "SICK, Spearman": ("sick", "spearman"),
+    **{f"SemEval {name.replace('/', ' ')}, Pearson": (name, "pearson") for name in GENERAL},
+    "SugarCrepe++, replaced relation": ("sugarcrepe", "replace_rel"),
+    "… swapped objects": ("sugarcrepe", "swap_obj"),
+    "… swapped attributes": ("sugarcrepe", "swap_att"),
+    "CLINC150 routing, accuracy": ("clinc", "routing"),
+    "CLINC150 clustering, V-measure": ("clinc", "clustering"),
+}
+MODEL_LABELLED = {
+    "270 triples": ("test", "all"),
+    "… a role swap": ("test", "roles"),
+    "… a negation": ("test", "negation"),
+    "150 everyday triples": ("everyday-test", "all"),
+    "… who does what": ("everyday-test", "roles"),
+    '… "not"': ("everyday-test", "negation"),
+    '… "from A to B"': ("everyday-test", "direction"),
+    '… "with" or "without"': ("everyday-test", "with"),
+    "… a changed number": ("everyday-test", "numbers"),
 }
 
 
-def measure(score: scorers.Scorer, datasets: Datasets, work: Path) -> Results:
-    sets = {"stsb": datasets.stsb.test, "sick": datasets.sick.test}
-    others = {kind: other_text.labelled_pairs(kind, work) for kind in other_text.SOURCES}
+def candidate(name: str) -> tuple[scorers.Scorer, Encode]:
+    if name == "minilm":
+        load = cache(lambda: teacher.load(MINILM))
+        return scorers.of_transformer(MINILM), lambda texts: teacher.embed(load(), texts).numpy()
+    if name in ("wordllama", "en-small-mean"):
+        lexicon = Lexicon.default() if name == "wordllama" else load_model("en-small").lexicon
+        return scorers.of_mean(lexicon), lambda texts: scorers.unit_means(lexicon, texts).numpy()
+    model = SentenceSimilarity.load(name)
+    return model.score, lambda texts: model.encode(texts, normalize=True)
+
+
+def measure(name: str, datasets: Datasets) -> Results:
+    score, encode = candidate(name)
+    sets = {"stsb": datasets.stsb.test, "sick": datasets.sick.test, **datasets.general}
+    captions = {file: datasets.sugarcrepe[file] for file in SUGARCREPE["test"]}
     return {
-        **{name: scorers.correlations(score, pairs) for name, pairs in {**sets, **others}.items()},
-        "triples": triples.accuracy(score, "test"),
+        **{key: scorers.correlations(score, pairs) for key, pairs in sets.items()},
+        **{split: triples.accuracy(score, split) for split in ("test", "everyday-test")},
+        "sugarcrepe": {
+            k: float(triples.is_right(score, rows).mean()) for k, rows in captions.items()
+        },
+        "clinc": _intents(encode, datasets.clinc["train"], datasets.clinc["test"]),
+    }
+
+
+def _intents(encode: Encode, train: list[list[str]], test: list[list[str]]) -> dict[str, float]:
+    (texts, labels), (queries, wanted) = zip(*train, strict=True), zip(*test, strict=True)
+    points = encode(queries)
+    routed = np.array(labels)[(points @ encode(texts).T).argmax(axis=1)]
+    clusters = KMeans(len(set(wanted)), n_init=5, random_state=0).fit_predict(points)
+    return {
+        "routing": float((routed == wanted).mean()),
+        "clustering": float(v_measure_score(wanted, clusters)),
     }
 
 
 def blocks(results: Results) -> dict[str, str]:
-    models = [name for name in MODELS if name in results]
-
-    def cell(model: str, keys: tuple[str, ...]) -> str:
+    def cell(model: str, keys: tuple[str, ...], style: str) -> str:
         value: Any = results[model]
         for key in keys:
             value = value[key]
-        return f"{value:.0%}" if keys[0] == "triples" else f"{value:.3f}"
+        return format(value, style)
 
-    rows = ([label, *(cell(m, keys) for m in models)] for label, keys in ROWS.items() if models)
-    return {"bundled": table(["", *(MODELS[name] for name in models)], rows)}
+    def block(rows: dict[str, Any], style: str) -> str:
+        cells = ([label, *(cell(m, keys, style) for m in MODELS)] for label, keys in rows.items())
+        return table(["", *MODELS.values()], cells)
+
+    return {"public": block(PUBLIC, ".3f"), "model-labelled": block(MODEL_LABELLED, ".0%")}

@@ -1,117 +1,90 @@
-"""Nouns, verbs and adjectives for generated sentences, drawn from WordNet and MASC."""
+"""The words that fill the frames: those of words.toml, and many more mined from real text."""
 
-import random
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import tomllib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
-from experiments.bundled.corpus import lines, tagged_masc
-from hmlgsn_fast.training.augment import wordnet
+import numpy as np
 
-TRANSITIVE_FRAMES = {8, 9, 10}  # WordNet's "Somebody ----s something", "... somebody" and so on
-# Swapping the two sides of these changes nothing, or they have no passive.
-NO_ROLES = {
-    *("be", "have", "do", "get", "go", "come", "become", "seem", "mean", "lack", "say", "cost"),
-    *("meet", "marry", "resemble", "match", "equal", "join", "fight", "date", "encounter"),
-}
+from hmlgsn_fast.inference.distances import normalized
+from hmlgsn_fast.text.lexicon import Lexicon
 
+# The wordings of one meaning.
+Entry = tuple[str, ...]
 
-class Verb(NamedTuple):
-    base: str
-    third: str
-    past: str
-    participle: str
-    gerund: str
+FORMS = ("base", "third", "past", "participle", "gerund")
+LEAST_COUNT = 2
+LEAST_SYNONYM_COSINE = 0.5
+NEGATIVE = re.compile(r"\b(not|no|never|nobody|nothing|none|cannot|neither|without)\b|n't", re.I)
+_ENDS_PHRASE = r"(?=[.,?]|$| (?:of|in|on|at|to|for|with|is|was|that)\b)"
 
 
-class Entry(NamedTuple):
-    word: str
-    synonyms: tuple[str, ...]
-    weight: float
+def word_classes(texts: Sequence[str]) -> dict[str, list[Entry]]:
+    listed = tomllib.loads(Path(__file__).with_name("words.toml").read_text(encoding="utf-8"))
+    classes = {
+        name: [tuple(map(str.strip, entry.split("/"))) for entry in entries.split(",")]
+        for name, entries in listed.items()
+    }
+    return classes | _mined("\n".join(texts))
 
 
-class WordClass:
-    """Words to draw from, the common ones more often."""
-
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self._urn = [entry for entry in sorted(entries) for _ in range(round(entry.weight))]
-
-    def draw(self, rng: random.Random) -> Entry:
-        return rng.choice(self._urn)
-
-
-class Vocabulary:
-    def __init__(self) -> None:
-        tags: dict[str, Counter[str]] = defaultdict(Counter)
-        self._forms: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-        for sentence in tagged_masc():
-            for word, tag in sentence:
-                tags[word.lower()][tag] += 1
-                if tag in ("VBD", "VBN") and word.islower():
-                    self._forms[self.base_form(word), tag][word] += 1
-        self.tag = {word: counts.most_common(1)[0][0] for word, counts in tags.items()}
-
-        nouns, verbs = self._commonest_senses("n"), self._commonest_senses("v")
-        self.people = self._class(nouns, "noun.person")
-        self.animals = self._class(nouns, "noun.animal")
-        self.groups = self._class(nouns, "noun.group")
-        self.things = self._class(nouns, "noun.artifact", "noun.food", "noun.object")
-        self.events = self._class(nouns, "noun.event", "noun.phenomenon", "noun.state", "noun.act")
-        self.adjectives = self._class(self._commonest_senses("a"), "adj.all")
-        self.verbs = WordClass(
-            self._entry(word, sense)
-            for word, sense in verbs.items()
-            if word not in NO_ROLES
-            and any(
-                TRANSITIVE_FRAMES & set(s.frame_ids()) for s in wordnet().synsets(word, "v")[:2]
-            )
-        )
-        names = [name.strip() for name in lines("names", "*male.txt")]
-        self.names = [name for name in names if self.tag.get(name.lower()) == "NNP"]
-        self.countries = [c for c in lines("gazetteers", "countries.txt") if c.lower() in self.tag]
-
-    def conjugate(self, base: str) -> Verb:
-        doubled = base + base[-1] if re.fullmatch(r"[^aeiou]*[aeiou][^aeiouwxy]", base) else base
-        regular = re.sub(r"(?<=[^aeiou])y$", "i", doubled).removesuffix("e") + "ed"
-        past = _commonest(self._forms[base, "VBD"], regular)
-        participle = _commonest(self._forms[base, "VBN"], past)
-        gerund = re.sub(r"(?<=[^e])e$", "", doubled) + "ing"
-        return Verb(base, with_s(base), past, participle, gerund)
-
-    def base_form(self, verb: str) -> str:
-        return str(wordnet().morphy(verb, "v") or verb)
-
-    def _commonest_senses(self, part: str) -> dict[str, Any]:
-        """Each word's first sense, for the words that are mostly this part of speech."""
-        prefix = {"n": "NN", "v": "VB", "a": "JJ"}[part]
-        return {
-            word: senses[0]
-            for word in wordnet().all_lemma_names(part)
-            if word.isalpha()
-            and len(word) > 2
-            and any(
-                self.tag.get(form, "").startswith(prefix) and self.tag[form] != "NNP"
-                for form in ([word, word + "ed", word + "d"] if part == "v" else [word])
-            )
-            and not (senses := wordnet().synsets(word, part))[0].instance_hypernyms()
-        }
-
-    def _class(self, senses: dict[str, Any], *topics: str) -> WordClass:
-        return WordClass(self._entry(w, s) for w, s in senses.items() if s.lexname() in topics)
-
-    def _entry(self, word: str, sense: Any) -> Entry:
-        synonyms = tuple(name for name in sense.lemma_names() if name != word and name in self.tag)
-        uses = sum(lemma.count() for lemma in sense.lemmas() if lemma.name() == word)
-        return Entry(word, synonyms, 1 + min(uses, 64) ** 0.5)
+def conjugated(verb: str, form: str) -> str:
+    """`verb` is as in words.toml, such as "take:took:taken on"."""
+    head, _, particle = verb.partition(" ")
+    base, *irregular = head.split(":")
+    stem = base + base[-1] if re.fullmatch(r"[^aeiou]*[aeiou][^aeiouwxy]", base) else base
+    regular = re.sub(r"(?<=[^aeiou])y$", "i", stem).removesuffix("e") + "ed"
+    third = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|z|ch|sh|o)$", r"\1e", base)) + "s"
+    gerund = re.sub(r"(?<=[^e])e$", "", re.sub("ie$", "y", stem)) + "ing"
+    forms = (base, third, *(irregular or (regular, regular)), gerund)
+    return f"{forms[FORMS.index(form)]} {particle}".strip()
 
 
-def with_s(word: str) -> str:
-    """A regular plural, or a verb's third person."""
-    if word.endswith(("s", "x", "z", "ch", "sh")):
-        return word + "es"
-    return re.sub(r"(?<=[^aeiou])y$", "ie", word) + "s"
+def _mined(text: str) -> dict[str, list[Entry]]:
+    """Each class by the company that its words keep. A few strays do no harm."""
+
+    def found(pattern: str) -> Counter[str]:
+        return Counter(re.findall(pattern, text, re.MULTILINE))
+
+    def common(counts: Counter[str]) -> set[str]:
+        return {word for word, count in counts.items() if count >= LEAST_COUNT}
+
+    words = found(r"\b[a-z]+\b")
+    nouns = found(rf"\b(?:the|an?) ([a-z]{{2,}}[a-rt-z]){_ENDS_PHRASE}")
+    adjectives = common(found(r"\b(?:is|was|are|very|more) ([a-z]{3,})(?<!ed)(?<!ing)(?=\.| than)"))
+    adjectives &= common(found(r"\ban? ([a-z]+) [a-z]"))
+    with_object = found(r"\b([a-z]+ed) (?:by|the|an?|his|her)\b")
+    verbs = {
+        word
+        for word in found(r"\b(?:to|not|will|can) ([a-z]{3,})\b")
+        if with_object[conjugated(word, "past")] >= LEAST_COUNT
+    }
+    names = {n for n in common(found(r"(?<=[a-z] )[A-Z][a-z]{2,}\b")) if n.lower() not in words}
+    frequent_nouns = {word for word in common(nouns) if nouns[word] * 20 > words[word]}
+    phrases = found(r"\b(?:in|on|at|for|during|near) (?:the|an?|my) [a-z]+(?: [a-z]+)?(?=[.,?])")
+    clauses = found(r"\b(?:because|when|if|while|and) (?:[Ii]|it|we|they) [a-z ]{6,30}(?=[.,?])")
+    compounds = found(r"\b(?:the|an?|my) [a-z]+ [a-z]+(?=[.,?])")
+    return {
+        "seen_setting": [(s,) for s in sorted(phrases + clauses) if not NEGATIVE.search(s)],
+        "seen_thing": [(s,) for s in sorted(compounds) if s.split()[-1] in frequent_nouns],
+        "seen_noun": _with_synonyms(frequent_nouns - adjectives),
+        "seen_adjective": _with_synonyms(adjectives),
+        "seen_verb": _with_synonyms(verbs),
+        "seen_name": [(name,) for name in sorted(names)],
+    }
 
 
-def _commonest(forms: Counter[str], default: str) -> str:
-    return forms.most_common(1)[0][0] if forms else default
+def _with_synonyms(found: set[str]) -> list[Entry]:
+    """A word's nearest in its class stands for a synonym, if it is near enough."""
+    words, lexicon = sorted(found), Lexicon.default()
+    tokens = [lexicon.tokenize([word]) for word in words]
+    units = normalized(np.array([lexicon.lookup(pieces).sum(0) for pieces in tokens]))
+    # Words of several pieces are near whatever shares one, as "kidney" is to "kid".
+    units[[len(pieces.ids) > 1 for pieces in tokens]] = 0
+    cosines = units @ units.T - np.eye(len(words), dtype=np.float32)
+    return [
+        (word, words[row.argmax()]) if row.max() >= LEAST_SYNONYM_COSINE else (word,)
+        for word, row in zip(words, cosines, strict=True)
+    ]

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
-        metavar="FOLDER",
-        help="a model folder or a Hugging Face Hub name (default: the bundled model)",
+        metavar="MODEL",
+        help="en-small, en-first, a model folder or a Hugging Face Hub name (default: en-first)",
     )
 
 

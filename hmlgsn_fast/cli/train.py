@@ -56,8 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--start",
         "--model",
-        metavar="FOLDER",
-        help="a saved model to continue from; under torchrun, write --model",
+        metavar="MODEL",
+        help="a model to continue from, such as en-small or a folder; under torchrun, write --model",
     )
     parser.add_argument(
         "--pretrain", nargs="+", default=[], metavar="FILE", help="pairs to train on first"

@@ -138,7 +138,7 @@ def save_model(parts: ModelParts, folder: StrPath) -> None:
 
 
 def load_model(source: StrPath | None = None, precision: str | None = None) -> ModelParts:
-    """The model in a folder or on the Hub, or the bundled one; by default at its own precision."""
+    """A bundled model, or one in a folder or on the Hub; by default at its own precision."""
     if precision is not None:
         check_choice("precision", precision, PRECISIONS)
     folder = locate_model(source)

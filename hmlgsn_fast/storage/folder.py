@@ -18,6 +18,8 @@ from hmlgsn_fast.storage.manifest import (
 )
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
+# A name's weights never change once released. The first is the model that has no name.
+BUNDLED_NAMES = ("en-first", "en-small")
 NETWORK = "network.safetensors"
 
 
@@ -66,13 +68,16 @@ def check_destination(folder: StrPath) -> None:
 
 def locate_model(source: StrPath | None) -> Path:
     if source is None:
-        return BUNDLED
+        return BUNDLED / BUNDLED_NAMES[0]
+    if source in BUNDLED_NAMES and not os.path.isdir(source):
+        return BUNDLED / source
     if hub.is_hub_name(source):
         return hub.download_model(str(source))
     folder = as_path(source)
     if not folder.exists():
         raise FileNotFoundError(
-            f"there is no model at {source}; give a model folder, or a Hub name as owner/name"
+            f"there is no model at {source}; give a model folder, a Hub name as owner/name, "
+            f"or one of {', '.join(BUNDLED_NAMES)}"
         )
     if not folder.is_dir():
         raise NotADirectoryError(f"{source} is a file, but a model is a folder with {MANIFEST}")
