@@ -1,9 +1,7 @@
 """Training `en-small`: first its table, then the network that gates it."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -25,17 +23,16 @@ from hmlgsn_fast.training.trainer import calibrated
 from hmlgsn_fast.training.validation import PairValidation
 
 SEED = 0
-TABLE_STEPS, GATE_STEPS = 1200, 2000
+TABLE_STEPS, GATE_STEPS = 1200, 5000
+LOSS = LossConfig()
 
 
-def tuned_table(
-    data: TrainingData, config: LossConfig, steps: int, settings: Mapping[str, Any]
-) -> Lexicon:
+def tuned_table(data: TrainingData, steps: int = TABLE_STEPS) -> Lexicon:
     """A gain and a shift for each row that the text uses, and one linear map of every row."""
-    recipe = load_recipe(Path(__file__).with_name("table.toml"), settings)
+    recipe = load_recipe(Path(__file__).with_name("table.toml"))
     start = initialize.new_model(recipe, None, SEED)
     student = Student(start.network, start.lexicon, data.taught[0], tune_vectors=True)
-    _train(TableLoss(student, data, config, steps * recipe.training.batch_size), recipe, data)
+    _train(TableLoss(student, data, LOSS, steps * recipe.training.batch_size), recipe, data)
     assert start.network.output is not None
     # With no recurrent layer, both halves of the output map read the mean word vector.
     linear_map = start.network.output.weight.detach().unflatten(1, (2, -1)).sum(1).numpy()
@@ -43,21 +40,19 @@ def tuned_table(
     return start.lexicon.with_rows(ids, student.tuned_lexicon().rows(ids) @ linear_map.T)
 
 
-def gated_model(
-    data: TrainingData, table: Lexicon, config: LossConfig, steps: int, settings: Mapping[str, Any]
-) -> ModelParts:
-    recipe = load_recipe(Path(__file__).with_name("gates.toml"), settings)
+def gated_model(data: TrainingData, table: Lexicon, steps: int = GATE_STEPS) -> ModelParts:
+    recipe = load_recipe(Path(__file__).with_name("gates.toml"))
     network = initialize.new_model(recipe, None, SEED).network
-    network.gates.bias.data[2] = config.positive
+    network.gates.bias.data[2] = 0.5  # so that negation turns a gate round, and not just on
     related = (text for row in data.related(SAME, ENTAILS, DIFFERS) for text in row[:2])
     contrasted = (text for triple in data.triples for text in triple.sentences)
     texts = [*data.taught[0], *sentences(data.pairs), *related, *contrasted]
     student = Student(network, table, texts, tune_vectors=recipe.vectors.tune)
-    _train(GateLoss(student, data, config, steps * recipe.training.batch_size), recipe, data)
+    _train(GateLoss(student, data, LOSS, steps * recipe.training.batch_size), recipe, data)
     history = {
         "version": __version__,
         "recipe": asdict(recipe),
-        "loss": asdict(config),
+        "loss": asdict(LOSS),
         "seed": SEED,
         "teacher": MINILM,
         "sentences": len(data.taught[0]),

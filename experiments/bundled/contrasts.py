@@ -31,9 +31,10 @@ class Triple(NamedTuple):
     anchor: str
     same: str
     different: str
-    # Of a swap: the anchor's agent or source, and its patient or target.
+    # The anchor's agent or source, and its patient or target; or its number, and the other one.
     agent: str = ""
     patient: str = ""
+    is_edit: bool = False  # of a real sentence
 
     @property
     def sentences(self) -> tuple[str, str, str]:
@@ -67,7 +68,7 @@ class Generator:
             make = self._edited if isinstance(source, str) else self._framed
             while (triple := make(source)) is None or len(set(triple.sentences)) < 3:
                 pass
-            made.append(triple)
+            made.append(triple._replace(is_edit=isinstance(source, str)))
         return made
 
     def _framed(self, frames: dict[str, Any]) -> Triple:
@@ -94,8 +95,10 @@ class Generator:
             different = say(first, 0, not is_negative, style)
             return Triple("affirm" if is_negative else "negate", anchor, same, different)
         if kind == "number":
-            slots["N"] = (other if slots["N"][0] == number else self._spelt(other, 1),) * 2
-            return Triple(kind, anchor, same, say(first, 0, False, style))
+            written = slots["N"][0]
+            other = other if written == number else self._spelt(other, 1)
+            slots["N"] = other, other
+            return Triple(kind, anchor, same, say(first, 0, False, style), written, other)
         agent, patient = slots["B"], slots["A"] = slots["A"], slots["B"]
         return Triple(kind, anchor, same, say(first, 0, False, style), agent[0], patient[0])
 
@@ -165,8 +168,9 @@ class Generator:
         if kind == "number":
             if not (match := re.search(r"\d+", text)):
                 return None
-            different = text.replace(match[0], self._changed(match[0]), 1)
-            return Triple(kind, text, self._reworded(text), different)
+            other = self._changed(match[0])
+            different = text.replace(match[0], other, 1)
+            return Triple(kind, text, self._reworded(text), different, match[0], other)
         if kind == "swap":
             noun = r"((?:the |an? )?[A-Za-z]+)"
             between = r"(\bfrom )" + noun + r"( (?:in)?to )" + noun + r"(?=[.,?]|$| (?:in|on|and) )"

@@ -15,8 +15,14 @@ from hmlgsn_fast import reference
 from hmlgsn_fast.training.losses import Loss, nearest
 from hmlgsn_fast.training.student import Student
 
-# The gate along which a kind of triple moves a sentence, and which way.
-GATES = {"swap": (1, 1), "negate": (2, -1), "affirm": (2, 1), "number": (3, 0)}
+# The gate along which a kind of triple moves a sentence, which way, and how strictly. Numbers need
+# a firm pull, or their gate stays shut.
+GATES = {
+    "swap": (1, 1, 0.03),
+    "negate": (2, -1, 0.03),
+    "affirm": (2, 1, 0.03),
+    "number": (3, 1, 0.5),
+}
 
 
 @dataclass(frozen=True)
@@ -25,23 +31,25 @@ class LossConfig:
 
     neighbours: int = 3  # for each anchor
     neighbour_pool: int = 16
-    pairs: int = 16
-    pair_weight: float = 0.2
-    regression_weight: float = 0.02
+    pairs: int = 32
+    pair_weight: float = 0.4
+    regression_weight: float = 0.005
     # The rest are for the gates alone.
     teacher_share: float = 0.5  # of a target; the rest is the table's own cosine
     related: int = 24  # real pairs that agree, and half as many that differ
-    agree_weight: float = 1.0
+    agree_weight: float = 2.0
     differ_weight: float = 0.03
-    triples: int = 64
-    triple_weight: float = 0.1
-    same_weight: float = 2.0
-    direction_weight: float = 0.3
-    positive: float = 0.0
-    table_share: float = 1.0
-    rank_weight: float = 0.0
-    contrast: float = 0.45  # the cosine distance to a near copy that differs in one point
-    short: int = 12  # in a sentence of more tokens than this, one point matters that much less
+    triples: int = 96
+    triple_weight: float = 0.2
+    same_weight: float = 4.0
+    rank_weight: float = 2.0
+    margin: float = 0.15
+    contrast: float = 0.6  # the cosine distance to a near copy that differs in one point
+    edit_contrast: float = 0.2  # the same for captions and articles, where labels forgive more
+    short: int = 14  # in a sentence of more tokens than this, one point matters that much less
+    # An open gate adds noise to every other comparison, so each must earn its place.
+    plain_weight: float = 0.03  # keeps each word's weight near 1
+    sparse_weight: float = 0.007  # keeps the gates of roles and negation near 0
 
 
 class TeacherLoss(Loss):
@@ -89,7 +97,7 @@ class TableLoss(TeacherLoss):
         self.rotated = F.normalize(self.teacher @ left @ right, dim=1)
 
     def forward(self, anchors: Tensor) -> Tensor:
-        loss, rows, read = self._step(anchors, self.config.table_share)
+        loss, rows, read = self._step(anchors, 1.0)
         apart = 1 - (read * self.rotated[rows]).sum(dim=1)
         return loss + self.config.regression_weight * apart.mean()
 
@@ -102,7 +110,10 @@ class GateLoss(TeacherLoss):
         self.agreeing = self._with_cosines([row[:2] for row in data.related(SAME, ENTAILS)])
         self.differing = self._with_cosines([row[:2] for row in data.related(DIFFERS)])
         self.triples = self._with_cosines([triple.sentences for triple in data.triples])
-        self.directions = _directions(data.triples, student)
+        self.directions, self.pulls = _directions(data.triples, student)
+        contrasts = [config.edit_contrast if t.is_edit else config.contrast for t in data.triples]
+        shortness = (config.short / student.lengths[self.triples[0][:, 0]]).clamp(max=1)
+        self.contrasts = torch.tensor(contrasts) * shortness
 
     def forward(self, anchors: Tensor) -> Tensor:
         config = self.config
@@ -110,32 +121,34 @@ class GateLoss(TeacherLoss):
         counts = (config.related, config.related // 2, config.triples)
         picks = [self._draw(len(rows), n) for (rows, _), n in zip(sets, counts, strict=True)]
         groups = [rows[picked] for (rows, _), picked in zip(sets, picks, strict=True)]
-        loss, _, _, *units = self._step(anchors, config.teacher_share, *groups)
+        seen: list[Tensor] = []
+        with self.student.network.gates.register_forward_hook(lambda *call: seen.append(call[2])):
+            loss, _, _, *units = self._step(anchors, config.teacher_share, *groups)
+        (gates,) = seen
         # How far each first pair has fallen below the table's cosine.
         agreeing, differing, same = (
             cosines[picked] - _cosines(vectors)
             for (_, cosines), picked, vectors in zip(sets, picks, units, strict=True)
         )
-        triple_loss = config.same_weight * same.relu().square().mean() + self._contrast_loss(
-            units[2], self.student.lengths[groups[2][:, 0]], self.directions[picks[2]]
-        )
+        kept = config.same_weight * same.relu().square().mean()
         return (
             loss
             + config.agree_weight * agreeing.relu().square().mean()
             + config.differ_weight * (config.contrast / 2 - differing).relu().square().mean()
-            + config.triple_weight * triple_loss
+            + config.triple_weight * (kept + self._contrast_loss(units[2], picks[2]))
+            + config.plain_weight * gates[..., 0].square().mean()
+            + config.sparse_weight * gates[..., 1:3].abs().mean()
         )
 
-    def _contrast_loss(self, units: Tensor, lengths: Tensor, directions: Tensor) -> Tensor:
+    def _contrast_loss(self, units: Tensor, picked: Tensor) -> Tensor:
         """In roots of cosine distances, which still have a gradient where a swap starts, at 0."""
-        config = self.config
+        config, wanted = self.config, self.contrasts[picked].sqrt()
         anchor, same, different = units.unbind(1)
         near, far = (anchor - same) / 2**0.5, (anchor - different) / 2**0.5
-        wanted = (config.contrast * (config.short / lengths).clamp(max=1)).sqrt()
         too_near = (wanted - far.norm(dim=1)).relu().square()
-        misranked = (near.norm(dim=1) + 0.15 - far.norm(dim=1)).relu().square()
-        astray = (far - wanted[:, None] * directions).square().sum(dim=1) * directions.any(dim=1)
-        return (too_near + config.rank_weight * misranked + config.direction_weight * astray).mean()
+        misranked = (near.norm(dim=1) + config.margin - far.norm(dim=1)).relu().square()
+        astray = (far - wanted[:, None] * self.directions[picked]).square().sum(dim=1)
+        return (too_near + config.rank_weight * misranked + self.pulls[picked] * astray).mean()
 
     def _with_cosines(self, rows: Sequence[Sequence[str]]) -> tuple[Tensor, Tensor]:
         """The student's indices, and the table's cosine between each row's first two sentences."""
@@ -148,14 +161,16 @@ def _cosines(units: Tensor) -> Tensor:
     return (units[:, 0] * units[:, 1]).sum(dim=1)
 
 
-def _directions(triples: Sequence[Triple], student: Student) -> Tensor:
-    """From each contrast to its anchor: agent minus patient, or the whole sentence, under a gate.
+def _directions(triples: Sequence[Triple], student: Student) -> tuple[Tensor, Tensor]:
+    """From each contrast to its anchor, and how much that direction counts.
 
-    Distances alone teach first noun against second noun, which gets every passive wrong.
+    It is agent minus patient, or the whole sentence, under a gate. Distances alone teach first noun
+    against second noun, which gets every passive wrong.
     """
     lexicon, signs = student.lexicon, student.network.signs
     moved = unit_means(lexicon, [triple.agent or triple.anchor for triple in triples])
     moved -= unit_means(lexicon, [triple.patient for triple in triples])
-    gates, ways = torch.tensor([GATES[triple.kind] for triple in triples]).T
-    means = (F.one_hot(gates, 1 + len(signs)) * ways[:, None])[:, :, None] * moved[:, None]
-    return F.normalize(reference.sum_of_means(means, signs), dim=1)
+    gates, ways, pulls = torch.tensor([GATES[triple.kind] for triple in triples]).T
+    means = (F.one_hot(gates.long(), 1 + len(signs)) * ways[:, None])[:, :, None] * moved[:, None]
+    has_direction = moved.norm(dim=1) > 1e-3  # the same digits in another order have none
+    return F.normalize(reference.sum_of_means(means, signs), dim=1), pulls * has_direction

@@ -24,9 +24,9 @@ from hmlgsn_fast.training.splits import normalised, sentences
 logger = logging.getLogger(__name__)
 
 # How many sentences of each the teacher reads, beside those of the labelled pairs.
-TAUGHT = {"snli": 11_000, "wiki-nli": 11_000, "mqr": 6000, "questions": 8000, "generated": 5000}
+TAUGHT = {"snli": 11_000, "wiki-nli": 11_000, "mqr": 6000, "questions": 8000, "generated": 8000}
 WORDS_PER_SENTENCE = range(3, 25)
-TRIPLES = 150_000
+TRIPLES = 250_000
 # Their terms bar commercial use, or may.
 BARRED_SOURCES = ("MSRpar", "MSRvid")
 
