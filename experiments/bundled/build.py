@@ -23,7 +23,7 @@ from hmlgsn_fast.training.trainer import calibrated
 from hmlgsn_fast.training.validation import PairValidation
 
 SEED = 0
-TABLE_STEPS, GATE_STEPS = 1200, 5000
+TABLE_STEPS, GATE_STEPS = 1200, 2200
 LOSS = LossConfig()
 
 

@@ -53,7 +53,7 @@ def test_a_generated_contrast_differs_in_the_way_that_its_kind_says(data):
     for triple in data.triples:
         assert len(set(triple.sentences)) == 3
         assert not re.search(r"[{}\[\]|~]", "".join(triple.sentences)), triple
-        assert bool(triple.agent) == (triple.kind == "swap")
+        assert bool(triple.agent) == (triple.kind in ("swap", "number"))
     swaps = [triple for triple in data.triples if triple.kind == "swap"]
     reordered = [Counter(t.anchor.split()) == Counter(t.different.split()) for t in swaps]
     assert sum(reordered) > len(swaps) / 2  # the rest change a pronoun's case, or move a stop
@@ -66,7 +66,7 @@ def test_the_triples_depend_on_the_seed_alone(data):
 
 @pytest.mark.slow
 def test_a_short_build_learns_to_tell_contrasts_from_paraphrases(data, monkeypatch):
-    texts = sentences(data.pairs)[:1000]
+    texts = sentences(data.pairs)
     monkeypatch.setitem(vars(data), "taught", (texts, unit_means(Lexicon.default(), texts)))
     monkeypatch.setitem(vars(data), "rows", {n: rows[:200] for n, rows in data.rows.items()})
     with torch.random.fork_rng():
@@ -90,4 +90,6 @@ def test_verbs_are_conjugated(verb, forms):
 
 
 def test_tokenised_text_is_put_back_as_people_write_it():
-    assert corpora.detokenized("A dog is n't ( yet ) here , sir .") == "A dog isn't (yet) here, sir."
+    assert (
+        corpora.detokenized("A dog is n't ( yet ) here , sir .") == "A dog isn't (yet) here, sir."
+    )
