@@ -17,8 +17,8 @@ CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.
 .PHONY: gpu-check gpu-rehearse gpu-counts data reproduce bundled-model
 
 demo: $(VENV)/.installed
-	@$(BIN)/hmlgsn info
-	@$(BIN)/hmlgsn score --input examples/demo.csv
+	@$(BIN)/hmlgsn info --model en-small
+	@$(BIN)/hmlgsn score --model en-small --input examples/demo.csv
 
 test: $(VENV)/.dev
 	$(PYTEST) -m 'not slow' $(ARGS)

@@ -95,7 +95,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     with threadpool_limits(1):
-        model = SentenceSimilarity.load()
+        model = SentenceSimilarity.load("en-small")
         results = {
             "machine": f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}",
             "numpy": np.__version__,

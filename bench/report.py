@@ -96,9 +96,7 @@ def headlines(results: Results) -> str:
     if rates:
         against = ", and ".join(f"{_times(speedup(row))} {peer}'s" for row, peer in rates)
         rate = rates[0][0]["columns"][text.OUR_RATE]
-        parts.append(
-            f"The bundled model encodes {rate} sentences a second. That rate is {against}.\n"
-        )
+        parts.append(f"`en-small` encodes {rate} sentences a second. That rate is {against}.\n")
     return "\n".join(filter(None, parts))
 
 

@@ -65,10 +65,10 @@ def measure(arguments: list[object]) -> tuple[float, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rows", nargs=2, type=int, default=[100_000, 1_000_000])
-    parser.add_argument("--model", help="(default: the bundled model)")
+    parser.add_argument("--model", default="en-small", help="(default: %(default)s)")
     parser.add_argument("--json", action="store_true", help="print each command's cells as JSON")
     args = parser.parse_args()
-    flags = ["--quiet", "--device", "cpu", *(["--model", args.model] if args.model else [])]
+    flags = ["--quiet", "--device", "cpu", "--model", args.model]
 
     results: dict[str, list[tuple[float, float]]] = {}
     for rows in args.rows:

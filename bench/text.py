@@ -1,4 +1,4 @@
-"""Text to vectors with the bundled model, tokenising included.
+"""Text to vectors with `en-small`, unless a row names another model; tokenising included.
 
 Each candidate warms up on the train files of STS Benchmark and SICK. It is then timed on the
 sentences of their dev and test files that it has not seen, each once.
@@ -8,17 +8,14 @@ import os
 import random
 import string
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 import hmlgsn_fast as hf
 from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
-from hmlgsn_fast.model.parts import load_model
 from hmlgsn_fast.text.default_source import default_source
 
 from .case import Case, Failed, Unavailable
@@ -55,15 +52,9 @@ def new_sentences() -> list[str]:
     return [" ".join("".join(letters(k=max(len(w), 5))) for w in text) for text in words]
 
 
-def load_ours(precision: str = "float32", hidden_size: int | None = None) -> Encode:
-    """The bundled model, or a network of its kind with another size and random weights."""
+def load_ours(name: str = "en-small", precision: str = "int16") -> Encode:
     default_source.cache_clear()  # the shared tokeniser may remember words too
-    parts = load_model(None, precision)
-    if hidden_size:
-        torch.manual_seed(0)
-        network = hf.HMLGSN(**{**vars(parts.config), "hidden_size": hidden_size})
-        parts = type(parts).from_stored(replace(parts, network=network).to_stored())
-    model = hf.SentenceSimilarity(parts)
+    model = hf.SentenceSimilarity.load(name, precision=precision)
     if model.precision != precision:
         raise Failed(f"the model runs in {model.precision}")
     return model.encode
@@ -156,18 +147,19 @@ _RATES = {
     OUR_RATE: lambda _, ours: f"{len(sentences()[1]) / ours:,.0f}",
     "peer, a second": lambda peer, _: f"{len(sentences()[1]) / peer:,.0f}",
 }
-_INT16, _SMALL = partial(load_ours, "int16"), partial(load_ours, "int16", 32)
+_FIRST = partial(load_ours, "en-first", "float32")
 _ROWS: list[tuple[str, str, Callable[[Encode], Any], Callable[[], Encode], bool, int]] = [
-    ("unseen sentences", MODEL2VEC, all_at_once, load_ours, True, 3),
+    ("unseen sentences", MODEL2VEC, all_at_once, load_ours, True, 5),
     ("the same, against WordLlama", WORDLLAMA, all_at_once, load_ours, True, 3),
     ("the same, against a transformer", MINILM, all_at_once, load_ours, True, 1),
-    ("unseen sentences, int16", MODEL2VEC, all_at_once, _INT16, True, 3),
-    ("unseen sentences, int16, hidden size 32", MODEL2VEC, all_at_once, _SMALL, True, 3),
+    ("in float32", MODEL2VEC, all_at_once, partial(load_ours, precision="float32"), True, 3),
     ("sorted by length", WORDLLAMA, shortest_first, load_ours, True, 1),
     ("with no warm-up", MODEL2VEC, all_at_once, load_ours, False, 3),
     ("sentences of only new words", MODEL2VEC, only_new_words, load_ours, True, 3),
     ("one sentence a call", MODEL2VEC, one_by_one, load_ours, True, 3),
-    ("one sentence a call, int16, hidden size 32", MODEL2VEC, one_by_one, _SMALL, True, 3),
+    ("`en-first`", MODEL2VEC, all_at_once, _FIRST, True, 3),
+    ("`en-first`, int16", MODEL2VEC, all_at_once, partial(load_ours, "en-first"), True, 3),
+    ("`en-first`, one sentence a call", MODEL2VEC, one_by_one, _FIRST, True, 3),
 ]
 HEADLINES = {(TABLE, row): peer for row, peer, *_ in _ROWS[:3]}
 CASES = [

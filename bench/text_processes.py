@@ -18,14 +18,14 @@ PAIRS = 200_000
 
 FIRST_SCORE = """
 import re, hmlgsn_fast as hf
-hf.SentenceSimilarity.load().score("A dog runs.", "A cat sleeps.")
+hf.SentenceSimilarity.load("en-small").score("A dog runs.", "A cat sleeps.")
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 SCORE_LISTS = """
 import csv, sys, time, hmlgsn_fast as hf
 _, *rows = csv.reader(open(sys.argv[1], encoding="utf-8", newline=""))
 left, right, _ = map(list, zip(*rows))
-model = hf.SentenceSimilarity.load()
+model = hf.SentenceSimilarity.load("en-small")
 start = time.perf_counter()
 model.score(left, right)
 print(time.perf_counter() - start)
@@ -54,8 +54,9 @@ def file_of_pairs(threads: int, quick: bool) -> dict[str, str]:
         with open(pairs, "w", encoding="utf-8", newline="") as file:
             header = ["sentence1", "sentence2", "score"]
             csv.writer(file).writerows([header, *islice(rows, 1000 if quick else PAIRS)])
+        options = ("--model", "en-small", "--input", pairs, "--output", scored)
         with mock.patch.dict(os.environ, OMP_NUM_THREADS=str(threads)):
-            command = python("-m", "hmlgsn_fast", "score", "-i", pairs, "-o", scored)[0]
+            command = python("-m", "hmlgsn_fast", "score", *options)[0]
             lists = float(python("-c", SCORE_LISTS, pairs)[1])
     return {
         "`hmlgsn score`, with start-up": f"{command:.2f} s",
@@ -65,7 +66,7 @@ def file_of_pairs(threads: int, quick: bool) -> dict[str, str]:
 
 
 CASES = [
-    Reading("A fresh process to its first score", "the bundled model", first_score),
+    Reading("A fresh process to its first score", "`en-small`", first_score),
     Reading(f"Scoring {PAIRS:,} pairs", "one thread", partial(file_of_pairs, 1)),
     Reading(f"Scoring {PAIRS:,} pairs", "two threads", partial(file_of_pairs, 2)),
 ]

@@ -18,7 +18,8 @@ LICENCES += [f"LICENSES/{path.name}" for path in (ROOT / "LICENSES").iterdir()]
 USE = """
 import hmlgsn_fast as hf, hmlgsn_fast.ops.backends.cpu, hmlgsn_fast.training.recipe as recipe
 assert "unpacked" in hmlgsn_fast.ops.backends.cpu._cpu.__file__
-assert hf.SentenceSimilarity.load().score("A dog runs.", "A dog runs.")[0] > 0.9
+for name in ("en-small", "en-first"):
+    assert hf.SentenceSimilarity.load(name).score("A dog runs.", "A dog runs.")[0] > 0.9
 recipe.load_recipe("tuned")
 """
 

@@ -152,7 +152,7 @@ def weight_bytes_per_block(dtype: torch.dtype) -> int:
 
 
 def uploads(texts: Sequence[str]) -> tuple[int, float]:
-    """Arrays sent by the bundled model's second call, and their bytes for each token."""
+    """Arrays sent by `en-first`'s second call, and their bytes for each token."""
     parts = load_model()
     encoder = ResidentEncoder(parts.network, parts.lexicon, torch.device("cpu"), torch.float32)
     tokens = parts.lexicon.tokenize(texts)

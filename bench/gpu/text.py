@@ -1,4 +1,4 @@
-"""Text to vectors with the bundled model: on the GPU, against folded inference on the CPU."""
+"""Text to vectors with `en-first`: on the GPU, against folded inference on the CPU."""
 
 import numpy as np
 import torch

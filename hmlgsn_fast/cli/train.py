@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--start",
         "--model",
         metavar="MODEL",
-        help="a model to continue from, such as en-small or a folder; under torchrun, write --model",
+        help="a model to continue from: en-small, say, or a folder; under torchrun write --model",
     )
     parser.add_argument(
         "--pretrain", nargs="+", default=[], metavar="FILE", help="pairs to train on first"

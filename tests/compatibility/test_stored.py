@@ -44,6 +44,15 @@ def test_the_bundled_model_gives_the_first_releases_vectors():
     assert hits[0].position == 2
 
 
+def test_en_small_gives_the_vectors_that_it_was_released_with():
+    model, texts = hf.SentenceSimilarity.load("en-small"), expected(V1)["texts"]
+    saved = HOME / "v2/en-small.npy"
+    exact = hf.SentenceSimilarity.load("en-small", precision="float32")
+    np.testing.assert_allclose(exact.encode(texts), np.load(saved), atol=1e-5)
+    [hits] = model.search(texts[2], texts, vectors=saved)
+    assert hits[0].position == 2
+
+
 @pytest.mark.parametrize("home", VERSIONS, ids=lambda home: home.name)
 def test_pickled_models(home, tmp_path):
     texts, scores = expected(home / "pickles").values()

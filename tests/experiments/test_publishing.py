@@ -5,7 +5,8 @@ from experiments.bundled import report as bundled
 from experiments.datasets import Datasets
 from experiments.reproduce import report as papers
 from experiments.reproduce import runs
-from hmlgsn_fast.model.parts import load_model
+from hmlgsn_fast import SentenceSimilarity
+from hmlgsn_fast.storage.folder import BUNDLED_NAMES
 from hmlgsn_fast.training.recipe import load_recipe
 
 
@@ -40,16 +41,21 @@ def test_every_run_has_valid_settings_and_a_name_of_its_own():
         assert load_recipe(run.recipe, run.settings).network
 
 
-def test_the_bundled_weights_give_their_published_figures():
-    published = publishing.read_json(publishing.RESULTS / "bundled.json")["bundled"]
-    found = triples.accuracy(scorers.of_model(load_model()), "test")
-    assert found == pytest.approx(published["triples"], abs=1e-9)
+def published(model):
+    return publishing.read_json(publishing.RESULTS / "bundled.json")[model]
 
 
+@pytest.mark.parametrize("model", BUNDLED_NAMES)
+@pytest.mark.parametrize("split", ["test", "everyday-test"])
+def test_the_bundled_weights_give_their_published_figures(model, split):
+    found = triples.accuracy(SentenceSimilarity.load(model).score, split)
+    assert found == pytest.approx(published(model)[split], abs=1e-9)
+
+
+@pytest.mark.parametrize("model", BUNDLED_NAMES)
 @pytest.mark.parametrize("name", ["stsb", "sick"])
-def test_the_bundled_weights_give_their_published_correlations(public_data, name):
-    published = publishing.read_json(publishing.RESULTS / "bundled.json")["bundled"][name]
+def test_the_bundled_weights_give_their_published_correlations(public_data, model, name):
     pairs = getattr(Datasets(public_data(name)), name).test
-    found = scorers.correlations(scorers.of_model(load_model()), pairs)
+    found = scorers.correlations(SentenceSimilarity.load(model).score, pairs)
     for metric in ("pearson", "spearman"):
-        assert found[metric] == pytest.approx(published[metric], abs=1e-5)
+        assert found[metric] == pytest.approx(published(model)[name][metric], abs=1e-5)

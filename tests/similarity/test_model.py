@@ -16,7 +16,6 @@ from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast.inference.calibration import Calibration
 from hmlgsn_fast.model import encoder, modules
-from hmlgsn_fast.similarity import parts_of
 from tests.models import CORPUS, TEXTS, VARIANTS, reference_vectors, tiny_parts
 
 
@@ -62,21 +61,9 @@ def test_cut_texts_are_counted_once_for_a_call(cell, call, total):
     assert [str(each.message).partition(" texts")[0] for each in caught] == [f"2 of {total}"]
 
 
-def test_folding_is_chosen_where_it_covers_the_network(model, bundled):
+def test_folding_is_chosen_where_it_covers_the_network(model):
     assert model._encoder.is_folded
-    assert bundled._encoder.is_folded
     assert not SentenceSimilarity(tiny_parts(cell="lstm"))._encoder.is_folded
-
-
-def test_the_bundled_model_equals_the_reference(bundled):
-    expected = reference_vectors(parts_of(bundled), TEXTS)
-    assert_allclose(bundled.encode(TEXTS), expected, atol=1e-5)
-
-
-def test_the_bundled_model_puts_a_paraphrase_above_another_topic(bundled):
-    same, near, far = bundled.score(CORPUS[0], [CORPUS[0], "A man plays guitar.", CORPUS[5]])
-    assert same == pytest.approx(1)
-    assert same > near > far >= 0
 
 
 def test_a_network_in_training_is_encoded_without_dropout_and_left_in_training():
