@@ -60,7 +60,7 @@ class Generator:
         }
 
     def triples(self, count: int) -> list[Triple]:
-        sources = [*self.frames, *EDITS]
+        sources: list[Any] = [*self.frames, *EDITS]
         weights = [*(frame["weight"] for frame in self.frames), *EDITS.values()]
         made = []
         for source in self.rng.choices(sources, weights, k=count):
