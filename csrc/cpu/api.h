@@ -89,6 +89,7 @@ struct Rnn {
   WordTable gates;    // optional: added to the gate inputs, [direction, gate], in place of bias_ih
   Array initial;      // [directions, sentences, state]; absent for zeros
   Array saved;        // [at least words, directions, saved_count, hidden]; absent in inference
+  bool batch_invariant = true;  // whether a sentence must have the same bits in any batch
 };
 
 // The layer's results, or their gradients. Any may be absent.

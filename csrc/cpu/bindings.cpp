@@ -155,10 +155,11 @@ void table_backward(const InstructionSet& set, int item_size, int threads, Array
 
 void rnn_forward(const InstructionSet& set, int item_size, int threads, const std::string& cell,
                  Arrays inputs, Array lengths, Array batch_sizes, Arrays weights, Array table,
-                 Array rows, Array saved, Array states, Array mean, Array final, Array initial) {
-  const Rnn call{threads,       cell_named(cell), std::move(inputs),
-                 lengths,       batch_sizes,      std::move(weights),
-                 {table, rows}, initial,          saved};
+                 Array rows, Array saved, Array states, Array mean, Array final, Array initial,
+                 bool batch_invariant) {
+  const Rnn call{threads,     cell_named(cell),   std::move(inputs), lengths,
+                 batch_sizes, std::move(weights), {table, rows},     initial,
+                 saved,       batch_invariant};
   check_rnn(call);
   set.of(item_size).rnn_forward(call, {states, mean, final});
 }

@@ -15,6 +15,19 @@
 
 namespace hmlgsn::HMLGSN_ISA {
 
+constexpr size_t kHugePage = 2 << 20;
+
+// Memory this large is often fresh from the system, and faulting it in by small pages would take
+// longer than filling it.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (bytes < 2 * kHugePage) return;
+  const uintptr_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+#endif
+}
+
 class Block {
  public:
   explicit Block(size_t bytes) {
@@ -25,7 +38,7 @@ class Block {
     if (best) {
       std::swap(memory_, *best);
     } else {
-      memory_ = {Pointer(operator new(bytes, kAlignment)), bytes};
+      memory_ = allocate(bytes);
     }
     if (kChecked) std::memset(data(), 0xff, bytes);  // NaN, so that a stale read shows
   }
@@ -49,12 +62,12 @@ class Block {
 #else
   static constexpr bool kChecked = false;
 #endif
-  static constexpr std::align_val_t kAlignment{kLineBytes};
   static constexpr size_t kLargestKept = 2 << 20;
   static constexpr int kSpares = 16;
 
   struct Release {
-    void operator()(void* pointer) const { operator delete(pointer, kAlignment); }
+    std::align_val_t alignment;
+    void operator()(void* pointer) const { operator delete(pointer, alignment); }
   };
   using Pointer = std::unique_ptr<void, Release>;
   struct Memory {
@@ -64,6 +77,16 @@ class Block {
 
   using Spares = std::array<Memory, kSpares>;
 
+  // A block too large to keep is whole huge pages.
+  static Memory allocate(size_t bytes) {
+    const bool huge = !kChecked && bytes > kLargestKept;
+    const std::align_val_t alignment{huge ? kHugePage : kLineBytes};
+    if (huge) bytes = ceil_div(bytes, kHugePage) * kHugePage;
+    Pointer pointer(operator new(bytes, alignment), {alignment});
+    prefer_huge_pages(pointer.get(), bytes);
+    return {std::move(pointer), bytes};
+  }
+
   // Not inlined, or the compiler looks up the thread's storage again for each spare.
   __attribute__((noinline)) static Spares& spares() {
     thread_local Spares kept;
@@ -72,18 +95,6 @@ class Block {
 
   Memory memory_;
 };
-
-// An output this large is fresh from the system, and faulting it in by small pages would take
-// longer than computing it.
-inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20, kAlwaysMapped = 32 << 20;
-  if (bytes < kAlwaysMapped) return;
-  const uintptr_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
-  madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage,
-          MADV_HUGEPAGE);
-#endif
-}
 
 // Uninitialised values of a trivial type.
 template <class T>

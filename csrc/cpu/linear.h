@@ -1,28 +1,33 @@
 // Products with weights as torch keeps them: out = start + in . weights^T.
 //
 // Weights that several products will read are packed once. Otherwise a few panels at a time are
-// packed just before their use, and never leave the cache. The bits are the same.
+// packed just before their use, and never leave the cache; the bits are the same. Weights that
+// are never packed give other bits.
 #pragma once
 
 #include <optional>
 #include <vector>
 
+#include "dot_products.h"
 #include "product.h"
 
 namespace hmlgsn::HMLGSN_ISA {
+
+enum class Packing { kOnce, kAsNeeded, kNever };
 
 template <class T>
 class Linear {
  public:
   // One matrix of [rows, features], or two that are stacked.
-  Linear(const std::vector<const T*>& matrices, int64_t rows, int64_t features, bool reused,
+  Linear(const std::vector<const T*>& matrices, int64_t rows, int64_t features, Packing packing,
          int workers)
       : upper_(matrices.front()),
         lower_(matrices.back()),
         rows_(rows),
         columns_(rows * matrices.size()),
-        features_(features) {
-    if (!reused) return;
+        features_(features),
+        packing_(packing) {
+    if (packing != Packing::kOnce) return;
     packed_.emplace(features, columns());
     workers = product_workers(workers, 1, features, columns());
     parallel_parts(workers, packed_->count(), [&](int64_t first, int64_t end) {
@@ -46,6 +51,11 @@ class Linear {
     }
     workers = product_workers(workers, count, depth, end_column - first);
     parallel_parts(workers, ceil_div(end_column - first, kLine<T>), [&](int64_t p, int64_t end) {
+      if (packing_ == Packing::kNever) {
+        return dot_products(rows, count, depth, first + p * kLine<T>,
+                            std::min(first + end * kLine<T>, end_column),
+                            [&](int64_t column) { return weights_of(column) + first_feature; });
+      }
       const int64_t most = count == 1 ? 4 : kPanelsPerTile;
       const Panels<T> few(depth, most * kLine<T>);
       for (int64_t together; p < end; p += together) {
@@ -67,6 +77,12 @@ class Linear {
   }
 
  private:
+  // Columns that only fill the last line repeat the last one.
+  const T* weights_of(int64_t column) const {
+    column = std::min(column, columns_ - 1);
+    return column < rows_ ? upper_ + column * features_ : lower_ + (column - rows_) * features_;
+  }
+
   void pack(int64_t panel, int64_t first_feature, int64_t depth, T* lines) const {
     const int64_t first = panel * kLine<T>, count = std::min<int64_t>(kLine<T>, columns() - first);
     const int64_t above = std::clamp<int64_t>(rows_ - first, 0, count);
@@ -82,6 +98,7 @@ class Linear {
 
   const T *upper_, *lower_;
   int64_t rows_, columns_, features_;
+  Packing packing_;
   std::optional<Panels<T>> packed_;
 };
 

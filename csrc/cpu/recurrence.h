@@ -25,15 +25,15 @@ namespace hmlgsn::HMLGSN_ISA {
 // One direction's weight_hh and bias_hh.
 template <class T>
 struct StateWeights {
-  StateWeights(const RnnShape& shape, const Arrays& weights, int64_t direction, bool reused,
+  StateWeights(const RnnShape& shape, const Arrays& weights, int64_t direction, Packing packing,
                int workers)
       : of_state({shape.of<T>(weights, direction, shape.kWeightHh)}, shape.state_gates,
-                 shape.hidden, reused, workers),
+                 shape.hidden, packing, workers),
         bias(Buffer<T>::zeros(with_overrun<T>(shape.gates))) {
     const T* values = shape.of<T>(weights, direction, shape.kWeightHh);
     if (shape.state_gates < shape.gates) {
       of_reset_state.emplace(std::vector{values + shape.state_gates * shape.hidden}, shape.hidden,
-                             shape.hidden, reused, workers);
+                             shape.hidden, packing, workers);
     }
     copy_row(shape.of<T>(weights, direction, shape.kBiasHh), shape.gates, bias.data());
     finite = shape.stay_in_cache<T>(shape.gates * shape.hidden) &&

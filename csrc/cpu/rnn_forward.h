@@ -43,11 +43,12 @@ class RnnForward : RnnShape {
     inner_workers_ = share_tasks ? 1 : workers_;
 
     const bool one_cohort = all.size() == 1;
-    input_weights_.emplace(
-        input_weights<T>(*this, call_.weights, !one_cohort || all[0].rows > kMostRows, workers_));
+    const Packing of_inputs = packing(features, one_cohort && all[0].rows <= kMostRows);
+    const Packing of_states = packing(hidden, one_cohort && all[0].steps() == 1);
+    input_weights_.emplace(input_weights<T>(*this, call_.weights, of_inputs, workers_));
     for (int64_t d = 0; d < directions; ++d) {
-      state_weights_.emplace_back(static_cast<const RnnShape&>(*this), call_.weights, d,
-                                  !one_cohort || all[0].steps() > 1, workers_);
+      state_weights_.emplace_back(static_cast<const RnnShape&>(*this), call_.weights, d, of_states,
+                                  workers_);
     }
     parallel_for(share_tasks ? workers_ : 1, tasks.size(), [&](int64_t i) { run_task(tasks[i]); });
   }
@@ -60,6 +61,13 @@ class RnnForward : RnnShape {
     const Cohort* cohort;
     int64_t first_direction, end_direction;
   };
+
+  // For each column, packing costs in proportion to the depth, and horizontal sums to the words.
+  Packing packing(int64_t depth, bool one_product) const {
+    const int64_t few = std::min<int64_t>(depth / 4, one_product ? 48 : 128);
+    if (!call_.batch_invariant && sentences_.words() <= few) return Packing::kNever;
+    return one_product ? Packing::kAsNeeded : Packing::kOnce;
+  }
 
   std::vector<Task> tasks_for(const std::vector<Cohort>& cohorts) const {
     const bool plenty = workers_ == 1 || int64_t(cohorts.size()) >= 4 * workers_;

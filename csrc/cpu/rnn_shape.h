@@ -57,11 +57,12 @@ inline Sentences sentences_of(const Rnn& call) {
 // weight_ih of all directions, so a word's gate inputs are [direction, gate, hidden] with no gaps:
 // a GRU of 50 costs 304 columns and not 384.
 template <class T>
-Linear<T> input_weights(const RnnShape& shape, const Arrays& weights, bool reused, int workers) {
+Linear<T> input_weights(const RnnShape& shape, const Arrays& weights, Packing packing,
+                        int workers) {
   std::vector<const T*> matrices;
   for (int64_t d = 0; d < shape.directions; ++d)
     matrices.push_back(shape.of<T>(weights, d, shape.kWeightIh));
-  return {matrices, shape.gates, shape.features, reused, workers};
+  return {matrices, shape.gates, shape.features, packing, workers};
 }
 
 // Room for `count` values, read and written in whole vectors from any place among them.

@@ -255,6 +255,19 @@ HMLGSN_INLINE void transpose_parts(Vector<T>* rows) {
   }
 }
 
+// Lane i is the sum of the lanes of `rows[i]`. It overwrites the rows.
+template <class T>
+HMLGSN_INLINE auto sums_of_lanes(Vector<T>* rows) {
+  transpose_parts<T>(rows);
+  Vector<T> by_part = rows[0] + rows[1];
+  if constexpr (kPartLanes<T> == 4) by_part += rows[2] + rows[3];
+  typename VectorOf<T, kPartBytes>::Type parts[kVectorBytes / kPartBytes];
+  std::memcpy(parts, &by_part, kVectorBytes);
+  HMLGSN_UNROLL
+  for (int i = 1; i < kVectorBytes / kPartBytes; ++i) parts[0] += parts[i];
+  return parts[0];
+}
+
 // Calls body(value) with `value`, from 1 to Most, as a compile-time constant.
 template <int Most, class Body>
 HMLGSN_INLINE void with_constant(int64_t value, const Body& body) {

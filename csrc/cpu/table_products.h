@@ -23,7 +23,7 @@ template <class T>
 void table_forward(int threads, const Array& words, const Array& weights, const Array& table) {
   const int64_t columns = weights.size[0], features = weights.size[1];
   const int workers = workers_for(threads, words.size[0] * columns * features);
-  const Linear<T> linear({weights.at<T>()}, columns, features, true, workers);
+  const Linear<T> linear({weights.at<T>()}, columns, features, Packing::kOnce, workers);
   for_each_tile<T>(workers, words, table, [&](const Row<T>* rows, int64_t count) {
     linear.apply(1, rows, count, 0, features, 0, columns);
   });

@@ -44,13 +44,7 @@ class SignedGates {
       HMLGSN_UNROLL
       for (int k = 0; k < kWordGates; ++k) sums[k] += values * load(weights + k * hidden_ + j);
     }
-    transpose_parts<float>(sums);  // so that four horizontal sums cost about one
-    const Vector<float> by_part = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    VectorOf<float, kPartBytes>::Type parts[kVectorBytes / kPartBytes];
-    std::memcpy(parts, &by_part, kVectorBytes);
-    auto total = load<kPartBytes>(gates);
-    for (const auto& part : parts) total += part;
-    store(gates, total);
+    store(gates, load<kPartBytes>(gates) + sums_of_lanes<float>(sums));
   }
 
   // From the sums of so many words, padded to a whole vector, to their weights.

@@ -170,7 +170,7 @@ def _run_layers(
     initial: Tensor | None,
     weights: list[Tensor],
 ) -> tuple[Tensor, Tensor]:
-    layer = cpu.Layer(module.mode.lower(), "states", time_major=True)
+    layer = cpu.Layer(module.mode.lower(), "states", time_major=True, batch_invariant=False)
     directions, finals = 1 + bool(module.bidirectional), []
     if not module.bias:
         zeros = [x.new_zeros(len(weights[0]))] * 2

@@ -93,8 +93,17 @@ SHAPES = {
     "long": ([300, 2, 170], 9, 20),
     "many": ([(7 * i) % 13 + 1 for i in range(90)], 40, 33),
     "one step of a large state": ([1], 530, 150),
+    "a few words, with the weights in place": ([9, 1, 4, 9, 2, 3, 1], 133, 301),
     "large": ([3, 2] * 35, 20, 300),
 }
+
+
+@kinds
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("sentences", range(1, 8))
+def test_dot_products_of_each_tile_size(kind, dtype, sentences):
+    arguments = make(kind, [2] * sentences, 57 + sentences, 58 + sentences, bidirectional=True)
+    assert_matches_torch(*arguments, dtype)
 
 
 @kinds

@@ -195,6 +195,8 @@ class Layer(NamedTuple):
     # Words are [positions, sentences, features]; or a PackedSequence's, with its batch sizes in
     # place of lengths.
     time_major: bool = False
+    # Torch's layers do not promise a sentence the same bits in any batch, so ours need not there.
+    batch_invariant: bool = True
 
 
 def rnn_outputs(
@@ -236,6 +238,7 @@ def rnn_forward(
         *_rnn_arguments(layer, inputs, weights, lengths, gates),
         array(saved if saved_words else None),
         *_rnn_results(layer, kept, final, initial),
+        layer.batch_invariant,
     )
     return kept, final, saved
 
