@@ -137,6 +137,9 @@ def _for_terminal(cell: Any) -> str:
 @contextmanager
 def _text_output(path: str | None) -> Iterator[TextIO]:
     if path is None or path == "-":
+        # A pipe's reader needs every character, whichever of them the locale has.
+        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         yield sys.stdout
         return
     from hmlgsn_fast._support.files import atomic_file

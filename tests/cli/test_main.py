@@ -144,6 +144,17 @@ def test_a_closed_pipe_ends_quietly(model):
     assert (result.returncode, result.stderr) == (0, b"")
 
 
+@pytest.mark.parametrize(("kind", "encoding"), [("jsonl", "ascii"), ("csv", "latin-1")])
+def test_a_piped_table_is_the_same_as_a_file_in_any_locale(hmlgsn, model, kind, encoding):
+    Path("accents.csv").write_text("sentence1,sentence2\ncafé,茶 🍵\n", encoding="utf-8")
+    arguments = ["score", "--input", "accents.csv", "--model", "model", "--format", kind]
+    hmlgsn(*arguments, "--output", "out")
+    environment = {**os.environ, "PYTHONIOENCODING": encoding}
+    piped = subprocess.check_output([*PROGRAM, *arguments], env=environment, timeout=300)
+    assert "茶 🍵" in piped.decode()
+    assert piped == Path("out").read_bytes()
+
+
 def test_info_names_the_backends_and_the_instruction_set(hmlgsn, model):
     facts = json.loads(hmlgsn("info", "--json", "--model", "model", "--device", "cpu").out)
     assert facts["backends"] == available_backends()
