@@ -141,7 +141,7 @@ def test_the_header_option(read):
         ("a b,1\nc d,2\n", "no two columns are clearly the texts"),
         (HEADER.encode("utf-16")[:-1], "--encoding"),
         (f"{HEADER}a\0,b,1\n", "line 2 holds a zero byte"),
-        (gzip.compress(HEADER.encode())[:-5], "gzip data is damaged"),
+        (gzip.compress(HEADER.encode(), mtime=0)[:-5], "gzip data is damaged"),
         (b"PK\x03\x04\x14\x00", "workbook"),
         (b"PAR1\x15\x04", "Parquet"),
         ("<!doctype HTML>\n<p>a, b</p>", "web page"),
