@@ -87,10 +87,10 @@ class Linear {
     const int64_t first = panel * kLine<T>, count = std::min<int64_t>(kLine<T>, columns() - first);
     const int64_t above = std::clamp<int64_t>(rows_ - first, 0, count);
     if (above > 0) {
-      pack_columns(upper_ + first * features_ + first_feature, features_, above, depth, lines);
+      pack_columns(weights_of(first) + first_feature, features_, above, depth, lines);
     }
     if (above < count) {
-      const T* below = lower_ + (first + above - rows_) * features_ + first_feature;
+      const T* below = weights_of(first + above) + first_feature;
       transpose_matrix(below, features_, count - above, depth, lines + above, kLine<T>,
                        kLine<T> - above);
     }
