@@ -37,7 +37,8 @@ def names():
         pairs,
         pairs[0],
         hf.load_vectors(EXAMPLES / "vectors.vec"),
-        hf.SentenceSimilarity.load().search("a", ["b"])[0][0],
+        index := hf.SentenceSimilarity.load().index(["b"]),
+        index.search("a")[0][0],
     ]
     found = {name: parameters(value) for name, value in public.items()}
     classes = {name: value for name, value in public.items() if inspect.isclass(value)}

@@ -17,7 +17,7 @@ from hmlgsn_fast.cli import main
 from hmlgsn_fast.storage.manifest import FORMAT_VERSION
 
 HOME = Path(__file__).parent
-V1 = HOME / "v1"
+V1, V2 = HOME / "v1", HOME / "v2"
 VERSIONS = [HOME / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]
 
 pytestmark = pytest.mark.filterwarnings("ignore:some texts have no word")
@@ -46,7 +46,7 @@ def test_the_bundled_model_gives_the_first_releases_vectors():
 
 def test_en_small_gives_the_vectors_that_it_was_released_with():
     model, texts = hf.SentenceSimilarity.load("en-small"), expected(V1)["texts"]
-    saved = HOME / "v2/en-small.npy"
+    saved = V2 / "en-small.npy"
     exact = hf.SentenceSimilarity.load("en-small", precision="float32")
     np.testing.assert_allclose(exact.encode(texts), np.load(saved), atol=1e-5)
     [hits] = model.search(texts[2], texts, vectors=saved)
@@ -80,15 +80,41 @@ def test_pickled_results():
     assert values["hits"][0][0]._asdict() == {"position": 0, "score": 1, "text": "a dog"}
 
 
+def test_a_pickled_index():
+    saved = pickle.loads((V2 / "pickles/index.pkl").read_bytes())
+    [hits], [wanted] = saved["index"].search(saved["query"]), saved["hits"]
+    assert [hit.text for hit in hits] == [hit.text for hit in wanted]
+    np.testing.assert_allclose([hit.score for hit in hits], [h.score for h in wanted], atol=1e-5)
+
+
+@pytest.mark.parametrize("home", [V1, V2], ids=lambda home: home.name)
 @pytest.mark.parametrize("grad", [False, True])
-def test_whole_modules_saved_by_torch(grad):
-    saved = torch.load(V1 / "pickles/modules.pt", weights_only=False)
+def test_whole_modules_saved_by_torch(home, grad):
+    saved = torch.load(home / "pickles/modules.pt", weights_only=False)
     for name, module in saved["modules"].items():
         assert list(module.state_dict()) == list(saved["state_dicts"][name])
+        lengths = [] if isinstance(module, torch.nn.RNNBase) else [saved["lengths"]]
         with torch.set_grad_enabled(grad):
-            outputs = getattr(module, "encode", module)(saved["x"], saved["lengths"])
+            outputs = getattr(module, "encode", module)(saved["x"], *lengths)
         torch.testing.assert_close(outputs, saved["outputs"][name])
         assert repr(module).startswith(name.split()[0])
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch reads no program from a later torch")
+@pytest.mark.parametrize("name", ["GroupCNN", "BiGRU", "HMLGSN", "HMLGSN lstm"])
+def test_exported_programs_run_and_train(name):
+    saved = torch.load(V2 / "pickles/modules.pt", weights_only=False)
+    program = torch.export.load(V2 / f"programs/{name.replace(' ', '-')}.pt2").module()
+    inputs = [saved["x"].requires_grad_(), saved["lengths"]]
+    if name.startswith("HMLGSN"):
+        inputs += [tensor.flip(0) for tensor in inputs]
+
+    def results(run):
+        out = run(*inputs)
+        total = sum(part.sin().sum() for part in (out if isinstance(out, tuple) else [out]))
+        return out, torch.autograd.grad(total, saved["x"], retain_graph=True)
+
+    torch.testing.assert_close(results(program), results(saved["modules"][name]))
 
 
 def test_a_sentence_transformers_module_saved_by_torch(tmp_path):
