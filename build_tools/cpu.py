@@ -40,13 +40,13 @@ def steps(
     folder: Path,
     target: Path,
     *,
-    sources: Path = SOURCES / "cpu",
+    sources: Path = SOURCES,
     sets: Mapping[str, Sequence[str]] | None = None,
     flags: Sequence[str] = ("-O2",),
 ) -> list[Step]:
     """The commands that build `target`. Tests vary the keywords to build checked variants."""
     sets = instruction_sets() if sets is None else sets
-    return _module(folder, target, sources, sets, [*openmp_flags(), *flags], [])
+    return _module(folder, target, sources / "cpu", sets, [*openmp_flags(), *flags])
 
 
 def text_steps(
@@ -60,8 +60,7 @@ def text_steps(
     sets = instruction_sets() if sets is None else sets
     if "avx512" in sets:
         sets = {**sets, "avx512vnni": [*sets["avx512"], "-mavx512vnni"]}
-    borrowed = [SOURCES / "cpu" / name for name in ("activations.h", "api.h", "simd.h")]
-    return _module(folder, target, SOURCES / "text", sets, ["-pthread", *flags], borrowed)
+    return _module(folder, target, SOURCES / "text", sets, ["-pthread", *flags])
 
 
 def _module(
@@ -70,10 +69,10 @@ def _module(
     sources: Path,
     sets: Mapping[str, Sequence[str]],
     flags: Sequence[str],
-    other_headers: Sequence[Path],
 ) -> list[Step]:
     shared = [*compiler(), *COMMON_FLAGS, *flags, *shlex.split(os.environ.get("CXXFLAGS", ""))]
-    headers = [*sorted(sources.glob("*.h")), *other_headers]
+    shared.append(f"-I{sources.parent}")
+    headers = sorted([*sources.rglob("*.h"), *sources.parent.glob("common/*.h")])
 
     def compiled(name: str, source: Path, *extra: str) -> Step:
         output = folder / f"{name}.o"

@@ -11,9 +11,9 @@
 #include <string>
 #include <vector>
 
-#include "api.h"
-#include "fast_path.h"
-#include "tensor_reader.h"
+#include "cpu/api.h"
+#include "cpu/fast_path.h"
+#include "cpu/tensor_reader.h"
 
 namespace py = pybind11;
 

@@ -1,12 +1,12 @@
 // Compiled once for each instruction set. HMLGSN_ISA names the namespace that holds each copy, so
 // the linker can never hand one set's code to another.
-#include "api.h"
-#include "conv_backward.h"
-#include "conv_by_word.h"
-#include "conv_forward.h"
-#include "rnn_backward.h"
-#include "rnn_forward.h"
-#include "table_products.h"
+#include "cpu/api.h"
+#include "cpu/conv/backward.h"
+#include "cpu/conv/by_word.h"
+#include "cpu/conv/forward.h"
+#include "cpu/rnn/backward.h"
+#include "cpu/rnn/forward.h"
+#include "cpu/table_products.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

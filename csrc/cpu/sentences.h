@@ -5,10 +5,10 @@
 #include <numeric>
 #include <vector>
 
-#include "api.h"
-#include "buffer.h"
-#include "parallel.h"
-#include "simd.h"
+#include "common/memory.h"
+#include "common/simd.h"
+#include "cpu/api.h"
+#include "cpu/parallel.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -1,8 +1,8 @@
 // The three products of a table of words: table = words . weights^T, and its two gradients.
 #pragma once
 
-#include "api.h"
-#include "linear.h"
+#include "cpu/api.h"
+#include "cpu/gemm/linear.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -39,7 +39,7 @@ void table_backward(int threads, const Array& words, const Array& weights, const
     Panels<T> panels(columns, features);
     for (int64_t row = 0; row < columns; ++row) panels.set_row(row, weights.at<T>(row));
     for_each_tile<T>(workers, grad_table, grad_words, [&](const Row<T>* rows, int64_t together) {
-      multiply(rows, together, 1, columns, matrix_of(panels));
+      gemm(rows, together, 1, columns, matrix_of(panels));
     });
   }
   if (!grad_weights.dims) return;
@@ -49,8 +49,8 @@ void table_backward(int threads, const Array& words, const Array& weights, const
       depth = next_share(count - done, 256);
       Panels<T> panels(depth, features);
       for (int64_t i = 0; i < depth; ++i) panels.set_row(i, words.at<T>(done + i));
-      multiply_transposed(grad_table.at<T>(done) + first, grad_table.stride[0], end - first, depth,
-                          matrix_of(panels), grad_weights.at<T>(first), features, done > 0);
+      gemm_transposed(grad_table.at<T>(done) + first, grad_table.stride[0], end - first, depth,
+                      matrix_of(panels), grad_weights.at<T>(first), features, done > 0);
     }
   });
 }

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "api.h"
+#include "cpu/api.h"
 
 namespace hmlgsn {
 

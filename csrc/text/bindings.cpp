@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "api.h"
-#include "encode.h"
-#include "repetition.h"
-#include "tokenize.h"
+#include "text/api.h"
+#include "text/encode.h"
+#include "text/repetition.h"
+#include "text/tokenize.h"
 
 namespace hmlgsn {
 namespace {

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "table.h"
-#include "threads.h"
+#include "text/table.h"
+#include "text/threads.h"
 
 namespace hmlgsn {
 

@@ -1,7 +1,7 @@
 // The folded network's arithmetic in float32. int16.h has the same members.
 #pragma once
 
-#include "../cpu/activations.h"
+#include "common/activations.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -14,10 +14,10 @@
 #include <cmath>
 #include <optional>
 
-#include "../cpu/activations.h"
-#include "api.h"
-#include "int16_vectors.h"
-#include "matrix.h"
+#include "common/activations.h"
+#include "text/api.h"
+#include "text/int16_vectors.h"
+#include "text/matrix.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -1,7 +1,7 @@
 // Operations on int16 that vector types lack. Every instruction set gives the same bits.
 #pragma once
 
-#include "../cpu/simd.h"
+#include "common/simd.h"
 
 #if defined(__AVX512BW__)
 #define HMLGSN_X86(operation, ...) _mm512_##operation(__VA_ARGS__)

@@ -1,8 +1,8 @@
 // Compiled once for each instruction set, into the namespace that HMLGSN_ISA names.
-#include "api.h"
-#include "float32.h"
-#include "int16.h"
-#include "network.h"
+#include "text/api.h"
+#include "text/float32.h"
+#include "text/int16.h"
+#include "text/network.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <vector>
 
-#include "../cpu/simd.h"
+#include "common/simd.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -44,28 +44,28 @@ class Matrix {
   using Value = typename Arithmetic::Value;
   using Sum = typename Arithmetic::Sum;
   // One multiplication takes this many values of the depth, and one result this many sums.
-  static constexpr int kPack = sizeof(Sum) / sizeof(Value);
-  static constexpr int kSums = kGates * kPack;
+  static constexpr int kKR = sizeof(Sum) / sizeof(Value);
+  static constexpr int kSums = kGates * kKR;
 
  public:
   static constexpr int kBlock = kGates * kLanes<Value>;
   // The sums take three quarters of the registers.
-  static constexpr int kMostRows = kRegisters * 3 / 4 / kSums;
+  static constexpr int kMR = kRegisters * 3 / 4 / kSums;
 
   Matrix(const std::vector<Column>& columns, int64_t depth)
       : blocks_(ceil_div(columns.size(), kBlock)),
-        depth_(round_up(depth, kPack)),
+        depth_(round_up(depth, kKR)),
         weights_(blocks_ * depth_ * kBlock),
         biases_(blocks_ * kBlock) {
     for (size_t c = 0; c < columns.size(); ++c) {
       const Column& column = columns[c];
       const int64_t block = c / kBlock, gate = c % kBlock / kLanes<Value>, lane = c % kLanes<Value>;
-      const int64_t sum = (gate * kPack + lane % kPack) * kLanes<Sum> + lane / kPack;
+      const int64_t sum = (gate * kKR + lane % kKR) * kLanes<Sum> + lane / kKR;
       biases_.data()[block * kBlock + sum] = Arithmetic::bias(column.bias * column.scale);
-      Value* to = weights_.data() + block * depth_ * kBlock + sum * kPack;
+      Value* to = weights_.data() + block * depth_ * kBlock + sum * kKR;
       for (int64_t d = 0; column.weights && d < depth; ++d) {
         finite_ &= std::isfinite(column.weights[d * column.stride]);
-        to[(d - d % kPack) * kBlock + d % kPack] =
+        to[(d - d % kKR) * kBlock + d % kKR] =
             Arithmetic::weight(column.weights[d * column.stride] * column.scale);
       }
     }
@@ -78,8 +78,8 @@ class Matrix {
   void multiply(int64_t block, const Value* const* rows, int64_t count, Value* out, int64_t stride,
                 bool zeros = false) const {
     const int64_t depth = zeros && finite_ ? 0 : depth_;
-    for (int64_t first = 0; first < count; first += kMostRows) {
-      with_constant<kMostRows>(count - first, [&](auto kRows) HMLGSN_INLINE_LAMBDA {
+    for (int64_t first = 0; first < count; first += kMR) {
+      with_constant<kMR>(count - first, [&](auto kRows) HMLGSN_INLINE_LAMBDA {
         tile<decltype(kRows)::value>(block, depth, rows + first, out + first * stride, stride);
       });
     }
@@ -95,7 +95,7 @@ class Matrix {
       sums[i / kSums][i % kSums] = load(biases_.data() + block * kBlock + i % kSums * kLanes<Sum>);
     }
     const Value* weights = weights_.data() + block * depth_ * kBlock;
-    for (int64_t d = 0; d < depth; d += kPack, weights += kPack * kBlock) {
+    for (int64_t d = 0; d < depth; d += kKR, weights += kKR * kBlock) {
       // Whichever of rows and weights are fewer stay in registers while the others pass.
       HMLGSN_UNROLL
       for (int i = 0; i < Rows * kSums; ++i) {
@@ -108,7 +108,7 @@ class Matrix {
     for (int i = 0; i < Rows * kGates; ++i) {
       const int r = i / kGates, gate = i % kGates;
       store(out + r * stride + gate * kLanes<Value>,
-            Arithmetic::result(sums[r][gate * kPack], sums[r][gate * kPack + kPack - 1]));
+            Arithmetic::result(sums[r][gate * kKR], sums[r][gate * kKR + kKR - 1]));
     }
   }
 

@@ -13,10 +13,10 @@
 #include <optional>
 #include <vector>
 
-#include "api.h"
-#include "float32.h"
-#include "matrix.h"
-#include "signed_gates.h"
+#include "text/api.h"
+#include "text/float32.h"
+#include "text/matrix.h"
+#include "text/signed_gates.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -2,9 +2,9 @@
 // from its weighted means. They follow `reference.word_weights` and `reference.sum_of_means`.
 #pragma once
 
-#include "../cpu/activations.h"
-#include "api.h"
-#include "matrix.h"
+#include "common/activations.h"
+#include "text/api.h"
+#include "text/matrix.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -10,7 +10,7 @@
 #include <new>
 #include <vector>
 
-#include "api.h"
+#include "text/api.h"
 
 namespace hmlgsn {
 

@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "threads.h"
-#include "word_cache.h"
+#include "text/threads.h"
+#include "text/word_cache.h"
 
 namespace hmlgsn {
 

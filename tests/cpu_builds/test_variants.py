@@ -77,12 +77,12 @@ def test_the_suite_passes_under_the_sanitisers(tmp_path):
 
 MUTATIONS = {
     "a tap offset": (
-        "conv_plan.h",
+        "cpu/conv/plan.h",
         ("line.left - (end - 1)", "line.left - (line.width - 1 - first)"),
         "test_the_papers_shape",
     ),
     "the tie rule": (
-        "activations.h",
+        "common/activations.h",
         ("~(candidate <= best)", "~(candidate < best)"),
         "test_a_tie_goes_to_the_first_width",
     ),
@@ -92,7 +92,7 @@ MUTATIONS = {
 def test_the_suite_catches_broken_kernels(tmp_path):
     sources = tmp_path / "sources"
     for name, (file, (right, wrong), test) in MUTATIONS.items():
-        shutil.copytree(ninja.SOURCES / "cpu", sources, dirs_exist_ok=True)
+        shutil.copytree(ninja.SOURCES, sources, dirs_exist_ok=True)
         text = (sources / file).read_text()
         assert text.count(right) == 1, name
         (sources / file).write_text(text.replace(right, wrong))

@@ -9,9 +9,9 @@
 #include <optional>
 #include <vector>
 
-#include "api.h"
-#include "cell_gradients.h"
-#include "rnn_shape.h"
+#include "cpu/api.h"
+#include "cpu/rnn/cell_gradients.h"
+#include "cpu/rnn/shape.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -29,7 +29,7 @@ struct TransposedWeights {
                     int64_t direction, int workers)
       : of_state(shape.gates, shape.hidden) {
     auto pack = [&](Panels<T>& panels, const T* values, int64_t stride) {
-      const int parts = product_workers(workers, 1, shape.gates, panels.columns());
+      const int parts = gemm_workers(workers, 1, shape.gates, panels.columns());
       parallel_parts(parts, shape.gates, [&](int64_t first, int64_t end) {
         for (int64_t gate = first; gate < end; ++gate) panels.set_row(gate, values + gate * stride);
       });
@@ -103,7 +103,7 @@ class RnnReverse : RnnShape {
         T* out = grad.at(words_[i]);
         rows_[i] = {grad_gates(i), direction_ ? out : nullptr, out};
       }
-      multiply(workers_, rows_.data(), count, gates, matrix_of(*weights_.of_inputs[part]));
+      gemm(workers_, rows_.data(), count, gates, matrix_of(*weights_.of_inputs[part]));
     }
     for (int64_t i = 0; sums_.gates.data && i < count; ++i) {
       T* entry = entry_of<T>(sums_.gates, call_.gates.rows, words_[i].index);
@@ -156,7 +156,7 @@ class RnnReverse : RnnShape {
   void multiply_by_state_weights(int64_t running, int64_t first_gate, int64_t count) const {
     Matrix<T> matrix = matrix_of(weights_.of_state, first_gate);
     matrix.columns = lines_;
-    multiply(workers_, rows_.data(), running, count, matrix);
+    gemm(workers_, rows_.data(), running, count, matrix);
   }
 
   void add_output_gradients(const Word& word, int64_t length, T* grad_state) const {
@@ -197,12 +197,12 @@ class RnnReverse : RnnShape {
   void add_product(int64_t first_gate, int64_t count, int64_t columns, const ValuesOf& values_of,
                    T* sums, int64_t sum_stride) const {
     const int64_t depth = words_.size();
-    const int workers = product_workers(workers_, depth, count, columns);
+    const int workers = gemm_workers(workers_, depth, count, columns);
     parallel_parts(workers, count, [&](int64_t first, int64_t end) {
       Panels<T> values(depth, columns);  // each thread packs its own, into its own cache
       for (int64_t i = 0; i < depth; ++i) values.set_row(i, values_of(words_[i]));
-      multiply_transposed(grad_gates(0) + first_gate + first, stride_, end - first, depth,
-                          matrix_of(values), sums + first * sum_stride, sum_stride, started_);
+      gemm_transposed(grad_gates(0) + first_gate + first, stride_, end - first, depth,
+                      matrix_of(values), sums + first * sum_stride, sum_stride, started_);
     });
   }
 

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <vector>
 
-#include "product.h"
-#include "sentences.h"
+#include "cpu/gemm/gemm.h"
+#include "cpu/sentences.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -56,7 +56,7 @@ struct Cohort {
 // `wanted` sentences, or more if they are short.
 inline std::vector<Cohort> form_cohorts(const Sentences& sentences, int64_t wanted) {
   // Enough words to pay for reading the weights, and few enough to stay in L2.
-  constexpr int64_t kEnoughRows = 96, kMostMembers = 4 * kRowsPerTile;
+  constexpr int64_t kEnoughRows = 96, kMostMembers = 4 * kMR;
   std::vector<int64_t> order(sentences.count());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),

@@ -6,9 +6,9 @@
 
 #include <vector>
 
-#include "api.h"
-#include "sentences.h"
-#include "toom_cook.h"
+#include "cpu/api.h"
+#include "cpu/conv/transforms.h"
+#include "cpu/sentences.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

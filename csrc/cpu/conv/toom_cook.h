@@ -9,8 +9,8 @@
 #include <limits>
 #include <vector>
 
-#include "conv_blocks.h"
-#include "product.h"
+#include "cpu/conv/blocks.h"
+#include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -129,7 +129,7 @@ class ToomCookSums {
             rows[b] = {&values[point * point_stride + b * word_stride], done ? out : nullptr, out};
           }
           const int64_t panel = pieces_.first_panel[point];
-          multiply(&rows[first], end - first, 1, depth, matrix.part(panel, panel + count));
+          gemm(&rows[first], end - first, 1, depth, matrix.part(panel, panel + count));
         });
       }
     }

@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "api.h"
-#include "cohort.h"
-#include "linear.h"
+#include "cpu/api.h"
+#include "cpu/gemm/linear.h"
+#include "cpu/rnn/cohort.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -38,7 +38,7 @@ struct RnnShape {
   // One tile of sentences steps together; more, where each step must fetch its weights from afar.
   template <class T>
   std::vector<Cohort> cohorts(const Sentences& sentences, int64_t at_least) const {
-    const int64_t most = stay_in_cache<T>(2 * gates * hidden) ? kRowsPerTile : 64;
+    const int64_t most = stay_in_cache<T>(2 * gates * hidden) ? kMR : 64;
     const int64_t count = ceil_div(ceil_div(sentences.count(), most), at_least) * at_least;
     const int64_t even = ceil_div(sentences.count(), std::max<int64_t>(count, 1));
     return form_cohorts(sentences, std::max<int64_t>(even, 1));

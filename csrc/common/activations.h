@@ -4,8 +4,7 @@
 
 #include <cmath>
 
-#include "api.h"
-#include "simd.h"
+#include "common/simd.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -57,21 +56,6 @@ inline Vector<double> tanh(Vector<double> x) {
 inline Vector<double> sigmoid(Vector<double> x) {
   for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = 1 / (1 + std::exp(-x[lane]));
   return x;
-}
-
-template <class V>
-HMLGSN_INLINE V activate(Activation activation, V x) {
-  if (activation == Activation::kTanh) return tanh(x);
-  if (activation == Activation::kRelu) return x < 0 ? V{} : x;
-  return x;
-}
-
-// The gradient before the activation, from the gradient and the value after it.
-template <class V>
-HMLGSN_INLINE V activation_gradient(Activation activation, V grad, V out) {
-  if (activation == Activation::kTanh) return grad * (1 - out * out);
-  if (activation == Activation::kRelu) return out <= 0 ? V{} : grad;
-  return grad;
 }
 
 // Where `candidate` replaces `best` in torch's max: it is larger, or it is the first NaN.

@@ -8,8 +8,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "api.h"
-#include "recurrence.h"
+#include "cpu/api.h"
+#include "cpu/rnn/recurrence.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -17,8 +17,8 @@
 
 #include <optional>
 
-#include "activations.h"
-#include "rnn_shape.h"
+#include "common/activations.h"
+#include "cpu/rnn/shape.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -83,7 +83,7 @@ class Recurrence : RnnShape {
     if (!only_bias) weights_.of_state.apply(workers_, rows_.data(), running);
     now_ ^= 1;
     // An activation costs about as much as 32 multiply-adds.
-    const int workers = product_workers(workers_, running, 32, gates);
+    const int workers = gemm_workers(workers_, running, 32, gates);
     parallel_parts(workers, running, [&](int64_t first, int64_t end) {
       for (int64_t m = first; m < end; ++m) open_gates(m);
       for (int64_t m = first; m < end; ++m) {

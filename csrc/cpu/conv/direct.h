@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "conv_plan.h"
-#include "product.h"
+#include "cpu/conv/plan.h"
+#include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -64,7 +64,7 @@ class DirectSums {
       for (int64_t i = 0; i < count; ++i) rows[i].in += (left - line.left) * features;
       Matrix<T> matrix = matrix_of(panels);
       matrix.first = first * kLine<T>;
-      multiply(rows.data(), count, 1, features * line.width, matrix);
+      gemm(rows.data(), count, 1, features * line.width, matrix);
       first += panels.count(), left = line.left;
     }
   }

@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "buffer.h"
-#include "simd.h"
+#include "common/memory.h"
+#include "common/simd.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "conv_forward.h"
+#include "cpu/conv/forward.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

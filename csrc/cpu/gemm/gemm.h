@@ -1,26 +1,27 @@
-// The matrix product under every dense kernel: out = start + in . panels.
+// The GEMM under every dense kernel: out = start + in . panels.
 //
-// Rows are reached through pointers, so they may be any words of any sentences, and padding is
-// never touched. Each result sums over the depth in order, whatever tile it falls in; that is why
-// a sentence gives the same bits in any batch.
+// It is an indirect GEMM: rows are reached through pointers, so they may be any words of any
+// sentences, and padding is never touched. Each result sums over the depth in order, whatever tile
+// it falls in; that is why a sentence gives the same bits in any batch.
 #pragma once
 
 #include <algorithm>
 
-#include "panels.h"
-#include "parallel.h"
-#include "simd.h"
+#include "common/simd.h"
+#include "cpu/gemm/packing.h"
+#include "cpu/parallel.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
-// The accumulators, one line of each panel and a broadcast must all fit in registers:
-// AVX-512 has 8 x 3 + 3 + 1 of 32, AVX2 6 x 2 + 2 + 1 of 16, NEON 6 x 4 + 4 + 1 of 32.
-constexpr int kPanelsPerTile = kVectorsPerLine == 1 ? 3 : 1;
-constexpr int kRowsPerTile = kRegisters * 3 / 4 / (kPanelsPerTile * kVectorsPerLine) -
-                             (kRegisters / kVectorsPerLine == 4);  // SSE2 needs a spare to multiply
+// The register tile is MR rows by NR columns, which are whole panels. The accumulators, one line of
+// each panel and a broadcast must all fit in registers: AVX-512 has 8 x 3 + 3 + 1 of 32, AVX2 6 x 2
+// + 2 + 1 of 16, NEON 6 x 4 + 4 + 1 of 32.
+constexpr int kNRPanels = kVectorsPerLine == 1 ? 3 : 1;
+constexpr int kMR = kRegisters * 3 / 4 / (kNRPanels * kVectorsPerLine) -
+                    (kRegisters / kVectorsPerLine == 4);  // SSE2 needs a spare to multiply
 
 // Longer sums go in parts, which bounds both their rounding error and a tile's share of the cache.
-constexpr int64_t kMostDepth = 512;
+constexpr int64_t kKC = 512;
 
 template <class T>
 struct Row {
@@ -51,8 +52,8 @@ Matrix<T> matrix_of(const Panels<T>& panels, int64_t first_row = 0) {
 
 // Sums over the depth from `begin` to `end`. A part after the first adds to `out`.
 template <int Rows, int PanelCount, class T>
-__attribute__((noinline)) void multiply_tile(const Row<T>* rows, int64_t step,
-                                             const Matrix<T>& matrix, int64_t begin, int64_t end) {
+__attribute__((noinline)) void microkernel(const Row<T>* rows, int64_t step,
+                                           const Matrix<T>& matrix, int64_t begin, int64_t end) {
   constexpr int kVectors = PanelCount * kVectorsPerLine;
   const int64_t first = matrix.first, columns = matrix.columns, stride = matrix.stride;
   const int64_t out_stride = matrix.out_stride;
@@ -100,8 +101,8 @@ constexpr int64_t next_share(int64_t left, int64_t most) {
 }
 
 template <int MostRows, int MostPanels, class T>
-void multiply_tiles(const Row<T>* rows, int64_t count, int64_t step, const Matrix<T>& matrix,
-                    int64_t begin, int64_t end) {
+void macrokernel(const Row<T>* rows, int64_t count, int64_t step, const Matrix<T>& matrix,
+                 int64_t begin, int64_t end) {
   // A few panels at a time stay in cache, while all the rows stream past them.
   for (int64_t panel = 0, panels; panel < matrix.panels(); panel += panels) {
     panels = next_share(matrix.panels() - panel, MostPanels);
@@ -110,7 +111,7 @@ void multiply_tiles(const Row<T>* rows, int64_t count, int64_t step, const Matri
       together = next_share(count - row, MostRows);
       with_constant<MostPanels>(panels, [&](auto kPanels) HMLGSN_INLINE_LAMBDA {
         with_constant<MostRows>(together, [&](auto kRows) HMLGSN_INLINE_LAMBDA {
-          multiply_tile<kRows.value, decltype(kPanels)::value>(rows + row, step, part, begin, end);
+          microkernel<kRows.value, decltype(kPanels)::value>(rows + row, step, part, begin, end);
         });
       });
     }
@@ -119,59 +120,54 @@ void multiply_tiles(const Row<T>* rows, int64_t count, int64_t step, const Matri
 
 // Each row's `depth` values are `step` apart.
 template <class T>
-void multiply(const Row<T>* rows, int64_t count, int64_t step, int64_t depth,
-              const Matrix<T>& matrix) {
+void gemm(const Row<T>* rows, int64_t count, int64_t step, int64_t depth, const Matrix<T>& matrix) {
   // 128 rows of 300 floats and the paper's weights share a 512 KB L2.
-  constexpr int64_t kRowsInCache = 128 / kRowsPerTile * kRowsPerTile;
+  constexpr int64_t kMC = 128 / kMR * kMR;
   // Alone, a row needs several panels to keep the multipliers busy.
   constexpr int kWide = std::min(8, kRegisters * 5 / 8 / kVectorsPerLine);
   // Equal passes of whole tiles, so that no short one is left to read the weights for a few rows.
-  const int64_t pass =
-      count <= kRowsInCache
-          ? count
-          : ceil_div(count, ceil_div(count, kRowsInCache) * kRowsPerTile) * kRowsPerTile;
+  const int64_t pass = count <= kMC ? count : ceil_div(count, ceil_div(count, kMC) * kMR) * kMR;
   for (int64_t done = 0; done < count; done += pass) {
     for (int64_t begin = 0, end; begin == 0 || begin < depth; begin = std::max<int64_t>(end, 1)) {
-      end = begin + next_share(depth - begin, kMostDepth);
+      end = begin + next_share(depth - begin, kKC);
       if (count == 1) {
-        multiply_tiles<1, kWide>(rows, 1, step, matrix, begin, end);
+        macrokernel<1, kWide>(rows, 1, step, matrix, begin, end);
       } else {
-        multiply_tiles<kRowsPerTile, kPanelsPerTile>(rows + done, std::min(pass, count - done),
-                                                     step, matrix, begin, end);
+        macrokernel<kMR, kNRPanels>(rows + done, std::min(pass, count - done), step, matrix, begin,
+                                    end);
       }
     }
   }
 }
 
 // How many of `workers` a product keeps busy. One with few rows waits on its weights instead.
-inline int product_workers(int workers, int64_t rows, int64_t depth, int64_t columns) {
+inline int gemm_workers(int workers, int64_t rows, int64_t depth, int64_t columns) {
   return workers_for(workers, 4 * std::max<int64_t>(rows, 4) * depth * columns);
 }
 
 // The same, with the columns shared among threads.
 template <class T>
-void multiply(int workers, const Row<T>* rows, int64_t count, int64_t depth,
-              const Matrix<T>& matrix) {
-  workers = product_workers(workers, count, depth, matrix.columns);
-  if (workers == 1) return multiply(rows, count, 1, depth, matrix);
+void gemm(int workers, const Row<T>* rows, int64_t count, int64_t depth, const Matrix<T>& matrix) {
+  workers = gemm_workers(workers, count, depth, matrix.columns);
+  if (workers == 1) return gemm(rows, count, 1, depth, matrix);
   parallel_parts(workers, matrix.panels(), [&](int64_t first, int64_t end) {
-    multiply(rows, count, 1, depth, matrix.part(first, end));
+    gemm(rows, count, 1, depth, matrix.part(first, end));
   });
 }
 
 // sums = in^T . matrix, or += if `add`. `in` is [depth, count], and `sums` [count, columns], with
 // rows `in_stride` and `sum_stride` apart. The strided side stays in L1, and panels stream past it.
 template <class T>
-void multiply_transposed(const T* in, int64_t in_stride, int64_t count, int64_t depth,
-                         const Matrix<T>& matrix, T* sums, int64_t sum_stride, bool add) {
+void gemm_transposed(const T* in, int64_t in_stride, int64_t count, int64_t depth,
+                     const Matrix<T>& matrix, T* sums, int64_t sum_stride, bool add) {
   for (int64_t first = 0, together; first < count; first += together) {
-    together = next_share(count - first, kRowsPerTile);
-    Row<T> rows[kRowsPerTile];
+    together = next_share(count - first, kMR);
+    Row<T> rows[kMR];
     for (int64_t r = 0; r < together; ++r) {
       T* out = sums + (first + r) * sum_stride;
       rows[r] = {in + first + r, add ? out : nullptr, out};
     }
-    multiply(rows, together, in_stride, depth, matrix);
+    gemm(rows, together, in_stride, depth, matrix);
   }
 }
 

@@ -10,9 +10,9 @@
 
 #include <vector>
 
-#include "activations.h"
-#include "conv_blocks.h"
-#include "product.h"
+#include "cpu/conv/activation.h"
+#include "cpu/conv/blocks.h"
+#include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -173,7 +173,7 @@ bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, cons
           T* out = sums.panels.line(panel, one_tile ? d : done + d);
           rows[d] = {&values[point * point_stride + d], &tile == &tiles[0] ? nullptr : out, out};
         }
-        multiply(rows, count, kFeatures, depth, matrix);
+        gemm(rows, count, kFeatures, depth, matrix);
       }
       if (one_tile) finite &= sums.write_filter_gradients(done, count, grad_weights);
     }
@@ -222,7 +222,7 @@ class DenseInputGradient {
             rows[b] = {&grads.values[b * grads.block_stride + first_row], nullptr,
                        &products[b * stride]};
           }
-          multiply(&rows[first], end - first, 1, needing * kLine<T>, matrix);
+          gemm(&rows[first], end - first, 1, needing * kLine<T>, matrix);
         });
       }
       for (int64_t b = 0; b < blocks.size(); ++b) {

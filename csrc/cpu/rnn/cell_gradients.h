@@ -3,7 +3,7 @@
 // `grad_state` the part that reaches the state before with no product between.
 #pragma once
 
-#include "activations.h"
+#include "common/activations.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

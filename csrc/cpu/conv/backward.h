@@ -6,8 +6,8 @@
 #include <atomic>
 #include <vector>
 
-#include "conv_dense_backward.h"
-#include "conv_sparse_backward.h"
+#include "cpu/conv/dense_backward.h"
+#include "cpu/conv/sparse_backward.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

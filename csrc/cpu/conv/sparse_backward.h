@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "conv_dense_backward.h"
+#include "cpu/conv/dense_backward.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

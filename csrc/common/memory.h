@@ -11,7 +11,7 @@
 #include <new>
 #include <vector>
 
-#include "simd.h"
+#include "common/simd.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -8,8 +8,8 @@
 #include <optional>
 #include <vector>
 
-#include "dot_products.h"
-#include "product.h"
+#include "cpu/gemm/dot_products.h"
+#include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -29,7 +29,7 @@ class Linear {
         packing_(packing) {
     if (packing != Packing::kOnce) return;
     packed_.emplace(features, columns());
-    workers = product_workers(workers, 1, features, columns());
+    workers = gemm_workers(workers, 1, features, columns());
     parallel_parts(workers, packed_->count(), [&](int64_t first, int64_t end) {
       for (int64_t panel = first; panel < end; ++panel) {
         pack(panel, 0, features, packed_->line(panel, 0));
@@ -47,16 +47,16 @@ class Linear {
     if (packed_) {
       Matrix<T> matrix = matrix_of(*packed_, first_feature);
       matrix.columns = end_column;
-      return multiply(workers, rows, count, depth, matrix.part(first_panel, matrix.panels()));
+      return gemm(workers, rows, count, depth, matrix.part(first_panel, matrix.panels()));
     }
-    workers = product_workers(workers, count, depth, end_column - first);
+    workers = gemm_workers(workers, count, depth, end_column - first);
     parallel_parts(workers, ceil_div(end_column - first, kLine<T>), [&](int64_t p, int64_t end) {
       if (packing_ == Packing::kNever) {
         return dot_products(rows, count, depth, first + p * kLine<T>,
                             std::min(first + end * kLine<T>, end_column),
                             [&](int64_t column) { return weights_of(column) + first_feature; });
       }
-      const int64_t most = count == 1 ? 4 : kPanelsPerTile;
+      const int64_t most = count == 1 ? 4 : kNRPanels;
       const Panels<T> few(depth, most * kLine<T>);
       for (int64_t together; p < end; p += together) {
         together = next_share(end - p, most);
@@ -66,7 +66,7 @@ class Linear {
         Matrix<T> matrix = matrix_of(few);
         matrix.first = first + p * kLine<T>;
         matrix.columns = std::min(together * kLine<T>, end_column - matrix.first);
-        multiply(rows, count, 1, depth, matrix);
+        gemm(rows, count, 1, depth, matrix);
       }
     });
   }

@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "conv_plan.h"
-#include "panels.h"
+#include "cpu/conv/plan.h"
+#include "cpu/gemm/packing.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <vector>
 
-#include "activations.h"
-#include "conv_direct.h"
-#include "conv_ties.h"
+#include "cpu/conv/activation.h"
+#include "cpu/conv/direct.h"
+#include "cpu/conv/ties.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

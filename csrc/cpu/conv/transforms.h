@@ -4,7 +4,7 @@
 // The value at infinity is the last coefficient.
 #pragma once
 
-#include "simd.h"
+#include "common/simd.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

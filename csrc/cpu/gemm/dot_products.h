@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "product.h"
+#include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include "conv_toom_cook.h"
+#include "cpu/conv/toom_cook.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
