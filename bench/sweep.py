@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
+from hmlgsn_fast.cells import CELLS
 from hmlgsn_fast.diagnostics.benchmark import Benchmark
 from hmlgsn_fast.diagnostics.tasks import DROP_INS, Task, Trial, spread_lengths
 
@@ -68,7 +69,7 @@ def flop(task: Task) -> int:
         return 2 * words * task.features * filters * sum(options["widths"])
     hidden, directions = options["hidden_size"], 1 + options.get("bidirectional", False)
     inputs = [task.features, *[directions * hidden] * (options.get("num_layers", 1) - 1)]
-    gates = 4 if task.layer == "LSTM" else 3
+    gates = CELLS[task.layer.lower()].gates
     return 2 * words * directions * gates * hidden * sum(size + hidden for size in inputs)
 
 

@@ -6,8 +6,6 @@ Every kernel is compiled once per instruction set, and chosen at run time.
 import os
 import platform
 import shlex
-import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -26,16 +24,6 @@ def instruction_sets() -> Mapping[str, Sequence[str]]:
     return X86_SETS if platform.machine().lower() in ("x86_64", "amd64") else {"baseline": []}
 
 
-def openmp_flags() -> list[str]:
-    """`-fopenmp` where the compiler has it; without it the kernels run on one thread."""
-    with tempfile.TemporaryDirectory() as scratch:
-        source = Path(scratch) / "probe.cpp"
-        source.write_text("#include <omp.h>\nint main() { return omp_get_thread_num(); }\n")
-        command = [*compiler(), "-fopenmp", str(source), "-o", str(source.with_suffix(""))]
-        works = subprocess.run(command, capture_output=True).returncode == 0
-    return ["-fopenmp"] if works else []
-
-
 def steps(
     folder: Path,
     target: Path,
@@ -46,7 +34,7 @@ def steps(
 ) -> list[Step]:
     """The commands that build `target`. Tests vary the keywords to build checked variants."""
     sets = instruction_sets() if sets is None else sets
-    return _module(folder, target, sources / "cpu", sets, [*openmp_flags(), *flags])
+    return _module(folder, target, sources / "cpu", sets, flags)
 
 
 def text_steps(

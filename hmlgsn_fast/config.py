@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from hmlgsn_fast._support.checks import check_choice, checked_size, checked_widths
+from hmlgsn_fast.cells import CELLS, Cell
 
-CELLS = ("gru", "lstm", "paper-gru", "none")
 POOLINGS = ("last", "mean", "signed-gate")
 # With its weight, a word then has four gates: one 16-byte vector in the text engine.
 SIGNED_GATES = 3
@@ -32,10 +32,10 @@ class NetworkConfig:
         for name, least in (("input_size", 1), ("groups", 0), ("hidden_size", 1)):
             object.__setattr__(self, name, checked_size(name, getattr(self, name), least))
         object.__setattr__(self, "widths", checked_widths(self.widths))
-        check_choice("cell", self.cell, CELLS)
+        check_choice("cell", self.cell, (*CELLS, "none"))
         check_choice("pooling", self.pooling, POOLINGS)
         check_choice("metric", self.metric, METRICS)
-        if self.is_gated and (self.cell == "none" or self.residual):
+        if self.is_gated and (self.recurrence is None or self.residual):
             raise ValueError(
                 'pooling="signed-gate" weighs the word vectors by the recurrent states, so it '
                 'takes neither cell="none" nor residual=True'
@@ -46,12 +46,16 @@ class NetworkConfig:
             raise ValueError(f"scale is {self.scale}, but must be positive and finite")
 
     @property
+    def recurrence(self) -> Cell | None:
+        return CELLS.get(self.cell)
+
+    @property
     def is_gated(self) -> bool:
         return self.pooling == "signed-gate"
 
     @property
     def pooled_size(self) -> int:
-        if self.cell == "none":
+        if self.recurrence is None:
             return self.input_size + self.groups
         return self.hidden_size * (2 if self.bidirectional else 1)
 
@@ -65,12 +69,12 @@ class NetworkConfig:
         for index, width in enumerate(self.widths if self.groups else ()):
             shapes[f"cnn.convs.{index}.weight"] = [self.groups, self.input_size, width]
             shapes[f"cnn.convs.{index}.bias"] = [self.groups]
-        rows = (4 if self.cell == "lstm" else 3) * self.hidden_size
         directions = ("_l0", "_l0_reverse") if self.bidirectional else ("_l0",)
-        for suffix in () if self.cell == "none" else directions:
+        for suffix in directions if self.recurrence else ():
+            rows = CELLS[self.cell].gates * self.hidden_size
             shapes[f"rnn.weight_ih{suffix}"] = [rows, self.input_size + self.groups]
             shapes[f"rnn.weight_hh{suffix}"] = [rows, self.hidden_size]
-            if self.cell != "paper-gru":
+            if CELLS[self.cell].has_biases:
                 shapes |= {f"rnn.bias_ih{suffix}": [rows], f"rnn.bias_hh{suffix}": [rows]}
         if self.residual:
             shapes["output.weight"] = [self.input_size, self.pooled_size + self.input_size]

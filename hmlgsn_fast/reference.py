@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from hmlgsn_fast.cells import CELLS, GRU
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "relu": torch.relu,
@@ -71,36 +73,49 @@ def _equal_width_conv(words: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
     return functional.conv1d(functional.pad(words, (reach, reach)), weight, bias)
 
 
+def window_counts(x: Tensor, lengths: Tensor | None, span: int) -> Tensor:
+    """Of windows that need `span` words. A shorter sentence has one, and an empty one has none."""
+    ends = torch.full((x.shape[0],), x.shape[1], device=x.device) if lengths is None else lengths
+    ends = ends.to(x.device).clamp(0, x.shape[1])
+    return (ends - span + 1).clamp(min=1).minimum(ends)
+
+
 def conv_bank(
     x: Tensor,
-    weights: Sequence[Tensor],
-    biases: Sequence[Tensor] | None = None,
-    lengths: Tensor | None = None,
-    *,
-    padding: str = "valid",
-    activation: str = "relu",
-    pool: str | None = "words",
-) -> Tensor:
-    """The classic text CNN: each width's windows side by side, or the max over them."""
-    sentences, positions, _ = x.shape
-    ends = torch.full((sentences,), positions) if lengths is None else lengths.clamp(0, positions)
-    ends, words = ends.to(x.device), without_padding(x, lengths).transpose(1, 2)
+    convs: Sequence[Callable[[Tensor], Tensor]],
+    widths: Sequence[int],
+    lengths: Tensor | None,
+    activation: str,
+    pool: str,
+    padding: str,
+) -> tuple[Tensor, Tensor | None]:
+    """The classic text CNN: the max over "words" and which window gave it, or over "nothing".
+
+    `convs` are like `nn.Conv1d`, and apply `padding` themselves. The widths lie side by side.
+    """
+    positions = x.shape[1]
+    # A recorded graph must suit every T, so it always makes room for the widest window.
+    recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    masked = recorded or lengths is not None or positions == 0
+    words = without_padding(x, lengths).transpose(1, 2)
     per_width = []
-    for i, weight in enumerate(weights):
-        width = weight.shape[2]
-        left = (width - 1) // 2 if padding == "same" else 0
-        # A sentence shorter than the width has one window, and an empty one has none.
-        windows = ends if padding == "same" else (ends - width + 1).clamp(min=1).minimum(ends)
-        # One window more than there are positions, so that there is never none.
-        padded = functional.pad(words, (left, width - left))
-        sums = functional.conv1d(padded, weight, biases[i] if biases else None).transpose(1, 2)
-        values = ACTIVATIONS[activation](without_padding(sums, windows))
-        if pool is None:
-            per_width.append(values[:, :positions])
-        else:
-            real = torch.arange(positions + 1, device=x.device) < windows.clamp(min=1)[:, None]
-            per_width.append(torch.where(real[:, :, None], values, -torch.inf).max(dim=1).values)
-    return torch.cat(per_width, dim=-1)
+    for conv, width in zip(convs, widths, strict=True):
+        span = width if padding == "valid" else 1
+        room = span if recorded else max(span - positions, 0)
+        sums = conv(functional.pad(words, (0, room)) if room else words).transpose(1, 2)
+        if masked:
+            windows = window_counts(x, lengths, span)
+            sums = without_padding(sums, windows)
+        if pool == "nothing":
+            per_width.append((functional.pad(sums, (0, 0, 0, positions - sums.shape[1])),))
+            continue
+        if masked:
+            real = torch.arange(sums.shape[1], device=x.device) < windows.clamp(min=1)[:, None]
+            sums = torch.where(real[:, :, None], sums, -torch.inf)
+        per_width.append(sums.max(dim=1))  # type: ignore[arg-type]
+    # Every activation is monotonic and keeps zero, so it can come last.
+    out = ACTIVATIONS[activation](torch.cat([each[0] for each in per_width], dim=-1)).contiguous()
+    return out, None if pool == "nothing" else torch.cat([each[-1] for each in per_width], dim=-1)
 
 
 def gru_step(x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
@@ -131,14 +146,14 @@ def lstm_step(x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
     return torch.cat([output_gate.sigmoid() * cell.tanh(), cell], dim=1)
 
 
-STEPS = {"gru": gru_step, "paper-gru": paper_gru_step, "lstm": lstm_step}
+_STEPS = {name: globals()[cell.step] for name, cell in CELLS.items()}
 
 
 def stepwise_rnn(
     x: Tensor,
     lengths: Tensor | None,
     weights: Sequence[Tensor],
-    cell: str = "gru",
+    cell: str = GRU.name,
     initial: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Equations 12 to 14, a word at a time: states [B, T, directions * H] and final ones.
@@ -153,19 +168,25 @@ def stepwise_rnn(
     ends = None if lengths is None else lengths.to(x.device)[:, None]
     states, final = [], []
     for backward in range(len(weights) // 4):
-        size = 2 * hidden if cell == "lstm" else hidden
+        size = CELLS[cell].states * hidden
         state = x.new_zeros(x.shape[0], size) if initial is None else initial[backward]
         after = [state] * len(words)
         for t in reversed(range(len(words))) if backward else range(len(words)):
-            stepped = STEPS[cell](words[t], state, weights[4 * backward : 4 * backward + 4])
+            stepped = _STEPS[cell](words[t], state, weights[4 * backward : 4 * backward + 4])
             after[t] = state = stepped if ends is None else torch.where(t < ends, stepped, state)
         states.append(torch.stack(after, dim=1)[:, :, :hidden])
         final.append(state[:, :hidden] if initial is None else state)
     return without_padding(torch.cat(states, dim=2), lengths), torch.stack(final)
 
 
+def torch_operator(cell: str, words: Sequence[Any], initial: Sequence[Tensor], *rest: Any) -> Any:
+    """`torch.gru` or `torch.lstm`, which take a lone state as it is."""
+    operator = getattr(torch, str(CELLS[cell].operator))
+    return operator(*words, initial[0] if len(initial) == 1 else list(initial), *rest)
+
+
 def packed_rnn(
-    x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], cell: str = "gru"
+    x: Tensor, lengths: Tensor | None, weights: Sequence[Tensor], cell: str = GRU.name
 ) -> tuple[Tensor, Tensor]:
     """The same from `nn.GRU`'s or `nn.LSTM`'s own operator, on packed input."""
     if x.numel() == 0:
@@ -177,10 +198,9 @@ def packed_rnn(
     packed = pack_padded_sequence(words, ends.cpu().clamp(min=1), True, enforce_sorted=False)
     directions = len(weights) // 4
     zeros = x.new_zeros(directions, sentences, weights[1].shape[1])
-    start = (zeros, zeros) if cell == "lstm" else zeros
     options = (True, 1, 0.0, torch.is_grad_enabled(), directions == 2)
-    states, final, *_ = getattr(torch, cell)(
-        packed.data, packed.batch_sizes, start, weights, *options
+    states, final, *_ = torch_operator(
+        cell, packed[:2], [zeros] * CELLS[cell].states, weights, *options
     )
     states, _ = pad_packed_sequence(packed._replace(data=states), True, total_length=positions)
     final = torch.where(ends.to(x.device)[:, None] > 0, final[:, packed.unsorted_indices], 0)
@@ -242,7 +262,7 @@ def encode(net: Any, x: Tensor, lengths: Tensor | None = None) -> Tensor:
     if net.rnn is None:
         sentence = mean_of_words(words, lengths)
     else:
-        run = stepwise_rnn if config.cell == "paper-gru" else packed_rnn
+        run = packed_rnn if CELLS[config.cell].operator else stepwise_rnn
         states, final = run(words, lengths, net.rnn.weights, config.cell)
         if config.is_gated:
             return signed_gate_pooling(x, net.gates(states), net.signs, lengths)

@@ -25,7 +25,7 @@ import hmlgsn_fast as hf
 from hmlgsn_fast._support.markdown import table
 from hmlgsn_fast.model.parts import load_model
 from hmlgsn_fast.model.resident import ResidentEncoder
-from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.backends import cuda, cudnn
 
 from . import sass
@@ -104,7 +104,7 @@ def _counting() -> Iterator[Traffic]:
         mock.patch.object(cuda, "strided", read),
         mock.patch.object(torch, "gru", _gru),
         # Or the layers would take the counting for a tracer.
-        mock.patch.object(modes, "_in_dispatch_mode", return_value=False),
+        mock.patch.object(route, "_in_dispatch_mode", return_value=False),
         _TorchKernels(traffic),
     ):
         before = gpu.launches
@@ -122,8 +122,8 @@ def network_counts(copies: str, *, backward: bool) -> dict[str, tuple[int, float
     x = torch.ones(SENTENCES, WORDS, FEATURES, dtype=torch.bfloat16)
     lengths = torch.full((SENTENCES,), WORDS)
 
-    def on_a_gpu(parts: list[Tensor], ends: Tensor, keep: str) -> tuple[Tensor, Tensor]:
-        return cudnn.recur(parts, ends, net.rnn.weights, keep, copies)
+    def on_a_gpu(*arguments: Any, recur: Any = cudnn.recur) -> tuple[Tensor, Tensor]:
+        return recur(*arguments[:-1], copies)
 
     def count(run: Callable[..., Tensor], module: torch.nn.Module, *shape: int) -> Traffic:
         grad = x.new_ones(shape)
@@ -133,7 +133,7 @@ def network_counts(copies: str, *, backward: bool) -> dict[str, tuple[int, float
                 torch.autograd.grad(out, list(module.parameters()), grad)
         return traffic
 
-    with mock.patch.object(net.rnn, "_run", on_a_gpu):
+    with mock.patch.object(cudnn, "recur", on_a_gpu):
         whole = count(net.encode, net, SENTENCES, net.output_size)
     layer = count(net.cnn, net.cnn, SENTENCES, WORDS, GROUPS)
     return {

@@ -35,7 +35,9 @@ def gru_case(sentences: int, device: torch.device, *, backward: bool) -> Case:
 
         def run() -> list[Tensor]:
             with torch.set_grad_enabled(backward):
-                states, final = cudnn.recur(inputs[:1], ends, inputs[1:], backend="auto", form=form)
+                states, final = cudnn.recur(
+                    inputs[:1], ends, inputs[1:], gru.cell, backend="auto", form=form
+                )
                 return [
                     states,
                     final,

@@ -22,10 +22,11 @@ HMLGSN_INLINE Vector<float> clamp(Vector<float> x, float limit) {
 
 // exp(x) = power * (1 + rest). In this form exp(x) - 1 keeps its accuracy near 0.
 struct Exponential {
+  static constexpr float kLimit = 80;
   Vector<float> power, rest;
 
   HMLGSN_INLINE explicit Exponential(Vector<float> x) {
-    x = clamp(x, 80);
+    x = clamp(x, kLimit);
     // Adding 1.5 * 2^23 rounds to an integer, left in the low bits with the exponent's bias.
     constexpr float kRounder = 12582912.0f + 127.0f;
     const Vector<float> rounded = x * 1.44269504f + kRounder;
@@ -46,7 +47,10 @@ HMLGSN_INLINE Vector<float> tanh(Vector<float> x) {
   return less_one / (less_one + 2.0f);
 }
 
-HMLGSN_INLINE Vector<float> sigmoid(Vector<float> x) { return 1.0f / Exponential(-x).plus(1); }
+// It must reach 0, or a huge input would get a gradient through a gate that it has closed.
+HMLGSN_INLINE Vector<float> sigmoid(Vector<float> x) {
+  return x < -Exponential::kLimit ? Vector<float>{} : 1.0f / Exponential(-x).plus(1);
+}
 
 inline Vector<double> tanh(Vector<double> x) {
   for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = std::tanh(x[lane]);

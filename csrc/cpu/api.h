@@ -1,12 +1,14 @@
 // What the CPU kernels take: pointers, shapes and strides. Nothing here knows of torch.
 //
-// "Words" are padded, [sentences, positions, features], or packed, [words, features] with the
-// sentences end to end. Padding is never read, and is zeroed in outputs. Each word's features are
-// contiguous, and so is every array that is not of words. `lengths` is int64 [sentences], and may
-// be absent where words are padded but every sentence is full.
+// "Words" are padded, [sentences, positions, features], or unpadded, [words, features] with the
+// sentences end to end. Padding is never read, and is zeroed in outputs. The last dimension of
+// every array is contiguous, and so are weights and new results. `lengths` is int64 [sentences],
+// and may be absent where words are padded but every sentence is full.
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace hmlgsn {
@@ -23,6 +25,7 @@ struct Array {
   T* at(int64_t index = 0) const {
     return static_cast<T*>(data) + index * stride[0];
   }
+  int64_t last() const { return dims ? size[dims - 1] : 0; }
 };
 using Arrays = std::vector<Array>;
 
@@ -58,7 +61,7 @@ struct ConvGradients {
 // Products that depend on one word alone, computed once for each distinct word.
 struct WordTable {
   Array values;  // [distinct words, columns], whose rows may lie apart; or their gradients
-  Array rows;    // int64 [words]: each packed word's row
+  Array rows;    // int64 [words]: each unpadded word's row
 };
 
 // The max over widths, from a table of each width's tap products, [width, groups].
@@ -68,42 +71,55 @@ struct ConvByWord {
   std::vector<int64_t> widths;
   Array biases;  // [widths, groups]
   Activation activation;
-  Array out, winner;  // packed words of `groups` values
+  Array out, winner;  // unpadded words of `groups` values
 };
 
-enum class Cell { kGru, kLstm, kPaperGru };
+constexpr int kMostStates = 2;
 
-// In units of the hidden size: a cell's gates, its state, and what backward needs of each step.
-constexpr int gate_count(Cell cell) { return cell == Cell::kLstm ? 4 : 3; }
-constexpr int state_count(Cell cell) { return cell == Cell::kLstm ? 2 : 1; }
-constexpr int saved_count(Cell cell) { return gate_count(cell) + 2; }
+// In units of the hidden size: a cell's gates, its states, and what backward needs of each step.
+struct CellShape {
+  const char* name;
+  int gates, states, saved;
+  int inner_gates = 0;        // the last gates, if their terms come from a second product
+  bool scales_terms = false;  // whether a term's gradient differs from its gate input's
+};
 
-// One recurrent layer. An LSTM's state is its hidden state, then its cell state.
+enum RnnWeight { kWeightIh, kWeightHh, kBiasIh, kBiasHh, kPerDirection };
+
+// A stack of recurrent layers.
 struct Rnn {
   int threads;
-  Cell cell;
-  Arrays inputs;  // words; the layer reads their features joined
+  const CellShape* cell;
+  int64_t directions;
+  Arrays inputs;  // words; the first layer reads their features joined
   Array lengths;
-  Array batch_sizes;  // int64, in place of `lengths`: words are in a PackedSequence's order
-  Arrays weights;     // weight_ih, weight_hh, bias_ih and bias_hh for each direction, as in torch
+  Array batch_sizes;  // int64, in place of `lengths`: words are numbered as in a PackedSequence
+  Arrays weights;     // [layer, direction, RnnWeight], as in torch; biases may be absent
+  Arrays masks;       // words that multiply the states below each further layer, or none
   WordTable gates;    // optional: added to the gate inputs, [direction, gate], in place of bias_ih
-  Array initial;      // [directions, sentences, state]; absent for zeros
-  Array saved;        // [at least words, directions, saved_count, hidden]; absent in inference
-  bool batch_invariant = true;  // whether a sentence must have the same bits in any batch
+  Arrays initial;     // [layers * directions, sentences, hidden] for each state; none for zeros
+  Array saved;        // [at least words, saved_per_word()]; absent in inference
+  bool batch_invariant;  // whether a sentence must have the same bits in any batch
+
+  int64_t layers() const { return weights.size() / (kPerDirection * directions); }
+  int64_t hidden() const { return weights[kWeightHh].size[1]; }
+  int64_t saved_per_word() const {
+    return directions * hidden() * (layers() * (cell->saved + 1) - 1);
+  }
 };
 
-// The layer's results, or their gradients. Any may be absent.
+// The stack's results, or their gradients. Any may be absent.
 struct RnnOutputs {
-  Array states;  // words of directions * hidden values
-  Array mean;    // [sentences, directions * hidden]
-  Array final;   // [directions, sentences, state]
+  Array states;              // words of directions * hidden values
+  Array mean;                // [sentences, directions * hidden]
+  Array last;                // the same: the final hidden states, backward first
+  Array final[kMostStates];  // shaped as the initial states
 };
 
-// Each is absent, or empty, if not needed.
+// Each array is absent if it is not needed. A table's gradient is added to the call's `gates`.
 struct RnnGradients {
   Arrays inputs, weights;
-  Array initial;
-  Array gates;  // of the table, which it is added to
+  Array initial[kMostStates];
 };
 
 struct TypedKernels {
@@ -111,10 +127,7 @@ struct TypedKernels {
   void (*conv_backward)(const Conv&, const ConvGradients&);
   void (*conv_by_word_forward)(const ConvByWord&);
   void (*conv_by_word_backward)(const ConvByWord&, const Array& grad_out);
-  void (*table_forward)(int threads, const Array& words, const Array& weights, const Array& table);
-  void (*table_backward)(int threads, const Array& words, const Array& weights,
-                         const Array& grad_table, const Array& grad_words,
-                         const Array& grad_weights);
+  const CellShape* (*cell_named)(std::string_view);  // null if there is none
   void (*rnn_forward)(const Rnn&, const RnnOutputs&);
   void (*rnn_backward)(const Rnn&, const RnnOutputs& grad_outputs, const RnnGradients&);
 };
@@ -122,6 +135,16 @@ struct TypedKernels {
 struct Kernels {
   TypedKernels float32, float64;
 };
+
+struct InstructionSet {
+  std::string name;
+  const Kernels* kernels;
+  bool direct = false;  // convolutions never take Toom-Cook
+};
+
+// Has torch's threads call `workers` on parts of 0..count. The bindings define it.
+using Workers = void (*)(int64_t first, int64_t end, void* context);
+void run_on_threads(int count, Workers workers, void* context);
 
 // kernels.cpp defines one of these each time it is compiled.
 namespace baseline {

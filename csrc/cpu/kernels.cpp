@@ -4,16 +4,15 @@
 #include "cpu/conv/backward.h"
 #include "cpu/conv/by_word.h"
 #include "cpu/conv/forward.h"
-#include "cpu/rnn/backward.h"
-#include "cpu/rnn/forward.h"
-#include "cpu/table_products.h"
+#include "cpu/rnn/cells.h"
+#include "cpu/rnn/stack.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
 template <class T>
 constexpr TypedKernels kTyped = {
-    conv_forward<T>,  conv_backward<T>,  conv_by_word_forward<T>, conv_by_word_backward<T>,
-    table_forward<T>, table_backward<T>, rnn_forward<T>,          rnn_backward<T>};
+    conv_forward<T>, conv_backward<T>, conv_by_word_forward<T>, conv_by_word_backward<T>,
+    cell_named<T>,   rnn_forward<T>,   rnn_backward<T>};
 
 const Kernels kKernels = {kTyped<float>, kTyped<double>};
 

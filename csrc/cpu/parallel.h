@@ -1,10 +1,12 @@
-// Threads. They are torch's own where it has the compiler's OpenMP runtime, as with GCC on Linux.
+// Sharing work among torch's own threads.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <exception>
+
+#include "cpu/api.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -14,26 +16,24 @@ inline int workers_for(int threads, int64_t multiply_adds) {
   return static_cast<int>(std::clamp<int64_t>(multiply_adds / kWorthAThread, 1, threads));
 }
 
-// Calls task(worker) once for each worker, on the same thread each time.
+// Calls task(worker) once for each worker, as a rule on the same thread each time.
 template <class Task>
 void on_each_worker(int workers, const Task& task) {
-#ifdef _OPENMP
-  if (workers > 1) {  // never otherwise: the pool is unusable in a forked process
-    std::exception_ptr failure;
-#pragma omp parallel for schedule(static) num_threads(workers)
-    for (int worker = 0; worker < workers; ++worker) {
-      try {
-        task(worker);
-      } catch (...) {
-#pragma omp critical(hmlgsn_failure)
-        failure = std::current_exception();
-      }
+  if (workers == 1) return task(0);
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;
+  auto run = [&](int64_t first, int64_t end) {
+    try {
+      while (first < end) task(first++);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
     }
-    if (failure) std::rethrow_exception(failure);
-    return;
-  }
-#endif
-  for (int worker = 0; worker < workers; ++worker) task(worker);
+  };
+  const Workers call = [](int64_t first, int64_t end, void* own) {
+    (*static_cast<decltype(run)*>(own))(first, end);
+  };
+  run_on_threads(workers, call, &run);
+  if (failure) std::rethrow_exception(failure);
 }
 
 // Calls task(0) to task(count - 1) in any order. A task that sums into memory of its own index

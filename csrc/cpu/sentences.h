@@ -1,4 +1,4 @@
-// Finding real words in padded or packed arrays.
+// Finding real words in padded or unpadded arrays.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace hmlgsn::HMLGSN_ISA {
 
 struct Word {
   int64_t sentence, position;
-  int64_t index;  // among all real words, in the order of a packed array
+  int64_t index;  // among all real words, in the order of an unpadded array
 };
 
 class Sentences {

@@ -1,11 +1,12 @@
-// The Python module of the text engine, and its choice of instruction set. It links neither torch
-// nor OpenMP. Python has checked the weights' shapes.
+// The Python module of the text engine, and its choice of instruction set. It does not link
+// torch. Python has checked the weights' shapes.
 #include <pybind11/stl.h>
 
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "common/instruction_sets.h"
 #include "text/api.h"
 #include "text/encode.h"
 #include "text/repetition.h"
@@ -19,29 +20,12 @@ struct InstructionSet {
   MakeNetwork* make_network;
 };
 
-// Those that this machine runs, the best last.
 std::vector<InstructionSet> instruction_sets() {
-  std::vector<InstructionSet> sets = {{"baseline", baseline::make_network}};
-#ifdef __aarch64__
-  sets.push_back({"neon", baseline::make_network});
-#endif
-#ifdef HMLGSN_HAS_AVX2
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    sets.push_back({"avx2", avx2::make_network});
-  }
-#endif
-#ifdef HMLGSN_HAS_AVX512
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
-    sets.push_back({"avx512", avx512::make_network});
-#ifdef HMLGSN_HAS_AVX512VNNI
-    if (__builtin_cpu_supports("avx512vnni")) {
-      sets.push_back({"avx512vnni", avx512vnni::make_network});
-    }
-#endif
-  }
-#endif
-  return sets;
+  std::vector<InstructionSet> built = {{"baseline", baseline::make_network}};
+  HMLGSN_IF_AVX2(built.push_back({"avx2", avx2::make_network}));
+  HMLGSN_IF_AVX512(built.push_back({"avx512", avx512::make_network}));
+  HMLGSN_IF_AVX512VNNI(built.push_back({"avx512vnni", avx512vnni::make_network}));
+  return runnable(built);
 }
 
 Pooling pooling_named(const std::string& name) {

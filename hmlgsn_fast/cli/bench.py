@@ -6,6 +6,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
+from hmlgsn_fast.cells import CELLS
 from hmlgsn_fast.cli import options
 from hmlgsn_fast.cli.check import MISMATCH
 from hmlgsn_fast.cli.terminal import report
@@ -55,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     size(layer, "--num-layers", "GRU, LSTM")
     layer.add_argument("--bidirectional", action="store_true", default=None, help="GRU, LSTM")
-    layer.add_argument("--cell", choices=("gru", "lstm", "paper-gru"), help="HMLGSN")
+    layer.add_argument("--cell", choices=CELLS, help="HMLGSN")
 
     parser.add_argument(
         "--dtype",

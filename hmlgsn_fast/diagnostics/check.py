@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 
+from hmlgsn_fast.cells import CELLS
 from hmlgsn_fast.diagnostics.benchmark import disagreement, failure_of
 from hmlgsn_fast.diagnostics.tasks import DROP_INS, Task, Trial, tolerance
 from hmlgsn_fast.ops import dispatch
@@ -27,7 +28,7 @@ TASKS = {
     **{name: Task(name, _PACKED_LENGTHS, 70, _STACK, initial_state=True) for name in DROP_INS},
     **{
         f"HMLGSN, {cell}": Task("HMLGSN", _LENGTHS, 300, {**_NETWORK, "cell": cell})
-        for cell in ("gru", "lstm", "paper-gru")
+        for cell in CELLS
     },
     "HMLGSN, from ids": Task("HMLGSN", _LENGTHS, 300, _NETWORK, from_ids=True),
 }

@@ -172,7 +172,7 @@ def _layer_and_twin(task: Task, backend: str) -> tuple[Any, Any]:
         return layer, peers.TextCNN(other.convs, other.padding, other.pool)
     if task.layer == "BiGRU":
         return layer, peers.PaddedRNN(other.to_gru())
-    if (cell := layer.config.cell) == "paper-gru":  # torch has no such layer
+    if (cell := layer.config.recurrence.operator) is None:  # torch has no such layer
         other.forward = partial(reference.encode, other)
         return layer, other
     options = {"hidden_size": layer.config.hidden_size, "bidirectional": True}
@@ -189,7 +189,7 @@ def _initial_state(task: Task, layer: Any) -> list[Tensor]:
     if not task.initial_state:
         return []
     shape = layer.num_layers * (1 + layer.bidirectional), len(task.lengths), layer.hidden_size
-    return [torch.randn(shape) for _ in range(2 if task.layer == "LSTM" else 1)]
+    return [torch.randn(shape) for _ in range(layer._cell.states)]
 
 
 def _tensors(result: Any) -> list[Tensor]:

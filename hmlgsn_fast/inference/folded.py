@@ -69,7 +69,7 @@ class FoldedEncoder:
 
     @staticmethod
     def covers(config: NetworkConfig) -> bool:
-        return config.cell == "gru"
+        return config.recurrence is not None and config.recurrence.folds
 
     def encode(self, texts: list[str]) -> NDArray[np.float32]:
         out, done, cut = np.empty((len(texts), self._width), np.float32), 0, 0

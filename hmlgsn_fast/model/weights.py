@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as every_module
 
 from hmlgsn_fast._support.arrays import Arrays
 from hmlgsn_fast.config import NetworkConfig
@@ -54,10 +53,14 @@ def foldable(network: HMLGSN) -> dict[str, Tensor] | None:
         FoldedEncoder.covers(config)
         and type(network) is HMLGSN
         and "encode" not in vars(network)
-        and network.backend in ("auto", "cpu")
-        and not (every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
+        and _backends(network) <= {"auto", "cpu"}
         and (rnn is not None and is_plain(rnn, BiGRU, Recurrent) and rnn.cell == config.cell)
-        and (cnn is None or (is_plain(cnn, GroupCNN) and cnn._has_plain_convs()))
+        and (
+            cnn is None
+            or (
+                is_plain(cnn, GroupCNN) and all(is_plain(c, nn.Conv1d) for c in child(cnn, "convs"))
+            )
+        )
         and (cnn is None or cnn.activation == "tanh")
         and (output is None or (is_plain(output, nn.Linear) and parameter(output, "bias") is None))
         and (gates is None or is_plain(gates, nn.Linear))
@@ -92,10 +95,15 @@ def round_trips(network: HMLGSN) -> bool:
     """Whether `to_network` would give back a network that computes just what this one does."""
     return (
         _first_altered(network) is None
-        and network.backend == "auto"
+        and _backends(network) == {"auto"}
         and not any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
         and all(p.dtype is torch.float32 and p.isfinite().all() for p in network.parameters())
     )
+
+
+def _backends(network: HMLGSN) -> set[str]:
+    layers = (network, child(network, "cnn"), child(network, "rnn"))
+    return {getattr(layer, "backend", network.backend) for layer in layers}
 
 
 def _first_altered(network: HMLGSN) -> str | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch import nn
+from torch.nn.modules import module as every_module
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 
@@ -17,7 +18,7 @@ def child(module: nn.Module, name: str) -> Any:
     return module._modules.get(name)
 
 
-def is_plain(module: nn.Module, *kinds: type) -> bool:
+def is_plain(module: Any, *kinds: type) -> bool:
     """Calling `module` would run the `forward` of one of `kinds`, and nothing else.
 
     Only then may a parent compute from its parameters. Otherwise it must be called.
@@ -28,4 +29,19 @@ def is_plain(module: nn.Module, *kinds: type) -> bool:
         or module._backward_pre_hooks
         or module._backward_hooks
         or "forward" in module.__dict__
+        or every_module._global_forward_pre_hooks
+        or every_module._global_forward_hooks
+        or every_module._global_backward_pre_hooks
+        or every_module._global_backward_hooks
     )
+
+
+def as_fx_node(module: nn.Module, method: str, *arguments: Any) -> Any:
+    """The call as one node of a `torch.fx` graph, as calls of torch's own layers are."""
+    tracer = arguments[0].tracer
+    if module is tracer.root:
+        raise TypeError(f"torch.fx traces a {type(module).__name__} only inside another module")
+    if method == "forward" and is_plain(module, type(module)):
+        return tracer.create_proxy("call_module", tracer.path_of_module(module), arguments, {})
+    # Its hooks have been traced already.
+    return tracer.create_proxy("call_method", method, (module, *arguments), {})

@@ -1,25 +1,24 @@
 """The classic text CNN: convolutions of several widths, side by side."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 from torch.types import Device
 
 from hmlgsn_fast._support.checks import check_choice, checked_size
-from hmlgsn_fast.nn.attributes import child, is_plain, parameter
-from hmlgsn_fast.ops.checks import check_words
-from hmlgsn_fast.ops.conv_bank import PADDINGS, call_convs, conv_bank
-from hmlgsn_fast.ops.dispatch import BACKENDS
-from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
-from hmlgsn_fast.reference import ACTIVATIONS
+from hmlgsn_fast.nn.attributes import as_fx_node
+from hmlgsn_fast.nn.convolutions import Convolutions, check_settings
+from hmlgsn_fast.ops.conv import Options
+from hmlgsn_fast.ops.lengths import Lengths
 
 Conv = nn.Conv1d | nn.Conv2d
+PADDINGS: tuple[str, ...] = ("valid", "same")
 
 
-class ConvBank(nn.Module):
+class ConvBank(Convolutions):
     """Convolutions of several widths over words, side by side, and a max over the words.
 
     The parameters live in `convs`, one torch convolution for each width.
@@ -94,41 +93,15 @@ class ConvBank(nn.Module):
     def _init_from(
         self, convs: Sequence[Conv], padding: str, activation: str, pool: str | None, backend: str
     ) -> None:
-        super().__init__()
         if not convs:
             raise ValueError("there are no widths; give at least one")
-        check_choice("activation", activation, ACTIVATIONS)
-        check_choice("backend", backend, BACKENDS)
         if pool not in ("words", None):
             raise ValueError(f"pool is {pool!r}; choose 'words' or None")
-        self.convs = nn.ModuleList(convs)
-        self.input_size = _features(convs[0])
-        self.widths = tuple(conv.kernel_size[0] for conv in convs)
-        self.padding, self.activation, self.pool, self.backend = padding, activation, pool, backend
+        self._hold(convs, activation, backend)
+        self.input_size, self.padding, self.pool = _features(convs[0]), padding, pool
 
-    def reset_parameters(self) -> None:
-        """Draws the parameters again, as torch's convolutions do."""
-        for conv in child(self, "convs"):
-            conv.reset_parameters()
-
-    @property
-    def weights(self) -> list[Tensor]:
-        """[filters, input_size, width] for each width."""
-        weights = [parameter(conv, "weight") for conv in child(self, "convs")]
-        return [w if w.dim() == 3 else w.squeeze(1).transpose(1, 2) for w in weights]
-
-    @property
-    def biases(self) -> list[Tensor]:
-        """One for each width, or none at all."""
-        convs = child(self, "convs")
-        biases = [parameter(conv, "bias") for conv in convs]
-        present = [bias for bias in biases if bias is not None]
-        if len(present) in (0, len(biases)):
-            return present
-        return [
-            present[0].new_zeros(conv.out_channels) if bias is None else bias
-            for conv, bias in zip(convs, biases, strict=True)
-        ]
+    def _options(self) -> Options:
+        return Options(self.activation, self.pool or "nothing", self.padding)
 
     def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:
         """[B, all filters]; with `pool=None`, [B, T, all filters], zero where no window is.
@@ -138,27 +111,13 @@ class ConvBank(nn.Module):
             lengths: the words in each sentence. What lies beyond never reaches a result, and an
                 empty sentence gives zeros.
         """
-        check_words(x, self.input_size)
-        lengths, convs = checked_lengths(lengths, x), child(self, "convs")
-        options: dict[str, Any] = {
-            "padding": self.padding,
-            "activation": self.activation,
-            "pool": self.pool,
-        }
-        if all(is_plain(conv, nn.Conv1d, nn.Conv2d) for conv in convs):
-            return conv_bank(x, self.weights, self.biases, lengths, **options, backend=self.backend)
-        calls = [partial(_call, conv) for conv in convs]
-        return call_convs(x, calls, self.widths, lengths, **options)
+        if isinstance(x, Proxy):
+            return as_fx_node(self, "forward", x, lengths)
+        return self._convolve(x, lengths, False)[0]
 
     def extra_repr(self) -> str:
         names = ("padding", "activation", "pool", "backend")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
-
-
-def _call(conv: Conv, words: Tensor) -> Tensor:
-    if len(conv.kernel_size) == 1:
-        return conv(words)
-    return conv(words.transpose(1, 2).unsqueeze(1)).squeeze(3)
 
 
 def _features(conv: Conv) -> int:
@@ -177,13 +136,7 @@ def _check_conv(name: str, conv: Conv, first: Conv) -> None:
         )
     if any(map(nn.parameter.is_lazy, conv.parameters())):
         raise ValueError(f"{name} is lazy and has no weights yet; call it once first")
-    ones = (1,) * len(conv.kernel_size)
-    needed = {"stride": ones, "dilation": ones, "groups": 1, "padding_mode": "zeros"}
-    for setting, value in (needed | ({"in_channels": 1} if base is nn.Conv2d else {})).items():
-        if getattr(conv, setting) != value:
-            raise ValueError(
-                f"{name} has {setting}={getattr(conv, setting)!r}, but needs {value!r}"
-            )
+    check_settings(name, conv, **({"in_channels": 1} if base is nn.Conv2d else {}))
     if _features(conv) != _features(first):
         raise ValueError(
             f"{name} takes {_features(conv)} features, but convs[0] takes {_features(first)}"

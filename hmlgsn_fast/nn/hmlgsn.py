@@ -7,28 +7,20 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 from torch.nn import functional
 from torch.types import Device
 
-from hmlgsn_fast import reference
+from hmlgsn_fast import cells, reference
 from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast.config import SIGNED_GATES, NetworkConfig
-from hmlgsn_fast.nn.attributes import child, is_plain
+from hmlgsn_fast.nn.attributes import as_fx_node, is_plain
 from hmlgsn_fast.nn.group_cnn import GroupCNN
 from hmlgsn_fast.nn.recurrent import BiGRU, Recurrent
-from hmlgsn_fast.ops import by_word, fast_path, modes, weighted_means
-from hmlgsn_fast.ops.backends.cpu import Layer
-from hmlgsn_fast.ops.checks import check_alike, check_filters, check_words
+from hmlgsn_fast.ops import encoder
+from hmlgsn_fast.ops.checks import check_words
 from hmlgsn_fast.ops.dispatch import BACKENDS
-from hmlgsn_fast.ops.lengths import (
-    Lengths,
-    checked_lengths,
-    checked_packed_lengths,
-    mean_of_packed,
-    pack,
-    pad,
-)
-from hmlgsn_fast.ops.rnn import is_fused
+from hmlgsn_fast.ops.lengths import Lengths, checked_lengths, with_valid_padding
 
 
 class HMLGSN(nn.Module):
@@ -139,13 +131,18 @@ class HMLGSN(nn.Module):
             xb: the second sentences', whose T may differ.
             lengths_b: the words in each of those.
         """
-        sides = [self._checked(xa, lengths_a), self._checked(xb, lengths_b)]
+        if isinstance(xa, Proxy):
+            return as_fx_node(self, "forward", xa, lengths_a, xb, lengths_b)
+        net, sides = self._network(), [(xa, lengths_a), (xb, lengths_b)]
+        for x, _ in sides:
+            check_words(x, self.config.input_size)
         if xa.shape[0] != xb.shape[0]:
             raise ValueError(f"xa has {xa.shape[0]} sentences, but xb has {xb.shape[0]}")
         if xa.is_cpu:  # joining would copy the padding, and there are no launches to save
-            left, right = (self._encode(*side) for side in sides)
+            left, right = (encoder.encode(net, *side) for side in sides)
         else:
-            left, right = self._encode(*_as_one_batch(sides)).tensor_split(2)
+            both = _as_one_batch([(x, checked_lengths(lengths, x)) for x, lengths in sides])
+            left, right = encoder.encode(net, *both).tensor_split(2)
         return self.similarity(self.distance(left, right))
 
     def encode(self, x: Tensor, lengths: Lengths = None) -> Tensor:
@@ -155,8 +152,9 @@ class HMLGSN(nn.Module):
             x: word vectors, [B, T, input_size].
             lengths: the words in each sentence. What lies beyond never reaches a result.
         """
-        out = self._fast_path(x, lengths)
-        return self._encode(*self._checked(x, lengths)) if out is None else out
+        if isinstance(x, Proxy):
+            return as_fx_node(self, "encode", x, lengths)
+        return encoder.encode(self._network(), x, lengths)
 
     def encode_packed(self, words: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:
         """As `encode`, with no padding.
@@ -165,10 +163,7 @@ class HMLGSN(nn.Module):
             words: the sentences' word vectors end to end, [sum(lengths), input_size].
             lengths: the words in each sentence.
         """
-        check_words(words, self.config.input_size, packed=True)
-        lengths = checked_packed_lengths(lengths, words)
-        words = functional.dropout(words, self.config.dropout, self.training)
-        return self._sentences(words if self._takes_packed(words) else pad(words, lengths), lengths)
+        return encoder.encode_unpadded(self._network(), words, lengths)
 
     def encode_ids(self, ids: Tensor, lengths: Lengths, embedding: nn.Module | Tensor) -> Tensor:
         """`encode(embedding(ids), lengths)`, with one product for each distinct word on a CPU.
@@ -187,15 +182,15 @@ class HMLGSN(nn.Module):
                 "or [words] with lengths"
             )
         look_up: Any = embedding
+        vocabulary = getattr(embedding, "num_embeddings", None)
         if isinstance(embedding, Tensor):
-            look_up = partial(functional.embedding, weight=embedding)
-        if self._takes_ids(ids, embedding):
-            words, ends = _packed_ids(ids, lengths)
-            distinct, rows = words.unique(return_inverse=True)
-            if by_word.saves_work(len(words), len(distinct)):
-                return self._encode_by_word(look_up(distinct), rows, ends)
+            look_up, vocabulary = partial(functional.embedding, weight=embedding), len(embedding)
+        if type(self).encode is HMLGSN.encode and _is_a_table(embedding):
+            sentences = encoder.encode_by_word(self._network(), ids, lengths, look_up)
+            if sentences is not None:
+                return sentences
         encode: Any = self.encode if ids.dim() == 2 else self.encode_packed
-        return encode(look_up(ids), lengths)
+        return encode(look_up(with_valid_padding(ids, lengths, vocabulary)), lengths)
 
     def distance(self, left: Tensor, right: Tensor) -> Tensor:
         """Between sentence vectors `left` and `right`. Rank by this: scores can underflow."""
@@ -205,131 +200,37 @@ class HMLGSN(nn.Module):
         """The score, in [0, 1], for each of `distances`."""
         return reference.similarity(distances, self.config.metric, self.config.scale)
 
-    def _fast_path(self, x: Tensor, lengths: Lengths) -> Tensor | None:
-        config, cnn, rnn = self.config, child(self, "cnn"), child(self, "rnn")
-        if config.pooling != "last" or config.residual or (self.training and config.dropout > 0):
-            return None
-        if not (cnn and rnn and is_plain(cnn, GroupCNN) and is_plain(rnn, BiGRU, Recurrent)):
-            return None
-        layers = cnn._filters_and_biases(), cnn.activation, rnn.cell, rnn._registered_weights()
-        return fast_path.infer(x, lengths, cnn.backend, self.output_size, *layers)
-
-    def _checked(self, x: Tensor, lengths: Lengths) -> tuple[Tensor, Tensor | None]:
-        check_words(x, self.config.input_size)
-        return x, checked_lengths(lengths, x)
-
-    def _has_plain_layers(self) -> bool:
-        cnn, rnn = child(self, "cnn"), child(self, "rnn")
-        return (cnn is None or (is_plain(cnn, GroupCNN) and cnn._has_plain_convs())) and (
-            rnn is None or is_plain(rnn, BiGRU, Recurrent)
-        )
-
-    def _takes_packed(self, x: Tensor) -> bool:
-        return modes.is_eager(x) and is_fused(x, self.backend) and self._has_plain_layers()
-
-    def _takes_ids(self, ids: Tensor, embedding: Any) -> bool:
-        if not isinstance(embedding, Tensor) and (
-            not is_plain(embedding, nn.Embedding)
-            or embedding.max_norm is not None
-            or embedding.scale_grad_by_freq
-        ):
-            return False
-        rnn = child(self, "rnn")
-        if rnn is None or (self.training and self.config.dropout > 0):
-            return False
-        weight = next(rnn.parameters())
-        covered = modes.allows_fast_path() and modes.is_eager(weight) and weight.itemsize >= 4
-        inherits = type(self).encode is HMLGSN.encode
-        return covered and inherits and weight.is_cpu and self._takes_packed(ids)
-
-    def _encode_by_word(self, vectors: Tensor, rows: Tensor, lengths: Tensor) -> Tensor:
-        cnn, rnn, config = child(self, "cnn"), child(self, "rnn"), self.config
-        check_words(vectors[None], config.input_size)
-        filters, biases = ([], []) if cnn is None else (cnn.weights, cnn.biases)
-        if filters:
-            check_filters(vectors, filters, biases)
-        biases = biases or [vectors.new_zeros(len(weight)) for weight in filters]
-        check_alike(vectors, parameters := [*filters, *biases, *rnn.weights])
-        layer = Layer(rnn.cell, "states" if config.is_gated else config.pooling)
-        options = (layer, cnn.activation if cnn else "tanh", len(filters))
-        read = reference.unit_length(vectors) if config.is_gated else vectors
-        kept, final = by_word.EncodeByWord.apply(*options, rows, lengths, read, *parameters)
-        if config.is_gated:
-            weights = reference.word_weights(self.gates(kept)).to(vectors.dtype)
-            means = weighted_means.OfRows.apply(rows, lengths, vectors, weights)
-            return reference.sum_of_means(means, self.signs)
-        if config.pooling == "last":
-            kept = reference.last_states(final[:, :, : rnn.hidden_size])
-        if self.output is None:
-            return kept
-        return self._with_residual(kept, functional.embedding(rows, vectors), lengths)
-
-    def _encode(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        config = self.config
-        drops = self.training and config.dropout > 0
-        # The kernels skip padding themselves; torch's operators need it taken out.
-        uses_torch = drops or config.residual or config.is_gated
-        if lengths is not None and uses_torch and self._takes_packed(x):
-            lengths = lengths.cpu()
-            x = pack(x, lengths)
-        return self._sentences(functional.dropout(x, config.dropout) if drops else x, lengths)
-
-    def _sentences(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        if not self.config.is_gated:
-            sentences = self._read(x, lengths, self.config.pooling)
-            return sentences if self.output is None else self._with_residual(sentences, x, lengths)
-        if x.dim() == 3 or lengths is None:
-            gates = self._gates(reference.without_padding(x, lengths), lengths)
-            return reference.signed_gate_pooling(x, gates, self.signs, lengths)
-        weights = reference.word_weights(self._gates(x, lengths))
-        return reference.sum_of_means(weighted_means.of_packed(x, weights, lengths), self.signs)
-
-    def _gates(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        return child(self, "gates")(self._read(reference.unit_length(x), lengths, "states"))
-
-    def _read(self, x: Tensor, lengths: Tensor | None, keep: str) -> Tensor:
-        """The G-CNN, then the recurrent layer's "last" states, their "mean", or all "states"."""
-        cnn, rnn = child(self, "cnn"), child(self, "rnn")
-        inputs = [x]
-        if cnn is not None:
-            inputs.append(cnn._run(x, lengths)[0] if is_plain(cnn, GroupCNN) else cnn(x, lengths))
-        if rnn is None:
-            return _mean(torch.cat(inputs, dim=-1), lengths)
-        if is_plain(rnn, BiGRU, Recurrent):
-            kept, final = rnn._run(inputs, lengths, keep)
-        else:
-            states, final = rnn(torch.cat(inputs, dim=-1), lengths)
-            kept = _mean(states, lengths) if keep == "mean" else states
-        return reference.last_states(final) if keep == "last" else kept
-
-    def _with_residual(self, sentences: Tensor, x: Tensor, lengths: Tensor | None) -> Tensor:
-        return child(self, "output")(torch.cat([sentences, _mean(x, lengths)], dim=1))
+    def _network(self) -> encoder.Network:
+        children: Any = self._modules
+        config, cnn, rnn = self.config, children.get("cnn"), children.get("rnn")
+        if cnn is not None and is_plain(cnn, GroupCNN):
+            cnn = cnn._filters() or cnn
+        if rnn is not None and is_plain(rnn, BiGRU, Recurrent):
+            rnn = rnn._layer()
+        gates = children.get("gates")
+        ending = (children.get("output"), gates, None if gates is None else self.signs)
+        return encoder.Network(config, config.dropout if self.training else 0, cnn, rnn, *ending)
 
 
-def _packed_ids(ids: Tensor, lengths: Any) -> tuple[Tensor, Tensor]:
-    if ids.dim() == 1:
-        return ids, checked_packed_lengths(lengths, ids)
-    if (ends := checked_lengths(lengths, ids)) is None:
-        return ids.flatten(), torch.full(ids.shape[:1], ids.shape[1], device="cpu")
-    return pack(ids, ends := ends.cpu()), ends
-
-
-def _recurrent_layer(config: NetworkConfig, backend: str, **factory: Any) -> Recurrent | None:
-    cell, both_ways = config.cell, config.bidirectional
-    arguments = (config.input_size + config.groups, config.hidden_size, backend)
-    if cell == "none":
-        return None
-    if cell == "gru" and both_ways:
-        return BiGRU(*arguments, **factory)
-    return Recurrent(
-        *arguments, cell=cell, bidirectional=both_ways, bias=cell != "paper-gru", **factory
+def _is_a_table(embedding: Any) -> bool:
+    """Whether looking a word up once is as good as looking it up each time."""
+    return isinstance(embedding, Tensor) or (
+        is_plain(embedding, nn.Embedding)
+        and embedding.max_norm is None
+        and not embedding.scale_grad_by_freq
     )
 
 
-def _mean(x: Tensor, lengths: Tensor | None) -> Tensor:
-    if x.dim() == 2 and lengths is not None:
-        return mean_of_packed(x, lengths)
-    return reference.mean_of_words(x, lengths)
+def _recurrent_layer(config: NetworkConfig, backend: str, **factory: Any) -> Recurrent | None:
+    cell, both_ways = config.recurrence, config.bidirectional
+    arguments = (config.input_size + config.groups, config.hidden_size, backend)
+    if cell is None:
+        return None
+    if cell is cells.GRU and both_ways:
+        return BiGRU(*arguments, **factory)
+    return Recurrent(
+        *arguments, cell=cell.name, bidirectional=both_ways, bias=cell.has_biases, **factory
+    )
 
 
 def _as_one_batch(sides: list[tuple[Tensor, Tensor | None]]) -> tuple[Tensor, Tensor]:

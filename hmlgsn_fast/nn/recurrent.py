@@ -6,15 +6,17 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 from torch.types import Device
 
+from hmlgsn_fast import cells
 from hmlgsn_fast._support.checks import check_choice, checked_size
-from hmlgsn_fast.nn.attributes import is_plain, parameter
+from hmlgsn_fast.nn.attributes import as_fx_node, is_plain
 from hmlgsn_fast.nn.torch_rnn import GRU
 from hmlgsn_fast.ops.checks import check_words
 from hmlgsn_fast.ops.dispatch import BACKENDS
-from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
-from hmlgsn_fast.ops.rnn import rnn
+from hmlgsn_fast.ops.lengths import Lengths
+from hmlgsn_fast.ops.rnn_layer import Layer, recur
 
 
 class Recurrent(nn.Module):
@@ -37,7 +39,7 @@ class Recurrent(nn.Module):
         self.input_size = checked_size("input_size", input_size)
         self.hidden_size = checked_size("hidden_size", hidden_size)
         self.backend, self.cell, self.bidirectional, self.bias = backend, cell, bidirectional, bias
-        rows = (4 if cell == "lstm" else 3) * hidden_size
+        rows = cells.CELLS[cell].gates * hidden_size
         shapes = {
             "weight_ih": (rows, input_size),
             "weight_hh": (rows, hidden_size),
@@ -64,7 +66,8 @@ class Recurrent(nn.Module):
     def weights(self) -> list[Tensor]:
         """Four tensors for each direction, in torch's order; zeros stand in for absent biases."""
         if self.bias:
-            return [parameter(self, name) for name in self._names]
+            held: Any = self._parameters  # a parametrised weight is a property instead
+            return [held[name] if name in held else getattr(self, name) for name in self._names]
         weight = getattr(self, self._names[0])
         zeros = weight.new_zeros(weight.shape[0])
         return [getattr(self, name) if name.startswith("weight") else zeros for name in self._names]
@@ -76,21 +79,18 @@ class Recurrent(nn.Module):
             x: word vectors, [B, T, input_size].
             lengths: the words in each sentence. What lies beyond never reaches a result.
         """
+        if isinstance(x, Proxy):
+            return as_fx_node(self, "forward", x, lengths)
         check_words(x, self.input_size)
-        return self._run([x], checked_lengths(lengths, x), "states")
+        states, final = recur(self._layer(), [x], lengths, "states", 1)
+        return states, final
 
-    def _registered_weights(self) -> list[Tensor | None]:
-        """As `weights`, with None for any that is absent or parametrised."""
-        return [self._parameters.get(name) for name in self._names]
-
-    def _run(
-        self, inputs: list[Tensor], lengths: Tensor | None, keep: str
-    ) -> tuple[Tensor, Tensor]:
-        return rnn(inputs, lengths, self.weights, self.cell, keep, self.backend)
+    def _layer(self) -> Layer:
+        return Layer(self.weights, self.cell, self.backend)
 
     def flatten_parameters(self) -> None:
         """On a GPU, moves the parameters into the one buffer that cuDNN reads."""
-        if self.cell != "paper-gru" and self.bias and self.weights[0].is_cuda:
+        if cells.CELLS[self.cell].operator and self.bias and self.weights[0].is_cuda:
             from hmlgsn_fast.ops.backends.cudnn import flatten
 
             flatten(self)
@@ -137,7 +137,7 @@ class BiGRU(Recurrent):
             input_size,
             hidden_size,
             backend,
-            cell="gru",
+            cell=cells.GRU.name,
             bidirectional=True,
             bias=bias,
             device=device,

@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.compiler import is_dynamo_compiling
+from torch.fx import Proxy
 from torch.nn.utils.rnn import PackedSequence
 
-from hmlgsn_fast.nn.attributes import parameter
-from hmlgsn_fast.ops import modes
-from hmlgsn_fast.ops.backends import cpu
-from hmlgsn_fast.ops.rnn import fused_rnn
+from hmlgsn_fast import cells
+from hmlgsn_fast.nn.attributes import as_fx_node
+from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops.rnn import torch_stack
 
 Model = TypeVar("Model", bound=nn.Module)
 _log = logging.getLogger("hmlgsn_fast")
@@ -28,9 +29,14 @@ class _Fused:
             hx: the initial state, [layers * directions, B, hidden_size], and for an LSTM a pair of
                 them. Zeros by default.
         """
-        if modes.compiler_skips_rnns():
-            return torch.compiler.disable(_Fused.forward)(self, input, hx)
-        return _fused_forward(self, input, hx) or super().forward(input, hx)  # type: ignore[misc]
+        if is_dynamo_compiling():
+            if route.compiler_skips_rnns():
+                return torch.compiler.disable(_Fused.forward)(self, input, hx)
+        elif results := _fused_forward(self, input, hx):
+            return results
+        elif isinstance(input, Proxy):
+            return as_fx_node(self, "forward", input, hx)  # type: ignore[arg-type]
+        return super().forward(input, hx)  # type: ignore[misc]
 
     def __prepare_scriptable__(self) -> Any:
         """TorchScript cannot call the kernels, so it gets torch's layer on the same parameters."""
@@ -58,6 +64,8 @@ class GRU(_Fused, nn.GRU):  # type: ignore[misc]
         dtype: their type.
     """
 
+    _cell = cells.GRU
+
 
 class LSTM(_Fused, nn.LSTM):  # type: ignore[misc]
     """`nn.LSTM`, with the same arguments, call and `state_dict`, on fused CPU kernels.
@@ -76,6 +84,8 @@ class LSTM(_Fused, nn.LSTM):  # type: ignore[misc]
         device: where the parameters are made.
         dtype: their type.
     """
+
+    _cell = cells.LSTM
 
 
 _REPLACEMENTS: dict[type, type] = {nn.GRU: GRU, nn.LSTM: LSTM}
@@ -123,63 +133,62 @@ def _reason_to_leave(module: nn.Module) -> str | None:
 
 def _fused_forward(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
     """None where torch's code should run, which also explains what is wrong with bad input."""
-    packed = isinstance(given, PackedSequence)
-    fields: Any = given if packed else (given, None, None, None)
-    x, batch_sizes, order, inverse = fields
-    if not (isinstance(x, Tensor) and x.is_cpu and cpu.IS_BUILT and modes.allows_fast_path()):
+    packed, cell = isinstance(given, PackedSequence), module._cell
+    x, batch_sizes, order, inverse = given if packed else (given, None, None, None)
+    if not isinstance(x, Tensor) or not x.is_cpu or module.proj_size:
         return None
-    if module.proj_size or x.dim() not in ((2,) if packed else (2, 3)) or x.numel() == 0:
-        return None
-    if x.dtype not in (torch.float32, torch.float64) or x.shape[-1] != module.input_size:
-        return None
-    unbatched, lstm = not packed and x.dim() == 2, module.mode == "LSTM"
-    transposed = module.batch_first and x.dim() == 3
-    x = x[:, None] if unbatched else x.transpose(0, 1) if transposed else x
-    directions, hidden = 1 + bool(module.bidirectional), module.hidden_size
-    batch = () if unbatched else (int(batch_sizes[0]) if packed else x.shape[1],)
-    states = [] if hx is None else list(hx) if lstm and isinstance(hx, tuple | list) else [hx]
-    weights = [parameter(module, name) for name in module._flat_weights_names]
-    if not modes.is_eager(x, *states, *weights) or (states and len(states) != 1 + lstm):
-        return None
-    if any(t.dtype is not x.dtype or not t.is_cpu for t in states + weights) or any(
-        state.shape != (module.num_layers * directions, *batch, hidden) for state in states
-    ):
-        return None
-
-    initial = (torch.cat(states, dim=-1) if lstm else hx) if states else None
-    if initial is not None and (unbatched or order is not None):
-        initial = initial[:, None] if unbatched else initial.index_select(1, order)
-    x, final = _run_layers(
-        module, x, batch_sizes.contiguous() if packed else None, initial, weights
+    weights, initial = (
+        _flat_weights(module),
+        () if hx is None else (hx,) if cell.states == 1 else hx,
     )
-    if unbatched:
-        x, final = x[:, 0], final[:, 0]
-    elif inverse is not None:
-        final = final.index_select(1, inverse)
+    if not isinstance(initial, tuple | list) or x.shape[-1:] != (module.input_size,):
+        return None
+    unbatched = not packed and x.dim() == 2
+    if unbatched or order is not None:
+        # Torch's own code refuses the rest, before it would do as much.
+        if not all(isinstance(h, Tensor) and h.dim() == 2 + packed for h in initial):
+            return None
+        initial = [h[:, None] if unbatched else h.index_select(1, order) for h in initial]
+    results = torch_stack(
+        cell,
+        x[:, None] if unbatched else x,
+        batch_sizes,
+        initial,
+        weights,
+        module.bias,
+        module.num_layers,
+        module.dropout,
+        module.training,
+        module.bidirectional,
+        module.batch_first and not (packed or unbatched),
+    )
+    if results is None or results[1].shape[2] != module.hidden_size:
+        _check_weights(module, weights)
+        return None
+    out, *finals = [result[:, 0] for result in results] if unbatched else results
     if packed:
-        x = PackedSequence(x, batch_sizes, order, inverse)
-    # Copies, as torch's are: a view could not be detached in place.
-    finals = tuple(part.clone() for part in final.split(hidden, dim=-1)) if lstm else final
-    return x.transpose(0, 1) if transposed else x, finals
+        out = PackedSequence(out, batch_sizes, order, inverse)  # type: ignore[assignment]
+        finals = finals if inverse is None else [h.index_select(1, inverse) for h in finals]
+    return out, finals[0] if cell.states == 1 else tuple(finals)
 
 
-def _run_layers(
-    module: Any,
-    x: Tensor,
-    batch_sizes: Tensor | None,
-    initial: Tensor | None,
-    weights: list[Tensor],
-) -> tuple[Tensor, Tensor]:
-    layer = cpu.Layer(module.mode.lower(), "states", time_major=True, batch_invariant=False)
-    directions, finals = 1 + bool(module.bidirectional), []
-    if not module.bias:
-        zeros = [x.new_zeros(len(weights[0]))] * 2
-        weights = [w for i in range(0, len(weights), 2) for w in weights[i : i + 2] + zeros]
-    for first in range(0, module.num_layers * directions, directions):
-        if first and module.training and module.dropout:
-            x = functional.dropout(x, module.dropout)
-        start = None if initial is None else initial[first : first + directions]
-        own = weights[4 * first : 4 * (first + directions)]
-        x, final = fused_rnn(layer, [x], own, batch_sizes, start)
-        finals.append(final)
-    return x, torch.cat(finals) if len(finals) > 1 else finals[0]
+def _flat_weights(module: Any) -> list[Tensor]:
+    """Those that torch's layer would use. Its own check for replaced ones is slow."""
+    held, attributes = module._parameters, module.__dict__
+    for last_seen, name in zip(module._flat_weight_refs, module._flat_weights_names, strict=False):
+        if last_seen is None or held.get(name) is not last_seen() or name in attributes:
+            module._update_flat_weights()
+            break
+    return module._flat_weights
+
+
+def _check_weights(module: Any, weights: list[Any]) -> None:
+    """Before torch is left to find the fault: its LSTM on oneDNN reads weights of any shape."""
+    hidden, directions = module.hidden_size, 2 if module.bidirectional else 1
+    for name, weight in zip(module._flat_weights_names, weights, strict=False):
+        inputs = module.input_size if "_l0" in name else directions * hidden
+        columns = {"weight_ih": (inputs,), "weight_hh": (hidden,)}.get(name[:9], ())
+        if isinstance(weight, Tensor) and weight.shape != (
+            shape := (module._cell.gates * hidden, *columns)
+        ):
+            raise RuntimeError(f"{name} has shape {tuple(weight.shape)}, but must be {shape}")

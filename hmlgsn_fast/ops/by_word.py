@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.backends import cpu
-from hmlgsn_fast.ops.backends.cpu import Layer, WordTable
-from hmlgsn_fast.ops.conv_max import conv_max
-from hmlgsn_fast.ops.lengths import pack, pad
+from hmlgsn_fast.ops.backends import torch as torch_backend
+from hmlgsn_fast.ops.conv import Options
+from hmlgsn_fast.ops.lengths import pad, unpad
 from hmlgsn_fast.ops.library import torch_gradients
-from hmlgsn_fast.ops.rnn import fused_rnn
+from hmlgsn_fast.ops.rnn import Stack
 
 
 def saves_work(words: int, distinct: int) -> bool:
@@ -25,7 +25,7 @@ def saves_work(words: int, distinct: int) -> bool:
 
 
 class EncodeByWord(torch.autograd.Function):
-    """What `fused_rnn` gives for the packed words `vectors[rows]` and their local features.
+    """What `stack` keeps, for the unpadded words `vectors[rows]` and their local features.
 
     `parameters` are `widths` filters, as many biases, then the recurrent layer's.
     """
@@ -33,77 +33,69 @@ class EncodeByWord(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        layer: Layer,
+        taken: str,
+        stack: Stack,
         activation: str,
         widths: int,
         rows: Tensor,
         lengths: Tensor,
         vectors: Tensor,
         *parameters: Tensor,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Tensor:
         filters, biases, weights = _parts(parameters, widths)
         features = vectors.shape[1]
         taps = [weight.permute(2, 0, 1).flatten(0, 1) for weight in filters]
         matrix = torch.cat([*taps, *(weight[:, :features] for weight in weights[::4])])
-        table, first_gate = cpu.table_forward(vectors, matrix), sum(map(len, taps))
+        table, first_gate = vectors @ matrix.T, sum(map(len, taps))
         gates = table[:, first_gate:].add_(torch.cat(weights[2::4]))
         local, winner = cpu.conv_by_word_forward(
-            WordTable(table, rows),
+            (table, rows),
             lengths,
             [weight.shape[2] for weight in filters],
+            activation,
             torch.stack(biases) if biases else vectors.new_empty(0, 0),
-            activation,
         )
-        words = len(rows) if any(ctx.needs_input_grad) else 0
-        kept, final, saved = cpu.rnn_forward(
-            layer, [local], _local(weights, features), lengths, words, None, WordTable(gates, rows)
-        )
-        ctx.layer, ctx.activation, ctx.widths, ctx.first_gate = (
-            layer,
-            activation,
-            widths,
-            first_gate,
-        )
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(matrix, local, winner, saved, rows, lengths, vectors, *parameters)
-        return kept, final
+        tensors = (lengths, None, [local], _local(weights, features), (), ())
+        room = 0 if taken == route.FUNCTION else None
+        kept, *saved = cpu.rnn_forward(stack, *tensors, room, (gates, rows))
+        ctx.stack, ctx.activation, ctx.widths = stack, activation, widths
+        ctx.first_gate = first_gate
+        ctx.save_for_backward(*saved, matrix, local, winner, rows, lengths, vectors, *parameters)
+        return kept
 
     @staticmethod
-    def backward(
-        ctx: Any, grad_kept: Tensor | None, grad_final: Tensor | None
-    ) -> tuple[Tensor | None, ...]:
-        matrix, local, winner, saved, rows, lengths, vectors, *parameters = ctx.saved_tensors
-        grads = (None if ctx.layer.keep == "last" else grad_kept, grad_final)
-        given = [grad for grad in grads if grad is not None]
-        if modes.needs_torch_backward(*given) or not modes.is_eager(*given):
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved, matrix, local, winner, rows, lengths, vectors, *parameters = ctx.saved_tensors
+        if route.choose_backward([grad]) != route.KERNEL:
 
-            def forward(vectors: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+            def plain(vectors: Tensor, *parameters: Tensor) -> tuple[Tensor]:
                 filters, biases, weights = _parts(parameters, ctx.widths)
-                inputs = [pad(vectors[rows], lengths)]
+                parts, options = [pad(vectors[rows], lengths)], Options(ctx.activation)
                 if filters:
-                    local, _ = conv_max(inputs[0], filters, biases, lengths, ctx.activation, "cpu")
-                    inputs.append(local)
-                kept, final = fused_rnn(ctx.layer, inputs, weights, lengths)
-                return pack(kept, lengths) if ctx.layer.keep == "states" else kept, final
+                    parts += torch_backend.conv_forward(
+                        parts[0], filters, biases, lengths, options
+                    )[:1]
+                kept, _ = torch_backend.recur(parts, lengths, weights, *ctx.stack[:2])
+                return (unpad(kept, lengths) if ctx.stack.keep == "states" else kept,)
 
-            return (None,) * 5 + tuple(torch_gradients(forward, [vectors, *parameters], grads))
+            return *[None] * 6, *torch_gradients(plain, [vectors, *parameters], [grad])
 
         filters, _, weights = _parts(parameters, ctx.widths)
         features, widths = vectors.shape[1], [weight.shape[2] for weight in filters]
-        need_vectors, need_weights = ctx.needs_input_grad[5], any(ctx.needs_input_grad[6:])
+        need_vectors, need_weights = ctx.needs_input_grad[6], any(ctx.needs_input_grad[7:])
         table = vectors.new_zeros(len(vectors), len(matrix))
-        tensors = (*grads, [local], _local(weights, features), saved, lengths)
-        gates = WordTable(table[:, ctx.first_gate :], rows)
+        tensors = (lengths, None, [local], _local(weights, features), (), saved, [grad])
         grad_local, *grad_weights = cpu.rnn_backward(
-            ctx.layer, *tensors, [True], need_weights, None, gates
+            ctx.stack, *tensors, [True], need_weights, False, (table[:, ctx.first_gate :], rows)
         )
-        taps = WordTable(table, rows)
-        cpu.conv_by_word_backward(grad_local, taps, lengths, widths, ctx.activation, local, winner)
-        needs = (need_vectors, need_weights)
-        grad_vectors, grad_matrix = cpu.table_backward(table, vectors, matrix, needs)
-        if grad_matrix is None:
-            return (None,) * 5 + (grad_vectors,) + (None,) * len(parameters)
+        cpu.conv_by_word_backward(
+            (table, rows), lengths, widths, ctx.activation, local, winner, grad_local
+        )
+        grad_vectors = table @ matrix if need_vectors else None
+        if not need_weights:
+            return *[None] * 6, grad_vectors, *[None] * len(parameters)
 
+        grad_matrix = table.T @ vectors
         groups, grad_filters, grad_biases, first = local.shape[1], [], [], 0
         for width in widths:
             by_tap = grad_matrix[first : first + width * groups].view(width, groups, features)
@@ -113,7 +105,7 @@ class EncodeByWord(torch.autograd.Function):
             first += width * groups
         for i, part in enumerate(grad_matrix[first:].chunk(len(weights) // 4)):
             grad_weights[4 * i] = torch.cat([part, grad_weights[4 * i]], dim=1)
-        return (None,) * 5 + (grad_vectors, *grad_filters, *grad_biases, *grad_weights)
+        return *[None] * 6, grad_vectors, *grad_filters, *grad_biases, *grad_weights
 
 
 def _parts(

@@ -1,4 +1,4 @@
-"""Argument checks, made once at the public edge."""
+"""Argument checks, which say what is wrong. The CPU kernels make their own first."""
 
 from collections.abc import Sequence
 
@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast._support.checks import check_widths
-from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops import route
 
 FLOAT_TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
-def check_words(x: Tensor, features: int | None = None, *, packed: bool = False) -> None:
+def check_words(x: Tensor, features: int | None = None, *, unpadded: bool = False) -> None:
     if not isinstance(x, Tensor):
         raise TypeError(f"x must be a tensor, not {type(x).__name__}")
-    if x.dim() != (2 if packed else 3):
-        layout = "[words, features]" if packed else "[sentences, positions, features]"
+    if x.dim() != (2 if unpadded else 3):
+        layout = "[words, features]" if unpadded else "[sentences, positions, features]"
         raise ValueError(f"x has shape {tuple(x.shape)}, but must be {layout}")
     if x.dtype not in FLOAT_TYPES:
         raise TypeError(f"x is {x.dtype}, but must be float16, bfloat16, float32 or float64")
@@ -23,36 +23,41 @@ def check_words(x: Tensor, features: int | None = None, *, packed: bool = False)
         raise ValueError(f"x has shape {tuple(x.shape)}, but its last dimension must be {features}")
 
 
-def check_filters(x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor]) -> None:
-    features, widths = x.shape[-1], []
+def check_filters(
+    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor], *, compete: bool = True
+) -> None:
+    """Widths that `compete` in a max are odd, and have as many filters each."""
+    features = x.shape[-1]
+    for name, tensors in {"weights": weights, "biases": biases}.items():
+        for i, tensor in enumerate(tensors):
+            if not isinstance(tensor, Tensor):
+                raise TypeError(f"{name}[{i}] must be a tensor, not {type(tensor).__name__}")
     for i, weight in enumerate(weights):
-        if not isinstance(weight, Tensor):
-            raise TypeError(f"weights[{i}] must be a tensor, not {type(weight).__name__}")
         shape = weight.shape
-        if len(shape) != 3 or shape[0] != weights[0].shape[0] or shape[1] != features:
+        fits = len(shape) == 3 and shape[1] == features
+        if not fits or (shape[0] != weights[0].shape[0] if compete else 0 in shape):
+            rule = ", with the same groups for every width," if compete else ""
             raise ValueError(
-                f"weights[{i}] has shape {tuple(shape)}, but must be [groups, {features}, width], "
-                f"with the same groups for every width, to match x {tuple(x.shape)}"
+                f"weights[{i}] has shape {tuple(shape)}, but must be "
+                f"[{'groups' if compete else 'filters'}, {features}, width]{rule} "
+                f"to match x {tuple(x.shape)}"
             )
-        widths.append(shape[2])
-    check_widths(widths)
+    if compete:
+        check_widths([weight.shape[2] for weight in weights])
     if biases and len(biases) != len(weights):
         raise ValueError(
             f"there are {len(biases)} biases for {len(weights)} weights; give one each"
         )
-    groups = weights[0].shape[:1]
     for i, bias in enumerate(biases):
-        if not isinstance(bias, Tensor):
-            raise TypeError(f"biases[{i}] must be a tensor, not {type(bias).__name__}")
-        if bias.shape != groups:
+        if bias.shape != (wanted := weights[i].shape[:1]):
             raise ValueError(
-                f"biases[{i}] has shape {tuple(bias.shape)}, but must be {tuple(groups)}"
+                f"biases[{i}] has shape {tuple(bias.shape)}, but must be {tuple(wanted)}"
             )
 
 
 def checked_parameters(x: Tensor, parameters: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
     """A convolution's input and parameters, in the autocast type if there is one."""
-    if (dtype := modes.autocast_dtype(x)) is not None:
+    if (dtype := route.autocast_dtype(x)) is not None:
         x, *parameters = (t if t.dtype is torch.float64 else t.to(dtype) for t in (x, *parameters))
     check_alike(x, parameters)
     return x, parameters

@@ -1,4 +1,4 @@
-"""Which kernels serve a call."""
+"""Which backend's kernels serve a call."""
 
 import warnings
 from importlib import import_module
@@ -6,7 +6,9 @@ from types import ModuleType
 
 import torch
 
-from hmlgsn_fast.ops import modes
+from hmlgsn_fast._support.checks import check_choice
+from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.backends import torch as torch_backend
 
 BACKENDS = ("auto", "cpu", "cuda", "triton", "reference")
@@ -27,10 +29,18 @@ def kernels(backend: str, device: torch.device) -> ModuleType:
     """The module with `backend`'s kernels; torch's own where "auto" finds nothing better."""
     if backend == "auto":
         return _auto_choices.get(device) or _choose(device)
+    check_choice("backend", backend, BACKENDS)
     module = _load(backend)
     if (reason := module.unavailable(device)) is not None:
         raise RuntimeError(f"backend {backend!r} cannot run on {device}: {reason}")
     return module
+
+
+def is_cpu(backend: str, x: torch.Tensor) -> bool:
+    """Whether the C++ kernels serve `x`. Raises if `backend` names kernels that cannot."""
+    if backend == "auto":
+        return x.is_cpu and (cpu.IS_BUILT or kernels(backend, x.device) is cpu)  # which warns
+    return backend != "reference" and kernels(backend, x.device) is cpu
 
 
 def _load(name: str) -> ModuleType:
@@ -60,4 +70,4 @@ def _choose(device: torch.device) -> ModuleType:
 
 
 def can_self_check() -> bool:
-    return modes.is_eager() and not modes.is_capturing()
+    return route.choose(()) == route.KERNEL and not route.is_capturing()

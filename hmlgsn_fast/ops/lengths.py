@@ -1,21 +1,41 @@
 """Sentence lengths, and the two layouts that they describe.
 
-Padded words are [sentences, positions, features]. Packed words are [words, features]: the
+Padded words are [sentences, positions, features]. Unpadded words are [words, features]: the
 sentences end to end.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from hmlgsn_fast.ops import modes
+from hmlgsn_fast import reference
+from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.library import define, define_alias
 
 Lengths = Tensor | Sequence[int] | None
 
 # Up to here a Python list is quicker to check than two tensor operations.
 _SHORT_LIST = 64
+
+
+def is_readable(lengths: Lengths) -> bool:
+    """Whether the CPU kernels take them as they are, and check them."""
+    return lengths is None or (type(lengths) is Tensor and lengths.dtype is torch.int64)
+
+
+def lengths_for(x: Tensor, lengths: Any) -> Tensor | None:
+    """Checked, and on the device of `x`. Those of unpadded words have been checked already."""
+    if x.dim() == 3:
+        lengths = checked_lengths(lengths, x)
+    if lengths is None or lengths.device == x.device:
+        return lengths
+    return (
+        lengths.to(x.device, non_blocking=True)
+        if x.is_cuda
+        else lengths.to(x.device).clamp(0, x.shape[1])
+    )
 
 
 def checked_lengths(lengths: Lengths, x: Tensor) -> Tensor | None:
@@ -41,17 +61,17 @@ def checked_lengths(lengths: Lengths, x: Tensor) -> Tensor | None:
         raise ValueError(f"lengths must be integers, not {dtype}; for a mask, pass mask.sum(1)")
     if x.is_cuda and lengths.is_cpu:
         _refuse_capture()
-    if lengths.is_cpu and modes.is_eager(lengths):
+    if lengths.is_cpu and route.choose((lengths,)) in route.EAGER:
         _check_values(lengths, positions)
-    elif lengths.is_cpu and (torch.compiler.is_dynamo_compiling() or not modes.is_exporting_onnx()):
+    elif lengths.is_cpu and not route.is_exporting_onnx():
         if torch.jit.is_tracing():
             return _checked_against_op(lengths.detach(), x)
         return _checked_lengths_op(lengths.detach(), positions)
     return (lengths if dtype is torch.int64 else lengths.long()).contiguous()
 
 
-def checked_packed_lengths(lengths: Tensor | Sequence[int], words: Tensor) -> Tensor:
-    """Contiguous int64 lengths, on the CPU, for packed `words`."""
+def checked_unpadded_lengths(lengths: Tensor | Sequence[int], words: Tensor) -> Tensor:
+    """Contiguous int64 lengths, on the CPU, for unpadded `words`."""
     if words.is_cuda:
         _refuse_capture()
     lengths = _as_tensor(lengths).cpu()
@@ -63,7 +83,7 @@ def checked_packed_lengths(lengths: Tensor | Sequence[int], words: Tensor) -> Te
     return lengths.long().contiguous()
 
 
-def pack(x: Tensor, lengths: Tensor) -> Tensor:
+def unpad(x: Tensor, lengths: Tensor) -> Tensor:
     sentence, position = _word_positions(lengths.to(x.device))
     if x.is_contiguous():
         return x.flatten(0, 1).index_select(0, sentence * x.shape[1] + position)
@@ -77,7 +97,20 @@ def pad(words: Tensor, lengths: Tensor) -> Tensor:
     return padded.index_put((sentence, position), words)
 
 
-def mean_of_packed(words: Tensor, lengths: Tensor) -> Tensor:
+def with_valid_padding(ids: Tensor, lengths: Lengths, vocabulary: int | None) -> Tensor:
+    """Padding may hold any id. Those that cannot be looked up become 0."""
+    if ids.dim() == 1 or (ends := lengths_for(ids[:, :, None], lengths)) is None:
+        return ids
+    known = ids >= 0 if vocabulary is None else (ids >= 0) & (ids < vocabulary)
+    return torch.where(
+        known | (torch.arange(ids.shape[1], device=ids.device) < ends[:, None]), ids, 0
+    )
+
+
+def mean_of_words(words: Tensor, lengths: Tensor | None) -> Tensor:
+    """Each sentence's, in either layout."""
+    if words.dim() == 3 or lengths is None:
+        return reference.mean_of_words(words, lengths)
     totals = words.new_zeros(len(lengths), words.shape[1], dtype=_accumulator(words.dtype))
     totals = totals.index_add(0, torch.repeat_interleave(lengths), words.to(totals.dtype))
     return (totals / lengths.clamp(min=1)[:, None]).to(words.dtype)
@@ -85,7 +118,7 @@ def mean_of_packed(words: Tensor, lengths: Tensor) -> Tensor:
 
 def _refuse_capture() -> None:
     """A graph would record the copy from the host, and repeat it from memory long since freed."""
-    if modes.is_capturing():
+    if route.is_capturing():
         raise RuntimeError(
             "a CUDA graph cannot capture lengths that are on the host; before the capture, pad the "
             "words and put the lengths in a tensor on the GPU"
@@ -97,7 +130,7 @@ def _accumulator(dtype: torch.dtype) -> torch.dtype:
 
 
 def _word_positions(lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """Each packed word's sentence, and its position there."""
+    """Each unpadded word's sentence, and its position there."""
     sentence = torch.repeat_interleave(lengths)
     starts = lengths.cumsum(0) - lengths
     return sentence, torch.arange(len(sentence), device=lengths.device) - starts[sentence]

@@ -31,21 +31,9 @@ def define_alias(schema: str, function: Callable[..., Any]) -> Callable[..., Any
     return getattr(torch.ops.hmlgsn, name).default
 
 
-def eager_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply`, for use outside `torch.func`.
-
-    A function with a `setup_context` has its arguments bound by name on each call, which takes
-    longer than a small layer's arithmetic.
-    """
-
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        outputs = function.forward(*inputs)
-        function.setup_context(ctx, inputs, outputs)
-        return outputs
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(function.backward)}
-    eager: Any = type(function.__name__, (torch.autograd.Function,), methods)
-    return eager.apply
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """`function.apply`, without the pass over its arguments that only `torch.func` needs."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def torch_gradients(
@@ -58,15 +46,3 @@ def torch_gradients(
         outputs, pull_back, *_ = torch.func.vjp(forward, *inputs)
         given = zip(grads, outputs, strict=True)
         return list(pull_back(tuple(torch.zeros_like(out) if g is None else g for g, out in given)))
-
-
-def vmap_by_loop(
-    function: Callable[..., tuple[Tensor, ...]], count: int, in_dims: tuple[Any, ...], *args: Any
-) -> tuple[tuple[Tensor, ...], int]:
-    """A `vmap` rule for any arguments: one call for each entry of the mapped dimension."""
-    mapped = list(zip(args, in_dims, strict=True))
-    results = [
-        function(*(arg if dim is None else arg.select(dim, i) for arg, dim in mapped))
-        for i in range(count)
-    ]
-    return tuple(torch.stack(outputs) for outputs in zip(*results, strict=True)), 0

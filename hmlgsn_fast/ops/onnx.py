@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast import reference
-
-# Where ONNX wants each of torch's gates: update, reset, new; and input, output, forget, cell.
-_GATE_ORDER = {"gru": [1, 0, 2], "paper-gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
+from hmlgsn_fast.cells import CELLS
 
 
 def rnn_node(weights: Sequence[Tensor], cell: str) -> tuple[str, list[Tensor], dict[str, Any]]:
@@ -20,10 +18,10 @@ def rnn_node(weights: Sequence[Tensor], cell: str) -> tuple[str, list[Tensor], d
     attributes = {
         "hidden_size": hidden,
         "direction": "bidirectional" if len(weights) == 8 else "forward",
-        **({"linear_before_reset": 1} if cell == "gru" else {}),
+        **CELLS[cell].onnx_attributes,
     }
     inputs = [weight_ih, weight_hh, torch.cat([bias_ih, bias_hh], dim=1)]
-    return "LSTM" if cell == "lstm" else "GRU", inputs, attributes
+    return CELLS[cell].onnx_node, inputs, attributes
 
 
 def rnn(
@@ -72,6 +70,5 @@ class _Node(torch.autograd.Function):
 
 
 def _in_onnx_order(weight: Tensor, cell: str, hidden: int) -> Tensor:
-    first, *rest = (weight[gate * hidden : (gate + 1) * hidden] for gate in _GATE_ORDER[cell])
-    # The paper's update gate weighs the new state, ONNX's the old: 1 - sigmoid(a) = sigmoid(-a).
-    return torch.cat([-first if cell == "paper-gru" else first, *rest])
+    gates = [(weight[i * hidden : (i + 1) * hidden], sign) for i, sign in CELLS[cell].onnx_gates]
+    return torch.cat([gate if sign > 0 else -gate for gate, sign in gates])

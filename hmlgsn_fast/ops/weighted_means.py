@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hmlgsn_fast.ops import modes
-from hmlgsn_fast.ops.lengths import mean_of_packed
+from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops.lengths import mean_of_words
 from hmlgsn_fast.ops.library import torch_gradients
 
 
-def of_packed(words: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:
+def of_unpadded(words: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:
     """[sentences, means, features], from `words` [words, features] and `weights` [words, means]."""
-    means = [mean_of_packed(words * weight[:, None], lengths) for weight in weights.unbind(1)]
+    means = [mean_of_words(words * weight[:, None], lengths) for weight in weights.unbind(1)]
     return torch.stack(means, dim=1)
 
 
 class OfRows(torch.autograd.Function):
-    """`of_packed(vectors[rows], weights, lengths)`, without a copy of each word's vector."""
+    """`of_unpadded(vectors[rows], weights, lengths)`, without a copy of each word's vector."""
 
     @staticmethod
     def forward(
@@ -31,7 +31,7 @@ class OfRows(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         rows, lengths, *inputs = ctx.saved_tensors
-        if modes.needs_torch_backward(grad) or not modes.is_eager(grad):
+        if route.choose_backward([grad]) != route.KERNEL:
             # embedding_bag has no second derivative.
             plain = partial(_gathered, rows, lengths)
             return None, None, *torch_gradients(plain, inputs, [grad])
@@ -43,7 +43,7 @@ class OfRows(torch.autograd.Function):
 
 
 def _gathered(rows: Tensor, lengths: Tensor, vectors: Tensor, weights: Tensor) -> tuple[Tensor]:
-    return (of_packed(vectors[rows], weights, lengths),)
+    return (of_unpadded(vectors[rows], weights, lengths),)
 
 
 def _bags(rows: Tensor, lengths: Tensor, vectors: Tensor, weights: Tensor) -> Tensor:

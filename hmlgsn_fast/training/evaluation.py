@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hmlgsn_fast.data import Pairs
 from hmlgsn_fast.model.encoder import Encoder
 from hmlgsn_fast.model.parts import ModelParts
-from hmlgsn_fast.ops.lengths import mean_of_packed
+from hmlgsn_fast.ops.lengths import mean_of_words
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training import metrics, overlap
 from hmlgsn_fast.training.metrics import Floats
@@ -164,6 +164,6 @@ def mean_vector_cosines(lexicon: Lexicon, pairs: Pairs) -> Floats:
         with warnings.catch_warnings(action="ignore"):  # scoring the same texts has warned already
             tokens = lexicon.tokenize([p.left for p in chunk] + [p.right for p in chunk])
         words, lengths = torch.from_numpy(lexicon.lookup(tokens)), torch.from_numpy(tokens.lengths)
-        left, right = mean_of_packed(words, lengths).chunk(2)
+        left, right = mean_of_words(words, lengths).chunk(2)
         cosines.append(torch.cosine_similarity(left, right))
     return torch.cat(cosines).double().numpy()

@@ -69,7 +69,7 @@ def test_bench_times_each_layer_at_the_sizes_asked_for(run, arguments, task):
 
 def test_bench_runs_on_the_threads_asked_for_and_prints_a_table(run, monkeypatch):
     before, seen = torch.get_num_threads(), set()
-    spoil(monkeypatch, "conv_max_backward", lambda grad: seen.add(torch.get_num_threads()) or grad)
+    spoil(monkeypatch, "conv_backward", lambda grad: seen.add(torch.get_num_threads()) or grad)
     status, out, _ = run("bench", f"GroupCNN {SMALL} --threads 3")
     assert (status, seen, torch.get_num_threads()) == (0, {3}, before)
     assert "float32, cpu, 3 threads" in out
@@ -80,7 +80,7 @@ def test_bench_runs_on_the_threads_asked_for_and_prints_a_table(run, monkeypatch
 
 
 def test_bench_gives_no_figure_for_a_wrong_kernel(run, monkeypatch):
-    spoil(monkeypatch, "conv_max_backward", lambda grad: grad * 1.001)
+    spoil(monkeypatch, "conv_backward", lambda grad: grad * 1.001)
     status, out, err = run("bench", f"GroupCNN {SMALL}")
     assert (status, out) == (1, "")
     assert "with backward" in err
@@ -120,11 +120,11 @@ def test_check_passes_every_layer(run):
 @pytest.mark.parametrize(
     ("kernel", "change", "message"),
     [
-        ("conv_max_forward", lambda out: out + 0.001, "the output in"),
-        ("conv_max_forward", lambda out: out * math.nan, "relative error is nan"),
-        ("conv_max_backward", lambda grad: grad * 1.01, "float32: a gradient differs"),
-        ("conv_max_backward", lambda grad: grad * 1.01, "differ from finite differences"),
-        ("conv_max_backward", lambda grad: 1 / 0, "ZeroDivisionError"),
+        ("conv_forward", lambda out: out + 0.001, "the output in"),
+        ("conv_forward", lambda out: out * math.nan, "relative error is nan"),
+        ("conv_backward", lambda grad: grad * 1.01, "float32: a gradient differs"),
+        ("conv_backward", lambda grad: grad * 1.01, "differ from finite differences"),
+        ("conv_backward", lambda grad: 1 / 0, "ZeroDivisionError"),
     ],
 )
 def test_check_exits_with_1_on_a_wrong_kernel(run, monkeypatch, kernel, change, message):

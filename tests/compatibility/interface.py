@@ -75,7 +75,6 @@ def recipe_keys():
 def operators():
     """A program saved by `torch.export` names these."""
     hf.HMLGSN(1)
-    import_module("hmlgsn_fast.ops.backends.cudnn")
     return sorted(str(s) for s in torch._C._jit_get_all_schemas() if s.name.startswith("hmlgsn::"))
 
 

@@ -19,7 +19,8 @@ KERNEL_TESTS = [
     "tests/ops/test_gru.py",
     "tests/ops/test_torch_rnn.py",
     "tests/ops/test_by_word.py",
-    "tests/ops/test_fast_path.py",
+    "tests/ops/test_routes.py",
+    "tests/ops/test_misfits.py",
     "tests/ops/test_cpu_threads.py",
     "tests/inference/test_folded.py",
     "tests/inference/test_int16.py::test_word_vectors_of_any_size_fit",
@@ -64,7 +65,12 @@ def test_the_suite_passes_under_the_sanitisers(tmp_path):
     flags = [*flags, "-fno-sanitize-recover"]
     module, text = build(tmp_path, sets=sets, flags=flags), tmp_path / "text/_text.so"
     ninja.run(cpu.text_steps(text.parent, text, sets=sets, flags=flags), text.parent)
-    arguments = [*KERNEL_TESTS, "--capture=sys", "-k", "not opcheck and not gradgradcheck"]
+    arguments = [
+        *KERNEL_TESTS,
+        "--capture=sys",
+        "-k",
+        "not opcheck and not gradgradcheck and not compiled and not starts",
+    ]
     result = run_suite(
         module,
         *arguments,

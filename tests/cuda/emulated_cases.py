@@ -106,11 +106,11 @@ def test_inputs_at_offsets_over_2_to_the_31():
 @pytest.mark.parametrize("allowed", [False, True])
 def test_tf32_follows_torchs_switch_for_convolutions(allowed):
     with emulated_gpu() as gpu, torch.backends.cudnn.flags(allow_tf32=allowed):
-        cuda.conv_max_forward(torch.ones(1, 2, 3), [torch.ones(1, 3, 1)], [], None, "tanh")
+        cuda.conv_forward(torch.ones(1, 2, 3), [torch.ones(1, 3, 1)], [], None, ["tanh"])
     assert (gpu.products > 0) == allowed
 
 
 def test_too_many_features_are_refused():
     x = torch.ones(1, 1, 1).expand(1, 1, 2**31)
     with emulated_gpu(), pytest.raises(ValueError, match="features is 2147483648"):
-        cuda.conv_max_forward(x, [x.transpose(1, 2)], [], None, "tanh")
+        cuda.conv_forward(x, [x.transpose(1, 2)], [], None, ["tanh"])

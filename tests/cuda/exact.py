@@ -29,17 +29,15 @@ class Example:
         """out, winner, grad_x, then the gradients of the weights and of the biases."""
         out, winner = self.forward()
         with self._tf32():
-            grad_x, grad_weights, grad_biases = cuda.conv_max_backward(
-                *(self.grad_out, self.x, self.weights, out, winner, self.lengths, "identity"),
+            grad_x, grad_weights, grad_biases = cuda.conv_backward(
+                *(self.grad_out, self.x, self.weights, out, winner, self.lengths, ["identity"]),
                 *(need_x, need_weights),
             )
         return [out, winner, grad_x, *grad_weights, *grad_biases]
 
     def forward(self):
         with self._tf32():
-            return cuda.conv_max_forward(
-                self.x, self.weights, self.biases, self.lengths, "identity"
-            )
+            return cuda.conv_forward(self.x, self.weights, self.biases, self.lengths, ["identity"])
 
     def expected(self):
         inputs = [t.cpu().double().requires_grad_() for t in (self.x, *self.weights, *self.biases)]

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from hmlgsn_fast.ops.backends import cudnn, time_major
+from hmlgsn_fast.ops.backends import torch as torch_backend
 
-from ..gpu.test_cudnn_gru import LAYERS, problem
+from ..gpu.test_cudnn_gru import LAYERS, cell_of, problem
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 # More positions than three multiprocessors have warps. Two lengths are to be clamped.
@@ -80,12 +81,16 @@ def test_a_layer_and_two_derivatives_of_one_output(target, layer, keep, output):
     x, lengths, weights = problem(target.device, layer=LAYERS[layer])
 
     def results(run, *backend):
-        total = run(x.split([3, 1], dim=2), lengths, weights, keep, *backend)[output].sin().sum()
+        total = (
+            run(x.split([3, 1], dim=2), lengths, weights, cell_of(weights), keep, *backend)[output]
+            .sin()
+            .sum()
+        )
         first = torch.autograd.grad(total, [x, *weights], retain_graph=True)
         (slope,) = torch.autograd.grad(total, x, create_graph=True)
         return [total, *first, *torch.autograd.grad(slope.square().sum(), [x, *weights])]
 
-    torch.testing.assert_close(results(cudnn.recur, "cuda"), results(cudnn._stepwise))
+    torch.testing.assert_close(results(cudnn.recur, "cuda"), results(torch_backend.recur))
 
 
 def test_the_self_check_passes(target):

@@ -23,16 +23,16 @@ def stand_in(forward=lambda results: results, backward=lambda results: results, 
     """A backend that accumulates in float32 as the real ones do, with its results tampered with."""
     calls = []
 
-    def conv_max_forward(x, weights, biases, *rest):
+    def conv_forward(x, weights, biases, *rest):
         calls.append(x.dtype)
         widened = [[tensor.float() for tensor in each] for each in (weights, biases)]
-        out, winner = torch_backend.conv_max_forward(x.float(), *widened, *rest)
+        out, winner = torch_backend.conv_forward(x.float(), *widened, *rest)
         return forward((out.to(x.dtype), winner))
 
     return SimpleNamespace(
         unavailable=lambda device: missing,
-        conv_max_forward=conv_max_forward,
-        conv_max_backward=lambda *arguments: backward(torch_backend.conv_max_backward(*arguments)),
+        conv_forward=conv_forward,
+        conv_backward=lambda *arguments: backward(torch_backend.conv_backward(*arguments)),
         calls=calls,
     )
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from hmlgsn_fast import reference
+from hmlgsn_fast.ops import dispatch, rnn_layer
 from hmlgsn_fast.ops.backends import cudnn, time_major
 from hmlgsn_fast.ops.backends.cudnn import flatten
 
@@ -30,8 +31,23 @@ def layer(request):
     return LAYERS[request.param]
 
 
+def cell_of(weights):
+    return "gru" if len(weights[1]) == 3 * weights[1].shape[1] else "lstm"
+
+
 def bigru(x, lengths, weights, form="unpacked"):
-    return cudnn.recur([x], lengths, weights, form=form)
+    return cudnn.recur([x], lengths, weights, cell_of(weights), form=form)
+
+
+@pytest.fixture
+def routed(monkeypatch):
+    """The same through the layers' own route, which then takes cuDNN's code on a CPU too."""
+    monkeypatch.setattr(dispatch, "is_cpu", lambda backend, x: False)
+
+    def run(x, lengths, weights, cell="gru"):
+        return rnn_layer.recur(rnn_layer.Layer(weights, cell, "auto"), [x], lengths, "states", 1)
+
+    return run
 
 
 def problem(
@@ -122,7 +138,7 @@ def test_the_unpacked_form_never_reads_lengths():
     x, lengths, weights = problem("cpu")
     x, lengths, *weights = (tensor.to("meta") for tensor in (x, lengths, *weights))
     start, *words = time_major.arrange([x], lengths, 2, 3, fused=False)
-    states = [cudnn._one_way(each, start, weights[:4]) for each in words]
+    states = [cudnn._one_way(each, start, weights[:4], "gru") for each in words]
     assert time_major.pool(states, lengths, "states", fused=False)[1].shape == (2, 5, 3)
 
 
@@ -212,32 +228,51 @@ def test_second_derivatives(device, form, monkeypatch):
     torch.testing.assert_close(penalty_gradients(bigru, form), expected)
 
 
-def test_func_grad_and_vmap(device, form):
+def test_func_grad_and_vmap(device, routed):
     x, lengths, weights = problem(device)
 
     def one(words, length):
-        return loss(bigru(words[None], length[None], weights, form))
+        return loss(routed(words[None], length[None], weights))
 
     per_sentence = torch.func.vmap(torch.func.grad(one))(x.detach(), lengths)
     expected = with_gradients(one_by_one, x, lengths, weights)[2]
     torch.testing.assert_close(per_sentence.cpu(), expected)
 
 
-def test_compiles_once_for_all_lengths(device, form):
+def test_compiles_once_for_all_lengths(device, routed):
     torch.compiler.reset()
-    compiled = torch.compile(bigru, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(routed, fullgraph=True, dynamic=True, backend="aot_eager")
     for lengths, stance in ((LENGTHS, "default"), ([7, 2, 0, 9, 1, 1, 4], "fail_on_recompile")):
         arguments = problem(device, lengths, max(lengths) + 2)
         with torch.compiler.set_stance(stance):
-            actual = with_gradients(compiled, *arguments, form)
+            actual = with_gradients(compiled, *arguments)
         torch.testing.assert_close(actual, with_gradients(one_by_one, *arguments))
 
 
 @pytest.mark.parametrize("name", ["bigru", "lstm"])
-def test_opcheck(device, name):
+def test_opcheck(device, name, routed):
     x, lengths, weights = problem(device, layer=LAYERS[name])
     x = x.detach().nan_to_num().requires_grad_()
-    torch.library.opcheck(torch.ops.hmlgsn.cudnn_gru, (x, lengths, weights, "unpacked"))
+    arguments = ([x], weights, lengths, cell_of(weights), "states", 1, x.is_cpu, "auto")
+    torch.library.opcheck(torch.ops.hmlgsn.rnn_layer, arguments)
+
+
+def test_the_papers_gru_compiles_where_there_is_no_kernel(device, routed):
+    torch.compiler.reset()
+    compiled = torch.compile(routed, fullgraph=True, backend="aot_eager")
+    results = [with_gradients(run, *problem(device), "paper-gru") for run in (compiled, routed)]
+    torch.testing.assert_close(*results)
+
+
+def test_the_released_operators_still_run(device, layer):
+    x, lengths, weights = problem(device, layer=layer)
+    expected = with_gradients(one_by_one, x, lengths, weights)
+    actual = with_gradients(torch.ops.hmlgsn.cudnn_gru, x, lengths, weights, "unpacked")
+    torch.testing.assert_close(actual, expected)
+    with torch.no_grad():
+        grads = [(out + 0.5).cos().to(device) for out in expected[:2]]
+        actual = torch.ops.hmlgsn.cudnn_gru_backward(grads, lengths, [x, *weights], "unpacked")
+    torch.testing.assert_close(actual, expected[2:], check_device=False)
 
 
 def test_flatten_keeps_the_parameters_and_ends_the_copying(device, form, layer):
@@ -271,7 +306,7 @@ def test_auto_warns_once_and_steps_round_a_faulty_cudnn(monkeypatch):
     monkeypatch.setattr(cudnn, "_auto_choices", {})
     monkeypatch.setattr(torch, "gru", lambda *args: [1.02 * out for out in gru(*args)])
     with pytest.warns(UserWarning, match="cuDNN is not used.*a state differs") as caught:
-        results = [cudnn.recur([x], lengths, weights, backend="auto") for _ in range(2)]
+        results = [cudnn.recur([x], lengths, weights, "gru", backend="auto") for _ in range(2)]
     assert len(caught) == 1
     torch.testing.assert_close(results, [expected, expected])
 
@@ -285,7 +320,7 @@ def test_auto_keeps_cudnn_where_only_the_cuda_copies_fail(monkeypatch):
     monkeypatch.setattr(cudnn.cuda, "unavailable", lambda device: None)
     monkeypatch.setattr(cudnn.cuda, "launch_on_sequences", refuse)
     with pytest.warns(UserWarning, match="'cuda' is not used around cuDNN.*no kernel image"):
-        actual = cudnn.recur([x], lengths, weights, backend="auto")
+        actual = cudnn.recur([x], lengths, weights, "gru", backend="auto")
     assert cudnn._auto_choices == {x.device: "reference"}
     torch.testing.assert_close(actual, one_by_one(x, lengths, weights))
 
@@ -293,4 +328,4 @@ def test_auto_keeps_cudnn_where_only_the_cuda_copies_fail(monkeypatch):
 def test_a_backend_asked_for_by_name_runs_or_raises():
     x, lengths, weights = problem("cpu", layer=LAYERS["lstm"])
     with pytest.raises(RuntimeError, match="backend 'cuda' cannot run on cpu"):
-        cudnn.recur([x], lengths, weights, backend="cuda")
+        rnn_layer.recur(rnn_layer.Layer(weights, "lstm", "cuda"), [x], lengths, "last")

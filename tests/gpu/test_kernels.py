@@ -162,5 +162,5 @@ def test_opcheck_and_the_whole_jacobian(gpu, backend):
         lambda x, *weights: multi_width_conv_max(x, weights, None, case.lengths, backend=backend),
         inputs,
     )
-    arguments = (x, weights, case.biases, case.lengths, "tanh", backend)
-    torch.library.opcheck(torch.ops.hmlgsn.conv_max.default, arguments)
+    arguments = (x, weights, case.biases, case.lengths, "tanh", "widths", "same", backend)
+    torch.library.opcheck(torch.ops.hmlgsn.conv.default, arguments)

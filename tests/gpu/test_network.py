@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import dispatch, modes
+from hmlgsn_fast.ops import dispatch, route
 from hmlgsn_fast.ops.backends import cudnn, self_check
-from hmlgsn_fast.ops.lengths import checked_lengths, checked_packed_lengths, pack
+from hmlgsn_fast.ops.lengths import checked_lengths, checked_unpadded_lengths, unpad
 
 # Not those of tests/models.py, which needs the packages that read text.
 VARIANTS = {
@@ -60,7 +60,7 @@ def test_scores_and_gradients_are_the_cpus(gpu, backend, training):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_padded_and_packed_is_the_cpus(gpu, variant):
     def results(net, pairs):
-        packed = net.encode_packed(pack(*pairs[:2]), pairs[1].tolist())
+        packed = net.encode_packed(unpad(*pairs[:2]), pairs[1].tolist())
         return [packed.detach(), *scores_and_gradients(net, pairs)]
 
     actual = results(*network_and_pairs(gpu, "auto", torch.float64, variant))
@@ -100,8 +100,8 @@ def test_a_graph_replays_a_step(gpu, backend, capture):
 def test_a_capture_refuses_lengths_on_the_host(monkeypatch, lengths):
     x = SimpleNamespace(shape=(2, 3, 4), is_cuda=True)
     assert checked_lengths(lengths, x).tolist() == [2, 1]
-    monkeypatch.setattr(modes, "is_capturing", lambda: True)
-    for check in (checked_lengths, checked_packed_lengths):
+    monkeypatch.setattr(route, "is_capturing", lambda: True)
+    for check in (checked_lengths, checked_unpadded_lengths):
         with pytest.raises(RuntimeError, match="cannot capture lengths that are on the host"):
             check(lengths, x)
     assert checked_lengths(lengths, torch.ones(x.shape)).tolist() == [2, 1]

@@ -56,7 +56,7 @@ def test_it_keeps_parameters_hooks_and_keys_and_says_what_it_did(caplog):
     assert (type(model.gru), type(model.inner.rnn), type(model.own)) == (hf.GRU, hf.LSTM, Own)
     assert list(model.state_dict()) == list(before)
     assert all(model.get_parameter(name) is values for name, values in before.items())
-    assert kernels_run_by(lambda: model.gru(torch.ones(3, 4))) == ["hmlgsn::rnn"]
+    assert kernels_run_by(lambda: model.gru(torch.ones(3, 4))) == ["hmlgsn::rnn_forward"]
     assert calls == [1]
     expected = ["swapped gru", "swapped inner.rnn", "subclass", "proj_size", "parametrised", "only"]
     assert all(part in line for part, line in zip(expected, caplog.messages, strict=True))
@@ -122,7 +122,7 @@ def test_a_compiled_model_still_runs_the_kernel():
     fast, plain, x = both(nn.LSTM)
     compiled = torch.compile(fast, backend="eager")
     torch.testing.assert_close(compiled(x), plain(x))
-    assert kernels_run_by(lambda: compiled(x)) == ["hmlgsn::rnn"] * 2
+    assert kernels_run_by(lambda: compiled(x)) == ["hmlgsn::rnn_forward"]
 
 
 @pytest.mark.skipif(torch.__version__ < "2.7", reason="it cannot trace a subclass of nn.GRU")

@@ -9,7 +9,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import hmlgsn_fast as hf
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops.lengths import pack
+from hmlgsn_fast.ops.lengths import unpad
 from tests.ops.harness import assert_accurate, fill_padding, make_case
 
 VARIANTS = {
@@ -42,7 +42,7 @@ def results(encode, net, x, lengths):
 
 
 def encode_packed(net, x, lengths):
-    return net.encode_packed(pack(x, lengths), lengths)
+    return net.encode_packed(unpad(x, lengths), lengths)
 
 
 def assert_matches_reference(net, case, encode=hf.HMLGSN.encode, device="cpu"):

@@ -199,14 +199,25 @@ def test_the_flop_counter_counts_what_torchs_layers_would():
 
 def test_the_profiler_sees_inference():
     x, net = torch.randn(2, 7, 6), make_network()
-    runs = {
-        "conv_max": net.cnn,
-        "rnn": hf.BiGRU(6),
-        "encode": net.encode,
-        "conv_bank": hf.ConvBank(6),
-    }
-    for name, run in runs.items():
-        assert kernels_run_by(lambda run=run: run(x)) == [f"hmlgsn::{name}"]
+    runs = {net.cnn: ["conv"], hf.BiGRU(6): ["rnn"], net.encode: ["conv", "rnn"]}
+    for run, names in runs.items():
+        assert kernels_run_by(lambda run=run: run(x)) == [f"hmlgsn::{n}_forward" for n in names]
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("hooked", [False, True])
+def test_fx_records_a_layer_as_one_node(kind, hooked):
+    class Model(nn.Module):
+        def forward(self, x):
+            return getattr(self.layer, "encode", self.layer)(x)
+
+    model, x = Model(), torch.randn(2, 7, 6)
+    model.layer = kind(*LAYERS[kind]).eval()
+    if hooked:
+        model.layer.register_forward_pre_hook(lambda _, inputs: 2 * inputs[0])
+    traced = torch.fx.symbolic_trace(model)
+    assert sum(node.op in ("call_module", "call_method") for node in traced.graph.nodes) == 1
+    torch.testing.assert_close(traced(x), model(x))
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.float32])

@@ -54,7 +54,7 @@ def test_variants_compile_whole(backend, options):
 def test_export():
     net = make_network()
     program = torch.export.export(net, pair())
-    assert "hmlgsn.conv_max" in str(program)
+    assert "hmlgsn.conv." in str(program)
     torch.testing.assert_close(program.module()(*pair()), net(*pair()))
 
 

@@ -10,7 +10,8 @@ from torch.autograd import gradcheck, gradgradcheck
 
 from hmlgsn_fast import reference
 from hmlgsn_fast.ops import by_word
-from hmlgsn_fast.ops.lengths import pack
+from hmlgsn_fast.ops.backends import cpu
+from hmlgsn_fast.ops.lengths import unpad
 from tests.nn.test_hmlgsn import VARIANTS, make_network
 
 from .harness import assert_accurate
@@ -85,7 +86,7 @@ def test_signed_gates_read_a_zero_vector_and_a_frozen_table():
 def test_packed_ids_and_a_plain_table():
     net, embedding, ids = make()
     expected = net.encode_ids(ids, LENGTHS, embedding)
-    assert torch.equal(net.encode_ids(pack(ids, LENGTHS), LENGTHS, embedding.weight), expected)
+    assert torch.equal(net.encode_ids(unpad(ids, LENGTHS), LENGTHS, embedding.weight), expected)
 
 
 @pytest.mark.parametrize("pooling", ["last", "signed-gate"])
@@ -113,3 +114,37 @@ def test_bad_ids(change, error, message):
     net, embedding, ids = make()
     with pytest.raises(error, match=message):
         net.encode_ids(change(ids), LENGTHS, embedding)
+
+
+@pytest.mark.parametrize("sentences", [2, 30])
+@pytest.mark.parametrize("padding", [-1, 20])
+def test_padding_may_hold_any_id(sentences, padding):
+    net, embedding, ids = make()
+    ids, lengths = ids[:sentences], LENGTHS[:sentences]
+    padded = torch.where(torch.arange(12) < lengths[:, None], ids, padding)
+    for table in (embedding, embedding.weight):
+        assert torch.equal(*(net.encode_ids(each, lengths, table) for each in (padded, ids)))
+        with pytest.raises(IndexError):
+            net.encode_ids(padded, lengths.clamp(min=1), table)
+
+
+def test_nothing_is_saved_without_gradients():
+    net, embedding, ids = make()
+    with mock.patch.object(cpu, "rnn_forward", wraps=cpu.rnn_forward) as spy, torch.no_grad():
+        net.encode_ids(ids, LENGTHS, embedding)
+    *_, room, table = spy.call_args.args
+    assert room is None
+    assert table is not None
+
+
+def test_a_data_parallel_replica_whose_weights_are_plain_attributes():
+    net, embedding, ids = make()
+    expected, replica = (
+        net.encode_ids(ids, LENGTHS, embedding),
+        net.rnn._replicate_for_data_parallel(),
+    )
+    for name, values in net.rnn.named_parameters():
+        setattr(replica, name, values * 1)
+    net.rnn = replica
+    assert not list(replica.parameters())
+    assert torch.equal(net.encode_ids(ids, LENGTHS, embedding), expected)

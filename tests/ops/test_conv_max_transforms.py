@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from .harness import fill_padding, make_case
+from .harness import assert_same_bits, fill_padding, make_case
 
 
 @pytest.fixture
@@ -25,8 +25,17 @@ def test_opcheck(target, case):
         pytest.skip("too slow without real kernels")
     case = replace(case, x=fill_padding(case.x, case.lengths, 0.0)).with_grad()
     lengths = case.lengths.to(target.device)
-    arguments = (case.x, case.weights, case.biases, lengths, "tanh", target.backend)
-    report = torch.library.opcheck(torch.ops.hmlgsn.conv_max.default, arguments)
+    arguments = (
+        case.x,
+        case.weights,
+        case.biases,
+        lengths,
+        "tanh",
+        "widths",
+        "same",
+        target.backend,
+    )
+    report = torch.library.opcheck(torch.ops.hmlgsn.conv.default, arguments)
     assert set(report.values()) == {"SUCCESS"}
 
 
@@ -81,3 +90,13 @@ def test_lazily_negated_and_zero_tensors(target, case):
     case = case.with_grad()
     torch.sgn(case.forward(target.backend)).sum().backward()
     assert not case.weights[0].grad.any()
+
+
+def test_the_released_operators_still_run(target, case):
+    out, *grads = case.results(target.backend)
+    rest = (case.lengths.to(target.device), "tanh")
+    actual = torch.ops.hmlgsn.conv_max(case.x, case.weights, case.biases, *rest, target.backend)
+    grad_x, grad_weights, grad_biases = torch.ops.hmlgsn.conv_max_backward(
+        case.grad_out, case.x, case.weights, *actual, *rest, True, True, target.backend
+    )
+    assert_same_bits([actual[0], grad_x, *grad_weights, *grad_biases], [out, *grads])

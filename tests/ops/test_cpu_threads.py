@@ -1,14 +1,19 @@
 """The CPU kernels on several threads, and at offsets past 32 bits."""
 
 import copy
+import os
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import hmlgsn_fast as hf
+from hmlgsn_fast.ops.backends import cpu
 
+from ..targets.cpu import native_module
 from .harness import assert_accurate, assert_matches_reference, assert_same_bits, make_case
 
 LENGTHS = [(7 * i) % 31 for i in range(70)]
@@ -53,3 +58,31 @@ def test_offsets_are_64_bit(tmp_path):
     assert_same_bits(replace(case, x=far).results("cpu"), case.results("cpu"))
     gru = hf.BiGRU(6, 4, "cpu")
     assert_same_bits(gru(far), gru(case.x))
+
+
+def thread_ids():
+    return set(os.listdir("/proc/self/task"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lists threads in /proc")
+@pytest.mark.parametrize("threads", [8, 16], indirect=True)
+@pytest.mark.parametrize("older_torch", [False, True])
+def test_no_call_starts_a_thread(threads, older_torch):
+    def results(layer):
+        out = tree_leaves(layer(x))[0]
+        return [out, *torch.autograd.grad(out, list(layer.parameters()), out)]
+
+    torch.manual_seed(0)
+    x, layers = torch.randn(6, 9, 100), [hf.LSTM(100, 64, 2), hf.GroupCNN(100), hf.BiGRU(100, 300)]
+    parallel_for, openmp = cpu.torch_threads()
+    try:
+        native_module().use_threads(0, 0)  # the same parts, one after another
+        expected = [results(layer) for layer in layers]
+        native_module().use_threads(0 if older_torch else parallel_for, openmp)
+        torch.ones(1 << 22).add_(1)  # torch starts its own
+        before = thread_ids()
+        for layer, wanted in zip(layers, expected, strict=True):
+            assert_same_bits(results(layer), wanted)
+            assert thread_ids() <= before
+    finally:
+        native_module().use_threads(parallel_for, openmp)

@@ -152,9 +152,8 @@ def test_opcheck(cell, keep):
     _, lengths, (x, *_) = make([3, 0, 2])
     inputs = [part.nan_to_num().requires_grad_() for part in x.split([4, 2], dim=2)]
     weights = list(getattr(nn, cell.upper())(6, 5, bidirectional=True).parameters())
-    report = torch.library.opcheck(
-        torch.ops.hmlgsn.rnn, (inputs, weights, lengths, cell, keep, True)
-    )
+    arguments = (inputs, weights, lengths, cell, keep, int(keep != "last"), True, "auto")
+    report = torch.library.opcheck(torch.ops.hmlgsn.rnn_layer, arguments)
     assert set(report.values()) == {"SUCCESS"}
 
 
@@ -166,3 +165,19 @@ def test_the_first_releases_operators_still_run():
         arguments = (*grads, [x], weights, saved, lengths, "states", [True], True)
         assert_same_bits([*outputs, *torch.ops.hmlgsn.gru_backward(*arguments)], expected)
     assert_same_bits(torch.autograd.grad(outputs, weights, grads), expected[3:])
+
+
+@pytest.mark.parametrize("keep", ["states", "mean", "last"])
+def test_the_second_releases_operators_still_run(keep):
+    x, lstm = torch.randn(3, 4, 6, requires_grad=True), nn.LSTM(6, 5, batch_first=True)
+    weights, (states, finals) = list(lstm.parameters()), lstm(x)
+    wanted = {"states": states, "mean": states.mean(1), "last": x.new_empty(0)}[keep]
+    *outputs, saved = torch.ops.hmlgsn.rnn([x], weights, None, "lstm", keep, True)
+    torch.testing.assert_close(outputs, expected := [wanted, torch.cat(finals, dim=2)])
+    assert saved.shape == (12, 1, 6, 5)
+    grads = [torch.randn_like(out) for out in outputs]
+    with torch.no_grad():
+        arguments = (*grads, [x], weights, saved, None, "lstm", keep, [True], True)
+        actual = torch.ops.hmlgsn.rnn_backward(*arguments)
+    total = sum((out * grad).sum() for out, grad in zip(expected, grads, strict=True))
+    torch.testing.assert_close(actual, list(torch.autograd.grad(total, [x, *weights])))

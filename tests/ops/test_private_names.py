@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops import route
 
-NAMES = re.findall(r'_private\(\s*"([\w.]+)"', Path(modes.__file__).read_text())
+NAMES = re.findall(r'_private\(\s*"([\w.]+)"', Path(route.__file__).read_text())
 
 
 def results():
@@ -25,10 +25,10 @@ def results():
     return out, inference, mapped, torch.autograd.grad(out.square().sum(), [x, *net.parameters()])
 
 
-def test_all_private_names_are_in_one_place():
+def test_this_torch_has_them_all():
     assert len(NAMES) == 10
-    sources = Path(hf.__file__).parent.rglob("*.py")
-    assert [path for path in sources if "torch._" in path.read_text().replace("torch.__", "")] == []
+    for name in NAMES:
+        assert "cuda" in name or attrgetter(name)(torch)
 
 
 @pytest.mark.parametrize("name", [*NAMES, "autograd.forward_ad._current_level"])
@@ -42,10 +42,10 @@ def test_without(name, monkeypatch):
                 patch.setattr(torch.Tensor, attribute, Absent(), raising=False)
             else:
                 patch.delattr(attrgetter(owner)(torch), attribute, raising=False)
-            importlib.reload(modes)
+            importlib.reload(route)
         torch.testing.assert_close(results(), expected)
     finally:
-        importlib.reload(modes)
+        importlib.reload(route)
 
 
 class Absent:

@@ -11,7 +11,7 @@ from torch.autograd import gradcheck
 
 import hmlgsn_fast as hf
 from hmlgsn_fast.ops.backends import cpu
-from hmlgsn_fast.ops.conv_bank import conv_bank
+from hmlgsn_fast.ops.conv import Filters, Options, convolve
 
 from .harness import (
     TOOM_COOK_FEATURES,
@@ -30,10 +30,9 @@ class Bank(Case):
     pool, padding = "words", "valid"
 
     def forward(self, backend):
-        options = {"padding": self.padding, "activation": self.activation, "pool": self.pool}
-        return conv_bank(
-            self.x, self.weights, self.biases, self.lengths, **options, backend=backend
-        )
+        options = Options(self.activation, self.pool or "nothing", self.padding)
+        filters = Filters(self.weights, self.biases, options, backend)
+        return convolve(filters, self.x, self.lengths)[0]
 
 
 def ending_in(pool, case, padding="same"):

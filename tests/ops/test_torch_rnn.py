@@ -143,3 +143,63 @@ def test_gradcheck_and_gradgradcheck(kind, form):
 def test_a_hand_made_sequence_that_does_not_add_up_is_refused(batch_sizes):
     with pytest.raises(ValueError, match="batch_sizes"):
         hf.GRU(3, 2)(PackedSequence(torch.ones(5, 3), torch.tensor(batch_sizes)))
+
+
+@kinds
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("form", ["packed", "batch first"])
+def test_a_stack_with_dropout_has_second_derivatives(kind, form, bias):
+    def penalty_gradients(layer):
+        leaves = leaves_of(x, states, torch.float64)
+        torch.manual_seed(1)
+        loss = sum(out.sin().sum() for out in flat_call(layer, x, *leaves))
+        slopes = torch.autograd.grad(loss, leaves, create_graph=True)
+        return torch.autograd.grad(sum(s.square().sum() for s in slopes), layer.parameters())
+
+    options = {"num_layers": 3, "dropout": 0.4, "bias": bias, "bidirectional": True}
+    layer, x, states = make(kind, [2, 3], 2, 3, form, **options)
+    expected = penalty_gradients(layer.double())
+    torch.testing.assert_close(penalty_gradients(hf.accelerate(layer)), expected)
+
+
+@kinds
+@pytest.mark.parametrize("fill", [9.96921e36, -3.4e38])
+def test_a_fill_value_gets_no_gradient_through_the_gates_that_it_closes(kind, fill):
+    layer, x, states = make(kind, [5] * 3, 8, 12, "time first", state=False)
+    x[2, 1, 3] = fill
+    expected = results(layer, x, states, torch.float64)
+    actual = [result.double() for result in fused_results(layer, x, states)]
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@kinds
+@pytest.mark.parametrize("form", ["batch first", "transposed", "frozen"])
+def test_the_input_may_be_changed_in_place_wherever_torchs_may(kind, form):
+    def gradient(layer):
+        x = 2 * (leaf.transpose(0, 1) if form == "transposed" else leaf)
+        x += layer(x)[0]
+        return torch.autograd.grad(x.sin().sum(), leaf)
+
+    leaf = torch.randn(3, 5, 8, dtype=torch.float64, requires_grad=True)
+    layer = kind(8, 8, batch_first=form == "batch first").double().requires_grad_(form != "frozen")
+    expected = gradient(layer)
+    torch.testing.assert_close(gradient(hf.accelerate(layer)), expected)
+
+
+@kinds
+@pytest.mark.parametrize("how", ["in _flat_weights", "object.__setattr__", "in _parameters"])
+def test_the_weights_are_those_that_torchs_layer_would_use(kind, how):
+    layer, x, _ = make(kind, [5] * 3, 8, 12, "time first")
+    before, layers = layer(x)[0], [layer, hf.accelerate(copy.deepcopy(layer))]
+    for each in layers:
+        zeros = torch.zeros_like(each.weight_hh_l0)
+        if how == "in _flat_weights":
+            each._flat_weights[1] = zeros
+        elif how == "in _parameters":
+            each._parameters["weight_hh_l0"] = zeros
+        else:
+            object.__setattr__(each, "weight_hh_l0", zeros)
+    expected = layer(x)[0]
+    assert not torch.allclose(expected, before)
+    with mock.patch.object(kind, "forward", None):
+        torch.testing.assert_close(layers[1](x)[0], expected)

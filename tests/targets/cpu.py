@@ -5,7 +5,7 @@ HMLGSN_TEST_CPU_MODULE names another build of them to test, such as a sanitised 
 
 import importlib.util
 import os
-from functools import partial
+from functools import cache, partial
 from unittest import mock
 
 from hmlgsn_fast import _cpu
@@ -14,19 +14,21 @@ from hmlgsn_fast.ops.backends import cpu
 from . import Target
 
 
-def load_module(path):
+@cache
+def native_module():
+    if not (path := os.environ.get("HMLGSN_TEST_CPU_MODULE")):
+        return _cpu
     spec = importlib.util.spec_from_file_location("variant._cpu", path)
-    return importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def target_for(kernels):
-    return Target(kernels.name, "cpu", activate=partial(mock.patch.object, cpu, "_chosen", kernels))
+    names = {"_chosen": kernels, "Misfit": native_module().Misfit}
+    return Target(kernels.name, "cpu", activate=partial(mock.patch.multiple, cpu, **names))
 
 
 def targets():
-    path = os.environ.get("HMLGSN_TEST_CPU_MODULE")
-    module = _cpu
-    if path:
-        module = load_module(path)
-        module.__spec__.loader.exec_module(module)
-    return [target_for(kernels) for kernels in module.instruction_sets()]
+    native_module().use_threads(*cpu.torch_threads())
+    return [target_for(kernels) for kernels in native_module().instruction_sets()]

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "cpu/gemm/dot_products.h"
 #include "cpu/gemm/gemm.h"
@@ -18,13 +17,13 @@ enum class Packing { kOnce, kAsNeeded, kNever };
 template <class T>
 class Linear {
  public:
-  // One matrix of [rows, features], or two that are stacked.
-  Linear(const std::vector<const T*>& matrices, int64_t rows, int64_t features, Packing packing,
+  // A matrix of [rows, features], and `lower`, if that is given, stacked below it.
+  Linear(const T* upper, const T* lower, int64_t rows, int64_t features, Packing packing,
          int workers)
-      : upper_(matrices.front()),
-        lower_(matrices.back()),
+      : upper_(upper),
+        lower_(lower),
         rows_(rows),
-        columns_(rows * matrices.size()),
+        columns_(lower ? 2 * rows : rows),
         features_(features),
         packing_(packing) {
     if (packing != Packing::kOnce) return;

@@ -10,37 +10,43 @@
 #include <vector>
 
 #include "cpu/api.h"
-#include "cpu/rnn/cell_gradients.h"
-#include "cpu/rnn/shape.h"
+#include "cpu/rnn/layer.h"
 
 namespace hmlgsn::HMLGSN_ISA {
+
+struct LayerBackward : RnnLayer {
+  const Sentences& sentences;
+  const Arrays& inputs;
+  const RnnOutputs& grad_outputs;
+  const Arrays& grad_inputs;
+  const RnnGradients& grads;  // of the whole stack's weights and initial states
+};
 
 // Where one direction's gradients are summed. Each is null if it is not needed.
 template <class T>
 struct RnnSums {
-  T* weights[RnnShape::kPerDirection];
+  T* weights[kPerDirection];
   Array gates;  // of the word table
 };
 
 // One direction's weights, packed with the gates as their depth.
 template <class T>
 struct TransposedWeights {
-  TransposedWeights(const Rnn& call, const RnnShape& shape, const RnnGradients& grads,
-                    int64_t direction, int workers)
-      : of_state(shape.gates, shape.hidden) {
+  TransposedWeights(const LayerBackward& layer, int64_t direction, int workers)
+      : of_state(layer.gates, layer.hidden) {
     auto pack = [&](Panels<T>& panels, const T* values, int64_t stride) {
-      const int parts = gemm_workers(workers, 1, shape.gates, panels.columns());
-      parallel_parts(parts, shape.gates, [&](int64_t first, int64_t end) {
+      const int parts = gemm_workers(workers, 1, layer.gates, panels.columns());
+      parallel_parts(parts, layer.gates, [&](int64_t first, int64_t end) {
         for (int64_t gate = first; gate < end; ++gate) panels.set_row(gate, values + gate * stride);
       });
     };
-    pack(of_state, shape.of<T>(call.weights, direction, shape.kWeightHh), shape.hidden);
-    const T* values = shape.of<T>(call.weights, direction, shape.kWeightIh);
-    for (size_t part = 0; part < call.inputs.size(); ++part) {
-      const int64_t features = Words<T>(call.inputs[part]).features;
+    pack(of_state, layer.of<T>(layer.call.weights, direction, kWeightHh), layer.hidden);
+    const T* values = layer.of<T>(layer.call.weights, direction, kWeightIh);
+    for (size_t part = 0; part < layer.inputs.size(); ++part) {
+      const int64_t features = Words<T>(layer.inputs[part]).features;
       auto& panels = of_inputs.emplace_back();
-      if (grads.inputs[part].dims)
-        pack(panels.emplace(shape.gates, features), values, shape.features);
+      if (layer.grad_inputs[part].dims)
+        pack(panels.emplace(layer.gates, features), values, layer.features);
       values += features;
     }
   }
@@ -51,54 +57,56 @@ struct TransposedWeights {
 
 // What one thread does in one direction.
 template <class T>
-class RnnReverse : RnnShape {
+class RnnReverse : LayerBackward {
  public:
-  RnnReverse(const Rnn& call, const Sentences& sentences, const RnnOutputs& grad_outputs,
-             const RnnGradients& grads, const TransposedWeights<T>& weights, int64_t direction,
+  RnnReverse(const LayerBackward& layer, const TransposedWeights<T>& weights, int64_t direction,
              const RnnSums<T>& sums, int workers)
-      : RnnShape(call.cell, call.weights),
-        call_(call),
-        sentences_(sentences),
-        grad_outputs_(grad_outputs),
-        grads_(grads),
+      : LayerBackward(layer),
+        cell_(cell<T>()),
         weights_(weights),
         direction_(direction),
         sums_(sums),
         workers_(workers),
         lines_(whole_lines<T>(hidden)),
-        term_offset_(cell == Cell::kGru ? whole_lines<T>(gates) : 0),
+        term_offset_(cell_.scales_terms ? whole_lines<T>(gates) : 0),
         stride_(odd_lines<T>(term_offset_ + gates)),
         room_(std::min(kMostRows, sentences.words())),
         grad_gates_(room_ * stride_),
         rows_(room_) {}
 
   void run(const Cohort& cohort) {
-    // For each member: the gradients of the hidden state, and of the cell or the reset state.
-    const int64_t member_size = odd_lines<T>(2 * lines_);
-    const auto grad_states = Buffer<T>::zeros(cohort.size() * member_size);
-    auto for_each_part = [&](const Array& array, auto visit) {
-      for (int64_t m = 0; array.data && m < cohort.size(); ++m) {
-        T* given = array.at<T>() +
-                   (direction_ * sentences_.count() + cohort.members[m].sentence) * state_size;
-        for (int part = 0; part < state_count(cell); ++part) {
-          visit(given + part * hidden, &grad_states[m * member_size + part * lines_]);
+    // For each member: the gradients of its states, and of a second product's input.
+    const int64_t member_size = odd_lines<T>((kMostStates + 1) * lines_);
+    const auto scratch = Buffer<T>::zeros(cohort.size() * member_size);
+    const Buffer<StepGradients<T>> steps(cohort.size());
+    for (int64_t m = 0; m < cohort.size(); ++m) {
+      T* const own = &scratch[m * member_size];
+      steps[m] = {nullptr, {own, own + lines_}, nullptr, nullptr, own + kMostStates * lines_};
+      if (!grad_outputs.last.data) continue;
+      copy_row(last_in<T>(grad_outputs.last, direction_, cohort.members[m].sentence), hidden, own);
+    }
+    auto for_each_state = [&](const Array* states, auto visit) {
+      for (int part = 0; part < cell_.states; ++part) {
+        for (int64_t m = 0; states[part].data && m < cohort.size(); ++m) {
+          visit(state_in<T>(states[part], direction_, cohort.members[m].sentence),
+                steps[m].states[part]);
         }
       }
     };
-    for_each_part(grad_outputs_.final, [&](T* given, T* own) { copy_row(given, hidden, own); });
+    for_each_state(grad_outputs.final, [&](T* given, T* own) { copy_row(given, hidden, own); });
     for (int64_t step = cohort.steps() - 1; step >= 0; --step) {
-      step_backward(cohort, step, grad_states.data(), member_size);
+      step_backward(cohort, step, steps.data());
     }
-    for_each_part(grads_.initial, [&](T* given, T* own) { copy_row(own, hidden, given); });
+    for_each_state(grads.initial, [&](T* wanted, T* own) { copy_row(own, hidden, wanted); });
   }
 
   // Takes the products of the words so far. The first time, that sets the sums even with no words.
   void flush() {
     const int64_t count = words_.size();
     if (count == 0 && started_) return;
-    for (size_t part = 0; part < grads_.inputs.size(); ++part) {
+    for (size_t part = 0; part < grad_inputs.size(); ++part) {
       if (!weights_.of_inputs[part]) continue;
-      const Words<T> grad(grads_.inputs[part]);
+      const Words<T> grad(grad_inputs[part]);
       for (int64_t i = 0; i < count; ++i) {
         T* out = grad.at(words_[i]);
         rows_[i] = {grad_gates(i), direction_ ? out : nullptr, out};
@@ -106,7 +114,7 @@ class RnnReverse : RnnShape {
       gemm(workers_, rows_.data(), count, gates, matrix_of(*weights_.of_inputs[part]));
     }
     for (int64_t i = 0; sums_.gates.data && i < count; ++i) {
-      T* entry = entry_of<T>(sums_.gates, call_.gates.rows, words_[i].index);
+      T* entry = entry_of<T>(sums_.gates, call.gates.rows, words_[i].index);
       add_row(grad_gates(i), gates, entry + direction_ * gates);
     }
     if (sums_.weights[kWeightHh]) add_weight_gradients();
@@ -119,38 +127,27 @@ class RnnReverse : RnnShape {
   static constexpr int64_t kMostRows = 256;
 
   T* grad_gates(int64_t i) const { return &grad_gates_[i * stride_]; }
-  const T* saved(const Word& word) const {
-    return call_.saved.at<T>(word.index) + direction_ * saved_size;
-  }
+  const T* saved(const Word& word) const { return saved_at<T>(word.index, direction_); }
 
-  void step_backward(const Cohort& cohort, int64_t step, T* grad_states, int64_t member_size) {
+  void step_backward(const Cohort& cohort, int64_t step, StepGradients<T>* steps) {
     const int64_t running = cohort.running(step);
     if (int64_t(words_.size()) + running > room_) flush();
-    const int64_t first = words_.size();
     for (int64_t m = 0; m < running; ++m) {
-      const Word word = words_.emplace_back(cohort.word(sentences_, m, step, direction_));
-      T *grad_state = grad_states + m * member_size, *grad = grad_gates(first + m);
-      if (step > 0) prefetch(saved(cohort.word(sentences_, m, step - 1, direction_)), saved_size);
-      add_output_gradients(word, cohort.members[m].length, grad_state);
-      if (cell == Cell::kGru) {
-        gru_step_backward(saved(word), hidden, grad_state, grad, grad + term_offset_);
-      } else if (cell == Cell::kLstm) {
-        lstm_step_backward(saved(word), hidden, grad_state, grad_state + lines_, grad);
-      } else {
-        paper_gru_update_backward(saved(word), hidden, grad_state, grad);
-        rows_[m] = {grad + state_gates, nullptr, grad_state + lines_};
-      }
+      StepGradients<T>& own = steps[m];
+      own.inputs = grad_gates(words_.size()), own.terms = own.inputs + term_offset_;
+      const Word word = words_.emplace_back(cohort.word(sentences, m, step, direction_));
+      own.saved = saved(word);
+      if (step > 0) prefetch(saved(cohort.word(sentences, m, step - 1, direction_)), saved_size);
+      add_output_gradients(word, cohort.members[m].length, own.states[0]);
+      cell_.step_backward(own, hidden);
+      rows_[m] = {own.terms + state_gates, nullptr, own.inner};
     }
-    if (cell == Cell::kPaperGru) multiply_by_state_weights(running, state_gates, hidden);
+    if (cell_.finish_backward) multiply_by_state_weights(running, state_gates, gates - state_gates);
     for (int64_t m = 0; m < running; ++m) {
-      T *grad_state = grad_states + m * member_size, *grad = grad_gates(first + m);
-      if (cell == Cell::kPaperGru) {
-        paper_gru_reset_backward(saved(words_[first + m]), hidden, grad_state + lines_, grad_state,
-                                 grad);
-      }
-      rows_[m] = {grad + term_offset_, grad_state, grad_state};
+      if (cell_.finish_backward) cell_.finish_backward(steps[m], hidden);
+      rows_[m] = {steps[m].terms, steps[m].states[0], steps[m].states[0]};
     }
-    if (step > 0 || grads_.initial.data) multiply_by_state_weights(running, 0, state_gates);
+    if (step > 0 || grads.initial[0].data) multiply_by_state_weights(running, 0, state_gates);
   }
 
   void multiply_by_state_weights(int64_t running, int64_t first_gate, int64_t count) const {
@@ -160,19 +157,19 @@ class RnnReverse : RnnShape {
   }
 
   void add_output_gradients(const Word& word, int64_t length, T* grad_state) const {
-    auto add = [&](const T* grads, T share) HMLGSN_INLINE_LAMBDA {
+    auto add = [&](const T* given, T share) HMLGSN_INLINE_LAMBDA {
       for_each_vector<T>(hidden, [&](Lanes at) HMLGSN_INLINE_LAMBDA {
         T* sum = grad_state + at.first;
-        store(sum, load(sum) + at.of(grads + direction_ * hidden) * share);
+        store(sum, load(sum) + at.of(given + direction_ * hidden) * share);
       });
     };
-    if (grad_outputs_.states.data) add(Words<const T>(grad_outputs_.states).at(word), 1);
-    if (grad_outputs_.mean.data) add(grad_outputs_.mean.at<T>(word.sentence), T{1} / length);
+    if (grad_outputs.states.data) add(Words<const T>(grad_outputs.states).at(word), 1);
+    if (grad_outputs.mean.data) add(grad_outputs.mean.at<T>(word.sentence), T{1} / length);
   }
 
   void add_weight_gradients() const {
     int64_t first_feature = 0;
-    for (const Array& input : call_.inputs) {
+    for (const Array& input : inputs) {
       const Words<const T> part(input);
       add_product(
           0, gates, part.features, [&](const Word& word) { return part.at(word); },
@@ -183,11 +180,13 @@ class RnnReverse : RnnShape {
         term_offset_, state_gates, hidden,
         [&](const Word& word) { return saved(word) + saved_size - hidden; },
         sums_.weights[kWeightHh], hidden);
-    if (cell == Cell::kPaperGru) {
+    if (state_gates < gates) {
       add_product(
-          state_gates, hidden, hidden, [&](const Word& word) { return saved(word) + 3 * hidden; },
+          term_offset_ + state_gates, gates - state_gates, hidden,
+          [&](const Word& word) { return saved(word) + saved_size - 2 * hidden; },
           sums_.weights[kWeightHh] + state_gates * hidden, hidden);
     }
+    if (!sums_.weights[kBiasIh]) return;
     add_bias_gradient(0, sums_.weights[kBiasIh]);
     add_bias_gradient(term_offset_, sums_.weights[kBiasHh]);
   }
@@ -221,10 +220,7 @@ class RnnReverse : RnnShape {
     });
   }
 
-  const Rnn& call_;
-  const Sentences& sentences_;
-  const RnnOutputs& grad_outputs_;
-  const RnnGradients& grads_;
+  const Cell<T>& cell_;
   const TransposedWeights<T>& weights_;
   const int64_t direction_;
   const RnnSums<T> sums_;
@@ -242,14 +238,13 @@ class RnnReverse : RnnShape {
 template <class T>
 class SpareSums {
  public:
-  SpareSums(const RnnShape& shape, const RnnSums<T>& like)
-      : sizes_{shape.gates * shape.features, shape.gates * shape.hidden, shape.gates, shape.gates},
-        values_(like.weights[shape.kWeightHh] ? shape.gates * (shape.features + shape.hidden + 2)
-                                              : 0),
+  SpareSums(const RnnLayer& layer, const RnnSums<T>& like)
+      : sizes_{layer.gates * layer.features, layer.gates * layer.hidden, layer.gates, layer.gates},
+        values_(like.weights[kWeightHh] ? layer.gates * (layer.features + layer.hidden + 2) : 0),
         table_(Buffer<T>::zeros(like.gates.size[0] * like.gates.size[1])),
         sums{{}, like.gates} {
-    for (int64_t i = 0, used = 0; like.weights[shape.kWeightHh] && i < 4; used += sizes_[i++]) {
-      sums.weights[i] = &values_[used];
+    for (int64_t i = 0, used = 0; i < kPerDirection; used += sizes_[i++]) {
+      if (like.weights[i]) sums.weights[i] = &values_[used];
     }
     if (!like.gates.data) return;
     sums.gates.data = table_.data();
@@ -257,8 +252,8 @@ class SpareSums {
   }
 
   void add_to(const RnnSums<T>& total) const {
-    for (int i = 0; i < 4 && sums.weights[i]; ++i) {
-      add_row(sums.weights[i], sizes_[i], total.weights[i]);
+    for (int i = 0; i < kPerDirection; ++i) {
+      if (sums.weights[i]) add_row(sums.weights[i], sizes_[i], total.weights[i]);
     }
     for (int64_t row = 0; row < total.gates.size[0]; ++row) {
       add_row(sums.gates.template at<T>(row), total.gates.size[1], total.gates.template at<T>(row));
@@ -266,7 +261,7 @@ class SpareSums {
   }
 
  private:
-  int64_t sizes_[RnnShape::kPerDirection];
+  int64_t sizes_[kPerDirection];
   Buffer<T> values_, table_;
 
  public:
@@ -285,28 +280,28 @@ inline std::vector<int> assign_to_workers(const std::vector<Cohort>& cohorts, in
 }
 
 template <class T>
-void rnn_backward(const Rnn& call, const RnnOutputs& grad_outputs, const RnnGradients& grads) {
-  const RnnShape shape(call.cell, call.weights);
-  const Sentences sentences = sentences_of(call);
+void layer_backward(const LayerBackward& layer) {
+  const Rnn& call = layer.call;
+  const Sentences& sentences = layer.sentences;
   const int workers =
-      workers_for(call.threads, std::max<int64_t>(sentences.words(), 8) * shape.word_cost());
-  const bool small = shape.stay_in_cache<T>(shape.gates * shape.hidden / 2);
-  const std::vector<Cohort> cohorts = shape.cohorts<T>(sentences, small ? workers : 1);
+      workers_for(call.threads, std::max<int64_t>(sentences.words(), 8) * layer.word_cost());
+  const bool small = layer.stay_in_cache<T>(layer.gates * layer.hidden / 2);
+  const std::vector<Cohort> cohorts = layer.cohorts<T>(sentences, small ? workers : 1);
   const int outer = small && int64_t(cohorts.size()) >= workers ? workers : 1;
   const std::vector<int> owners = assign_to_workers(cohorts, outer);
-  for (const Array& grad : grads.inputs) Words<T>(grad).zero_padding(sentences, workers);
+  for (const Array& grad : layer.grad_inputs) Words<T>(grad).zero_padding(sentences, workers);
 
-  for (int64_t d = 0; d < shape.directions; ++d) {
-    const TransposedWeights<T> weights(call, shape, grads, d, workers);
-    RnnSums<T> sums = {{}, grads.gates};
-    for (int i = 0; i < shape.kPerDirection && !grads.weights.empty(); ++i) {
-      sums.weights[i] = shape.of<T>(grads.weights, d, RnnShape::Weight(i));
+  for (int64_t d = 0; d < layer.directions; ++d) {
+    const TransposedWeights<T> weights(layer, d, workers);
+    RnnSums<T> sums = {{}, call.gates.values};
+    for (int i = 0; i < kPerDirection; ++i) {
+      sums.weights[i] = layer.of<T>(layer.grads.weights, d, RnnWeight(i));
     }
     std::vector<SpareSums<T>> spares;
-    for (int worker = 1; worker < outer; ++worker) spares.emplace_back(shape, sums);
+    for (int worker = 1; worker < outer; ++worker) spares.emplace_back(layer, sums);
     on_each_worker(outer, [&](int worker) {
-      RnnReverse<T> reverse(call, sentences, grad_outputs, grads, weights, d,
-                            worker ? spares[worker - 1].sums : sums, workers / outer);
+      RnnReverse<T> reverse(layer, weights, d, worker ? spares[worker - 1].sums : sums,
+                            workers / outer);
       for (size_t i = 0; i < cohorts.size(); ++i) {
         if (owners[i] == worker) reverse.run(cohorts[i]);
       }

@@ -5,7 +5,7 @@
 // Threads take tasks. Where there are too few, they share the products of each task instead.
 #pragma once
 
-#include <stdexcept>
+#include <optional>
 #include <vector>
 
 #include "cpu/api.h"
@@ -14,21 +14,17 @@
 namespace hmlgsn::HMLGSN_ISA {
 
 template <class T>
-class RnnForward : RnnShape {
+class RnnForward : RnnLayer {
  public:
-  RnnForward(const Rnn& call, const RnnOutputs& outputs)
-      : RnnShape(call.cell, call.weights),
-        call_(call),
+  RnnForward(const RnnLayer& layer, const Sentences& sentences, const Arrays& inputs,
+             const RnnOutputs& outputs)
+      : RnnLayer(layer),
+        sentences_(sentences),
+        inputs_(inputs),
         outputs_(outputs),
-        sentences_(sentences_of(call)),
         states_(outputs.states),
         workers_(workers_for(call.threads, std::max<int64_t>(sentences_.words(), 8) * word_cost())),
-        width_(with_overrun<T>(directions * gates)),
-        bias_(Buffer<T>::zeros(width_)) {
-    for (int64_t d = 0; d < directions; ++d) {
-      copy_row(of<T>(call.weights, d, kBiasIh), gates, &bias_[d * gates]);
-    }
-  }
+        width_(with_overrun<T>(directions * gates)) {}
 
   void run() {
     ready_outputs();
@@ -45,11 +41,7 @@ class RnnForward : RnnShape {
     const bool one_cohort = all.size() == 1;
     const Packing of_inputs = packing(features, one_cohort && all[0].rows <= kMostRows);
     const Packing of_states = packing(hidden, one_cohort && all[0].steps() == 1);
-    input_weights_.emplace(input_weights<T>(*this, call_.weights, of_inputs, workers_));
-    for (int64_t d = 0; d < directions; ++d) {
-      state_weights_.emplace_back(static_cast<const RnnShape&>(*this), call_.weights, d, of_states,
-                                  workers_);
-    }
+    weights_.emplace(static_cast<const RnnLayer&>(*this), of_inputs, of_states, workers_);
     parallel_for(share_tasks ? workers_ : 1, tasks.size(), [&](int64_t i) { run_task(tasks[i]); });
   }
 
@@ -65,7 +57,7 @@ class RnnForward : RnnShape {
   // For each column, packing costs in proportion to the depth, and horizontal sums to the words.
   Packing packing(int64_t depth, bool one_product) const {
     const int64_t few = std::min<int64_t>(depth / 4, one_product ? 48 : 128);
-    if (!call_.batch_invariant && sentences_.words() <= few) return Packing::kNever;
+    if (!call.batch_invariant && sentences_.words() <= few) return Packing::kNever;
     return one_product ? Packing::kAsNeeded : Packing::kOnce;
   }
 
@@ -91,11 +83,10 @@ class RnnForward : RnnShape {
     if (outputs_.mean.data) {
       std::fill_n(outputs_.mean.at<T>(), sentences_.count() * directions * hidden, T{});
     }
-    if (const Array& saved = call_.saved; saved.data) {
-      if (saved.size[0] < sentences_.words()) throw std::invalid_argument("a length is negative");
-      prefer_huge_pages(saved.data, saved.size[0] * saved.stride[0] * sizeof(T));
-      std::fill(saved.at<T>(sentences_.words()), saved.at<T>(saved.size[0]), T{});
-    }
+    if (!call.saved.data) return;
+    T *const first = saved_at<T>(0), *const end = saved_at<T>(call.saved.size[0]);
+    prefer_huge_pages(first, (end - first) * sizeof(T));
+    std::fill(saved_at<T>(sentences_.words()), end, T{});
   }
 
   void run_task(const Task& task) const {
@@ -106,7 +97,7 @@ class RnnForward : RnnShape {
 
     std::vector<Word> words;
     for (int64_t d = task.first_direction; d < task.end_direction; ++d) {
-      Recurrence<T> recurrence(*this, state_weights_[d], cohort.size(), inner_workers_);
+      Recurrence<T> recurrence(*this, *weights_->of_states[d], cohort.size(), inner_workers_);
       for (int64_t m = 0; m < cohort.size(); ++m) start(recurrence, m, cohort.members[m], d);
       for (int64_t step = 0, ready = 0, row = 0; step < cohort.steps(); ++step) {
         if (!at_once && step == ready) {
@@ -138,41 +129,40 @@ class RnnForward : RnnShape {
     const int64_t count = words.size(), end = task.end_direction * gates;
     const Buffer<Row<T>> rows(count);
     for (int64_t i = 0; i < count; ++i) {
-      const WordTable& table = call_.gates;
-      const T* start =
-          table.rows.dims ? entry_of<T>(table.values, table.rows, words[i].index) : bias_.data();
+      const WordTable& table = call.gates;
+      const T* start = table.rows.dims ? entry_of<T>(table.values, table.rows, words[i].index)
+                                       : weights_->bias.data();
       rows[i] = {nullptr, start, gate_inputs + i * width_};
       store(rows[i].out + end, Vector<T>{});
     }
     int64_t first_feature = 0;
-    for (const Array& input : call_.inputs) {
+    for (const Array& input : inputs_) {
       const Words<const T> part(input);
       for (int64_t i = 0; i < count; ++i) rows[i].in = part.at(words[i]);
-      input_weights_->apply(inner_workers_, rows.data(), count, first_feature, part.features,
-                            task.first_direction * gates, end);
+      weights_->of_inputs.apply(inner_workers_, rows.data(), count, first_feature, part.features,
+                                task.first_direction * gates, end);
       for (int64_t i = 0; i < count; ++i) rows[i].start = rows[i].out;
       first_feature += part.features;
     }
   }
 
-  int64_t state_offset(const Cohort::Member& member, int64_t direction) const {
-    return (direction * sentences_.count() + member.sentence) * state_size;
-  }
-
-  void start(Recurrence<T>& recurrence, int64_t m, const Cohort::Member& member, int64_t d) const {
-    if (call_.initial.data)
-      recurrence.start_from(m, call_.initial.at<T>() + state_offset(member, d));
+  void start(const Recurrence<T>& recurrence, int64_t m, const Cohort::Member& member,
+             int64_t d) const {
+    for (size_t part = 0; part < call.initial.size(); ++part) {
+      copy_row(state_in<T>(call.initial[part], d, member.sentence), hidden,
+               recurrence.state(m, part));
+    }
     if (member.length == 0) finish(recurrence, m, member, d);
   }
 
   // They are far from the cache, and the step's product hides the wait.
   void prefetch_outputs(const Word& word, int64_t d) const {
-    if (call_.saved.data) prefetch(call_.saved.at<T>(word.index) + d * saved_size, saved_size);
+    if (call.saved.data) prefetch(saved_at<T>(word.index, d), saved_size);
     if (states_.data) prefetch(states_.at(word) + d * hidden, hidden);
   }
 
   void write_word(const Recurrence<T>& recurrence, int64_t m, const Word& word, int64_t d) const {
-    if (call_.saved.data) recurrence.save(m, call_.saved.at<T>(word.index) + d * saved_size);
+    if (call.saved.data) recurrence.save(m, saved_at<T>(word.index, d));
     if (states_.data) copy_row(recurrence.state(m), hidden, states_.at(word) + d * hidden);
     if (outputs_.mean.data) {
       add_row(recurrence.state(m), hidden, outputs_.mean.at<T>(word.sentence) + d * hidden);
@@ -181,30 +171,26 @@ class RnnForward : RnnShape {
 
   void finish(const Recurrence<T>& recurrence, int64_t m, const Cohort::Member& member,
               int64_t d) const {
-    for (int part = 0; part < state_count(cell); ++part) {
+    for (int part = 0; part < kMostStates && outputs_.final[part].data; ++part) {
       copy_row(recurrence.state(m, part), hidden,
-               outputs_.final.at<T>() + state_offset(member, d) + part * hidden);
+               state_in<T>(outputs_.final[part], d, member.sentence));
+    }
+    if (outputs_.last.data) {
+      copy_row(recurrence.state(m), hidden, last_in<T>(outputs_.last, d, member.sentence));
     }
     if (!outputs_.mean.data || member.length == 0) return;
     T* total = outputs_.mean.at<T>(member.sentence) + d * hidden;
     for (int64_t j = 0; j < hidden; ++j) total[j] /= member.length;
   }
 
-  const Rnn& call_;
+  const Sentences& sentences_;
+  const Arrays& inputs_;
   const RnnOutputs& outputs_;
-  const Sentences sentences_;
   const Words<T> states_;
   const int workers_;
   int inner_workers_ = 1;
   const int64_t width_;  // of a word's gate inputs
-  const Buffer<T> bias_;
-  std::optional<Linear<T>> input_weights_;
-  std::vector<StateWeights<T>> state_weights_;
+  std::optional<LayerWeights<T>> weights_;
 };
-
-template <class T>
-void rnn_forward(const Rnn& call, const RnnOutputs& outputs) {
-  RnnForward<T>(call, outputs).run();
-}
 
 }  // namespace hmlgsn::HMLGSN_ISA

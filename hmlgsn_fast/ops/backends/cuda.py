@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.backends.precision import allows_tf32
 
 _cuda: Any
@@ -26,7 +26,7 @@ _PRECISIONS = {
     torch.float64: "float64",
 }
 _ALREADY_THERE = nullcontext()
-_current_stream = modes.current_stream
+_current_stream = route.current_stream
 _processors = ContextVar("processors", default=0)
 
 
@@ -72,17 +72,18 @@ def limited_to(processors: int) -> Iterator[None]:
         _processors.reset(token)
 
 
-def conv_max_forward(
+def conv_forward(
     x: Tensor,
     weights: Sequence[Tensor],
     biases: Sequence[Tensor],
     lengths: Tensor | None,
-    activation: str,
+    options: Sequence[str],
+    need_winner: bool = True,
 ) -> tuple[Tensor, Tensor]:
     shape = (*x.shape[:2], weights[0].shape[0])
     out, winner = x.new_empty(shape), x.new_empty(shape, dtype=torch.uint8)
     with _on_device(x.get_device()):
-        layer = _layer(x, weights, lengths, activation)
+        layer = _layer(x, weights, lengths, options[0])
         workspace = winner.new_empty(layer.forward_workspace_bytes())
         layer.forward(
             [strided(bias) for bias in biases],
@@ -93,14 +94,14 @@ def conv_max_forward(
     return out, winner
 
 
-def conv_max_backward(
+def conv_backward(
     grad_out: Tensor,
     x: Tensor,
     weights: Sequence[Tensor],
     out: Tensor,
     winner: Tensor,
     lengths: Tensor | None,
-    activation: str,
+    options: Sequence[str],
     need_x: bool,
     need_weights: bool,
 ) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
@@ -110,7 +111,7 @@ def conv_max_backward(
     grad_weights = [x.new_empty(weight.shape) for weight in wanted]
     grad_biases = [x.new_empty(weight.shape[0]) for weight in wanted]
     with _on_device(x.get_device()):
-        layer = _layer(x, weights, lengths, activation)
+        layer = _layer(x, weights, lengths, options[0])
         workspace = winner.new_empty(layer.backward_workspace_bytes(need_x, need_weights))
         layer.backward(
             strided(grad_out),

@@ -72,12 +72,13 @@ def _convolution(kernels: ModuleType, device: torch.device, dtype: torch.dtype) 
     x, grad_out = (tensor.detach().to(device, dtype) for tensor in (x, grad_out))
     weights, biases = ([t.detach().to(device, dtype) for t in each] for each in (weights, biases))
     lengths = lengths.to(device)
+    options = ("tanh", "widths", "same")
     limits = [kernels.limited_to(1)] if hasattr(kernels, "limited_to") else []
     for limit in [nullcontext(), *limits]:
         with limit:
-            out, winner = kernels.conv_max_forward(x, weights, biases, lengths, "tanh")
-            grad_x, grad_weights, grad_biases = kernels.conv_max_backward(
-                grad_out, x, weights, out, winner, lengths, "tanh", True, True
+            out, winner = kernels.conv_forward(x, weights, biases, lengths, options, True)
+            grad_x, grad_weights, grad_biases = kernels.conv_backward(
+                grad_out, x, weights, out, winner, lengths, options, True, True
             )
         actual = [out, winner, grad_x, *grad_weights, *grad_biases]
         yield from zip(names, actual, expected, strict=True)

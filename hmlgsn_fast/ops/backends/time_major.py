@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import modes
+from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.backends import cuda
 
 
@@ -21,7 +21,7 @@ def arrange(
 ) -> Sequence[Tensor]:
     """A zero state, then each direction's words: `parts` side by side, with zeros for padding."""
     if fused:
-        run = _Arrange.apply if modes.needs_gradient(parts) else _arrange
+        run = _Arrange.apply if route.needs_gradient(parts) else _arrange
         return run(lengths, directions, hidden, *parts)
     words = (torch.cat(list(parts), dim=2) if len(parts) > 1 else parts[0]).transpose(0, 1)
     start = words.new_zeros(1, words.shape[1], hidden)
@@ -33,9 +33,9 @@ def arrange(
 def pool(
     states: Sequence[Tensor], lengths: Tensor | None, keep: str, fused: bool
 ) -> tuple[Tensor, Tensor]:
-    """What `keep` names of each direction's `states`, and the final ones: see ops/rnn.py."""
+    """What `keep` names of each direction's `states`, and the final ones: see `rnn.Stack`."""
     if fused:
-        run = _Pool.apply if modes.needs_gradient(states) else _pool
+        run = _Pool.apply if route.needs_gradient(states) else _pool
         return run(lengths, keep, *states)
     if lengths is None:
         final = torch.stack([each[-1] for each in states])

@@ -1,77 +1,118 @@
-"""The convolution's backend in torch's own operators.
+"""The operators in torch's own: for where there is no kernel, and for what must see inside one.
 
-"auto" falls back to it, and since its backward pass is differentiable, every backend takes its
-second derivatives from here.
+The convolution's backward pass is differentiable, so every backend takes its second derivatives
+from here.
 """
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops.lengths import pack, pad
+from hmlgsn_fast.ops.lengths import pad, unpad
 
 
-def conv_max_forward(
+def conv_forward(
     x: Tensor,
     weights: Sequence[Tensor],
     biases: Sequence[Tensor],
     lengths: Tensor | None,
-    activation: str,
-) -> tuple[Tensor, Tensor]:
-    out, winner = reference.conv_max_with_winner(x, weights, biases, lengths, activation)
-    return out.contiguous(), winner.contiguous()
+    options: Sequence[str],
+    need_winner: bool = True,
+) -> tuple[Tensor, Any]:
+    activation, pool, padding = options
+    if pool == "widths":
+        return reference.conv_max_with_winner(x, weights, biases, lengths, activation)
+    convs = [
+        partial(_conv1d, weight=weight, bias=biases[i] if biases else None, padding=padding)
+        for i, weight in enumerate(weights)
+    ]
+    return reference.conv_bank(x, convs, [w.shape[2] for w in weights], lengths, *options)
 
 
-def conv_max_backward(
+def _conv1d(words: Tensor, weight: Tensor, bias: Tensor | None, padding: str) -> Tensor:
+    if padding == "same":
+        width = weight.shape[2]
+        words = functional.pad(words, ((width - 1) // 2, width // 2))
+    return functional.conv1d(words, weight, bias)
+
+
+def conv_backward(
     grad_out: Tensor,
     x: Tensor,
     weights: Sequence[Tensor],
     out: Tensor,
     winner: Tensor,
     lengths: Tensor | None,
-    activation: str,
+    options: Sequence[str],
     need_x: bool,
     need_weights: bool,
 ) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
-    packed_lengths = lengths if x.dim() == 2 else None
-    if packed_lengths is not None:
-        grad_out, x, out, winner = (pad(t, packed_lengths) for t in (grad_out, x, out, winner))
-    x, grad_max = (reference.without_padding(t, lengths) for t in (x, grad_out))
+    activation, pool, padding = options
+    ends = lengths if x.dim() == 2 else None
+    if ends is not None:
+        grad_out, x, out, winner = (pad(t, ends) for t in (grad_out, x, out, winner))
+    x = reference.without_padding(x, lengths)
+    grad_max = grad_out if pool == "words" else reference.without_padding(grad_out, lengths)
     if activation == "tanh":
         grad_max = grad_max * (1 - out * out)
     elif activation == "relu":
         grad_max = torch.where(out <= 0, 0, grad_max)
+    if pool == "words":
+        won = winner[:, None] == torch.arange(x.shape[1], device=x.device)[:, None]
+        grad_max = reference.without_padding(torch.where(won, grad_max[:, None], 0), lengths)
 
-    words = x.shape[0] * x.shape[1]
+    words, column = x.shape[0] * x.shape[1], 0
     shares, grad_weights, grad_biases = [], [], []
     for i, weight in enumerate(weights):
-        grad_conv = torch.where(winner == i, grad_max, 0)
-        groups, features, width = weight.shape
-        # The window of gradients round a word, mirrored, lines up with the taps that read it.
-        windows = _mirrored_windows(grad_conv, width).reshape(words, groups * width)
+        filters, features, width = weight.shape
+        if pool == "widths":
+            grad_conv = torch.where(winner == i, grad_max, 0)
+        else:
+            windows = reference.window_counts(x, lengths, width if padding == "valid" else 1)
+            grad_conv = reference.without_padding(grad_max.narrow(2, column, filters), windows)
+            column += filters
+        # The gradients of the windows that hold a word, last first, line up with their taps.
+        left = 0 if padding == "valid" else (width - 1) // 2
+        padded = functional.pad(grad_conv, (0, 0, width - 1 - left, left))
+        taps = [padded.narrow(1, tap, x.shape[1]) for tap in reversed(range(width))]
+        by_word = torch.stack(taps, dim=3).reshape(words, filters * width)
         if need_x:
-            taps = weight.transpose(1, 2).reshape(groups * width, features)
-            shares.append((windows @ taps).reshape(x.shape))
+            matrix = weight.transpose(1, 2).reshape(filters * width, features)
+            shares.append((by_word @ matrix).reshape(x.shape))
         if need_weights:
-            by_tap = (windows.t() @ x.reshape(words, features)).reshape(groups, width, features)
+            by_tap = (by_word.t() @ x.reshape(words, features)).reshape(filters, width, features)
             grad_weights.append(by_tap.transpose(1, 2).contiguous())
             grad_biases.append(grad_conv.sum((0, 1)))
     if not need_x:
         return None, grad_weights, grad_biases
     grad_x = reference.without_padding(sum(shares[1:], shares[0]), lengths)
-    return (
-        grad_x if packed_lengths is None else pack(grad_x, packed_lengths),
-        grad_weights,
-        grad_biases,
-    )
+    return grad_x if ends is None else unpad(grad_x, ends), grad_weights, grad_biases
 
 
-def _mirrored_windows(values: Tensor, width: int) -> Tensor:
-    """[B, T, S] to [B, T, S, width], with zeros past both ends."""
-    zeros = values.new_zeros(values.shape[0], width // 2, values.shape[2])
-    padded = torch.cat([zeros, values, zeros], dim=1)
-    return torch.stack(
-        [padded.narrow(1, tap, values.shape[1]) for tap in reversed(range(width))], dim=3
-    )
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(parts), dim=-1) if len(parts) > 1 else parts[0]
+
+
+def kept_of(states: Tensor, final: Tensor, lengths: Tensor | None, keep: str) -> Tensor:
+    """All of a recurrent layer's "states", their "mean" over each sentence, or the "last"."""
+    if keep == "last":
+        return reference.last_states(final)
+    return reference.mean_of_words(states, lengths) if keep == "mean" else states
+
+
+def recur(
+    parts: Sequence[Tensor],
+    lengths: Tensor | None,
+    weights: Sequence[Tensor],
+    cell: str,
+    keep: str,
+    run: Any = reference.stepwise_rnn,
+) -> tuple[Tensor, Tensor]:
+    """One layer over padded `parts`, side by side: what is kept, and the final hidden states."""
+    states, final = run(joined(parts), lengths, weights, cell)
+    return kept_of(states, final, lengths, keep), final

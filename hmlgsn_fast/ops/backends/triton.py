@@ -23,28 +23,29 @@ def unavailable(device: torch.device) -> str | None:
     return _cannot_compile_for(device)
 
 
-def conv_max_forward(
+def conv_forward(
     x: Tensor,
     weights: Sequence[Tensor],
     biases: Sequence[Tensor],
     lengths: Tensor | None,
-    activation: str,
+    options: Sequence[str],
+    need_winner: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    return _call("conv_max_forward", x, (x, weights, biases, lengths, activation))
+    return _call("conv_max_forward", x, (x, weights, biases, lengths, options[0]))
 
 
-def conv_max_backward(
+def conv_backward(
     grad_out: Tensor,
     x: Tensor,
     weights: Sequence[Tensor],
     out: Tensor,
     winner: Tensor,
     lengths: Tensor | None,
-    activation: str,
+    options: Sequence[str],
     need_x: bool,
     need_weights: bool,
 ) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
-    arguments = (grad_out, x, weights, out, winner, lengths, activation, need_x, need_weights)
+    arguments = (grad_out, x, weights, out, winner, lengths, options[0], need_x, need_weights)
     return _call("conv_max_backward", x, arguments)
 
 

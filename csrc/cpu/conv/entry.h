@@ -1,0 +1,161 @@
+// The convolution's entry points. They read their tensors, check every shape that the kernels will
+// index with, and allocate the results. ops/conv.py describes the arguments.
+#pragma once
+
+#include <pybind11/stl.h>
+
+#include <string_view>
+
+#include "cpu/tensors.h"
+
+namespace hmlgsn {
+
+inline Activation activation_named(std::string_view name) {
+  if (name == "tanh") return Activation::kTanh;
+  if (name == "relu") return Activation::kRelu;
+  expect(name == "identity", "the activation is unknown");
+  return Activation::kIdentity;
+}
+
+inline Pool pool_named(std::string_view name) {
+  if (name == "widths") return Pool::kWidths;
+  if (name == "words") return Pool::kWords;
+  expect(name == "nothing", "the pool is unknown");
+  return Pool::kNothing;
+}
+
+// All of a convolution but its results.
+struct ConvCall : Conv {
+  ConvCall(Tensors& tensors, const InstructionSet& set, py::handle words,
+           const py::sequence& filters, py::handle ends, const py::tuple& options) {
+    threads = tensors.threads(), direct = set.direct;
+    x = tensors.floats(words);
+    lengths = tensors.integers(ends);
+    weights = tensors.all_floats(filters, Contiguous::kAll);
+    activation = activation_named(options[0].cast<std::string_view>());
+    pool = pool_named(options[1].cast<std::string_view>());
+    valid = options[2].cast<std::string_view>() == "valid";
+    count_words(x, lengths);
+    const bool compete = pool == Pool::kWidths;
+    expect(!weights.empty() && (!compete || (weights.size() <= kMaxWidths && !valid)),
+           "there are too few widths or too many");
+    for (const Array& weight : weights) {
+      expect(weight.dims == 3 && weight.size[0] && weight.size[1] == x.last() && weight.size[2],
+             "a weight must be [filters, features, width]");
+      expect(!compete || (weight.size[0] == weights[0].size[0] && weight.size[2] % 2),
+             "the max over widths takes odd widths, with as many filters each");
+      columns = compete ? weight.size[0] : columns + weight.size[0];
+    }
+  }
+
+  Shape out_shape() const {
+    if (pool != Pool::kWords) return Shape(x).with_last(columns);
+    return {(lengths.dims ? lengths : x).size[0], columns};
+  }
+  Type winner_type() const { return pool == Pool::kWidths ? Type::kUint8 : Type::kInt64; }
+
+  int64_t columns = 0;
+};
+
+inline py::tuple conv_forward(const InstructionSet& set, py::handle x, const py::sequence& weights,
+                              const py::sequence& biases, py::handle lengths,
+                              const py::tuple& options, bool need_winner) {
+  Tensors tensors;
+  ConvCall call(tensors, set, x, weights, lengths, options);
+  const Arrays bias_arrays = tensors.all_floats(biases, Contiguous::kAll);
+  for (size_t i = 0; i < bias_arrays.size(); ++i) {
+    expect(bias_arrays.size() == call.weights.size() &&
+               Shape{call.weights[i].size[0]}.fits(bias_arrays[i]),
+           "there must be a bias for each filter, or none");
+  }
+  py::object out = tensors.empty(call.out_shape(), call.out), winner = py::none();
+  if (need_winner && call.pool != Pool::kNothing) {
+    winner = tensors.empty(call.out_shape(), call.winner, call.winner_type());
+  }
+  without_gil(tensors.of(*set.kernels).conv_forward, call, bias_arrays);
+  return py::make_tuple(tensors.result(out), winner);
+}
+
+inline void check_winning_windows(const ConvCall& call) {
+  const bool padded = call.x.dims == 3;
+  for (int64_t i = 0; i < call.winner.size[0]; ++i) {
+    const int64_t length = call.lengths.dims ? *call.lengths.at<int64_t>(i) : call.x.size[padded];
+    expect(all_below(call.winner.at<int64_t>(i), call.columns, std::max<int64_t>(length, 1)),
+           "a winning window lies outside its sentence");
+  }
+}
+
+inline py::tuple conv_backward(const InstructionSet& set, py::handle grad_out, py::handle x,
+                               const py::sequence& weights, py::handle out, py::handle winner,
+                               py::handle lengths, const py::tuple& options, bool need_x,
+                               bool need_weights) {
+  Tensors tensors;
+  ConvCall call(tensors, set, x, weights, lengths, options);
+  const Shape shape = call.out_shape();
+  ConvGradients grads;
+  grads.out = tensors.floats(grad_out);
+  call.out = tensors.floats(out);
+  expect(shape.fits(grads.out) && shape.fits(call.out), "the output has another shape");
+  if (call.pool != Pool::kNothing) {
+    call.winner = tensors.integers(winner, call.winner_type());
+    expect(shape.fits(call.winner), "the winners have another shape");
+    if (call.pool == Pool::kWords) check_winning_windows(call);
+  }
+  const py::object grad_x = need_x ? tensors.empty(Shape(call.x), grads.x) : py::none();
+  py::list grad_weights, grad_biases;
+  for (size_t i = 0; need_weights && i < call.weights.size(); ++i) {
+    grad_weights.append(tensors.empty(Shape(call.weights[i]), grads.weights.emplace_back()));
+    grad_biases.append(tensors.empty({call.weights[i].size[0]}, grads.biases.emplace_back()));
+  }
+  without_gil(tensors.of(*set.kernels).conv_backward, call, grads);
+  return py::make_tuple(tensors.result(grad_x), tensors.results(grad_weights),
+                        tensors.results(grad_biases));
+}
+
+// All of a convolution from a table but its results.
+inline ConvByWord read_by_word(Tensors& tensors, const WordTable& taps, py::handle lengths,
+                               const std::vector<int64_t>& widths, std::string_view activation,
+                               int64_t groups) {
+  const ConvByWord call{taps, tensors.integers(lengths), widths, {}, activation_named(activation)};
+  count_words({nullptr, 2, {taps.rows.size[0]}}, call.lengths);
+  int64_t columns = 0;
+  for (const int64_t width : widths) {
+    expect(width > 0 && width % 2 && (columns += width * groups) <= taps.values.size[1],
+           "the table must have the products of each tap of odd widths");
+  }
+  return call;
+}
+
+inline py::tuple conv_by_word_forward(const InstructionSet& set, const py::tuple& taps,
+                                      py::handle lengths, const std::vector<int64_t>& widths,
+                                      std::string_view activation, py::handle biases) {
+  Tensors tensors;
+  const Array starts = tensors.floats(biases, Contiguous::kAll);
+  expect(starts.dims == 2 && starts.size[0] == int64_t(widths.size()), "biases must be by width");
+  ConvByWord call = read_by_word(tensors, read_table(tensors, taps, false), lengths, widths,
+                                 activation, starts.size[1]);
+  call.biases = starts;
+  const Shape shape{call.taps.rows.size[0], starts.size[1]};
+  const py::object out = tensors.empty(shape, call.out);
+  const py::object winner = tensors.empty(shape, call.winner, Type::kUint8);
+  without_gil(tensors.of(*set.kernels).conv_by_word_forward, call);
+  return py::make_tuple(tensors.result(out), winner);
+}
+
+// Adds to the table's gradients.
+inline void conv_by_word_backward(const InstructionSet& set, const py::tuple& grad_taps,
+                                  py::handle lengths, const std::vector<int64_t>& widths,
+                                  std::string_view activation, py::handle out, py::handle winner,
+                                  py::handle grad_out) {
+  Tensors tensors;
+  const Array grads = tensors.floats(grad_out);
+  ConvByWord call = read_by_word(tensors, read_table(tensors, grad_taps, true), lengths, widths,
+                                 activation, grads.last());
+  call.out = tensors.floats(out), call.winner = tensors.integers(winner, Type::kUint8);
+  const Shape shape{call.taps.rows.size[0], grads.last()};
+  expect(shape.fits(grads) && shape.fits(call.out) && shape.fits(call.winner),
+         "the output has another shape");
+  without_gil(tensors.of(*set.kernels).conv_by_word_backward, call, grads);
+}
+
+}  // namespace hmlgsn
