@@ -23,25 +23,29 @@ class ConvBackward {
     // The first has a hundred blocks as the depth of its products, and the second as their rows.
     const int64_t block = plan_.toom_cook ? kBlockWords : 1;
     const auto weight_runs = runs(!grads_.weights.empty(), 96 * block, plan_.shares());
-    const auto input_runs = runs(grads_.x.dims, 32 * block, plan_.shares_of_words());
+    const auto input_runs = runs(grads_.x.dims, kInputBlocks * block, plan_.shares_of_words());
     const std::vector<Sums> sums = room_for_sums(weight_runs.size());
     const int64_t strips = plan_.strips.size(), input_tasks = input_runs.size();
     std::vector<std::atomic<bool>> spoiled_strips(strips),
         spoiled_sentences(plan_.sentences.count());
 
     parallel_for(plan_.workers, input_tasks + strips * weight_runs.size(), [&](int64_t task) {
-      if (task < input_tasks) return input_gradient(input_runs[task], spoiled_sentences);
+      if (task < input_tasks)
+        return input_gradient(input_runs[task], plan_.toom_cook, spoiled_sentences);
       const int64_t strip = (task - input_tasks) % strips, run = (task - input_tasks) / strips;
-      if (!dense_weight_gradients(plan_, grads_.out, plan_.strips[strip], weight_runs[run],
-                                  sums[run].weights.data(), sums[run].biases.data())) {
-        spoiled_strips[strip] = true;
-      }
+      auto dense = [&](bool toom_cook) {
+        return dense_weight_gradients(plan_, grads_.out, plan_.strips[strip], weight_runs[run],
+                                      sums[run].weights.data(), sums[run].biases.data(), toom_cook);
+      };
+      if (!(plan_.toom_cook && dense(true)) && !dense(false)) spoiled_strips[strip] = true;
     });
     for (size_t run = 1; run < sums.size(); ++run) add_sums(sums[run], sums[0]);
     redo_sparse(indices_of(spoiled_strips), indices_of(spoiled_sentences), plan_.workers);
   }
 
  private:
+  static constexpr int64_t kInputBlocks = 32;
+
   // One array for each of the weights.
   struct Sums {
     std::vector<T*> weights, biases;
@@ -90,20 +94,44 @@ class ConvBackward {
     }
   }
 
-  void input_gradient(const std::vector<Tile>& tiles,
+  // Segments that do not suit Toom-Cook are done again directly.
+  void input_gradient(const std::vector<Tile>& tiles, bool toom_cook,
                       std::vector<std::atomic<bool>>& spoiled) const {
-    const Words<const T> grad_x(grads_.x);
+    const Words<T> grad_x(grads_.x);
+    std::vector<std::vector<T>> word_sums(tiles.size());
+    std::vector<Tile> rest;
     for (const Strip& strip : plan_.strips) {
-      DenseInputGradient<T> gradient(plan_, grads_, strip, tiles.size() > 1);
-      for (const Tile& tile : tiles) {
-        gradient.add(tile);
+      DenseInputGradient<T> gradient(plan_, grads_, strip, tiles.size() > 1, toom_cook);
+      for (size_t i = 0; i < tiles.size(); ++i) {
+        word_sums[i].resize(positions_of(tiles[i]));
+        gradient.add(tiles[i], toom_cook ? word_sums[i].data() : nullptr);
         if (&strip != &plan_.strips.back()) continue;
-        for (const Segment& segment : tile) {
-          const T* first = grad_x.at(plan_.sentences.word(segment.sentence, segment.first));
-          if (!all_finite(first, segment.size() * plan_.features)) spoiled[segment.sentence] = true;
+        for (const Segment& segment : tiles[i]) {
+          T* first = grad_x.at(plan_.sentences.word(segment.sentence, segment.first));
+          if (toom_cook && !settle_words(&word_sums[i][segment.row], segment.size(), first)) {
+            append(rest, segment, kInputBlocks);
+          } else if (!all_finite(first, segment.size() * plan_.features)) {
+            spoiled[segment.sentence] = true;
+          }
         }
       }
     }
+    if (!rest.empty()) input_gradient(rest, false, spoiled);
+  }
+
+  // A word's error follows the largest of its block's `sizes`. Clears the words that no gradient
+  // reached, and returns false if another is dwarfed. Gradients vary far more than words do.
+  bool settle_words(const T* sizes, int64_t words, T* grad_x) const {
+    constexpr T kMostRatio = 256;
+    for (int64_t first = 0; first < words; first += kBlockWords) {
+      const int64_t end = std::min(first + kBlockWords, words);
+      const T most = *std::max_element(sizes + first, sizes + end);
+      for (int64_t t = first; t < end; ++t) {
+        if (sizes[t] == 0) std::fill_n(grad_x + t * plan_.features, plan_.features, T{});
+        if (sizes[t] > 0 && sizes[t] * kMostRatio < most) return false;
+      }
+    }
+    return true;
   }
 
   void run_sparse() const {

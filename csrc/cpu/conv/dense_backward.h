@@ -12,6 +12,7 @@
 
 #include "cpu/conv/activation.h"
 #include "cpu/conv/blocks.h"
+#include "cpu/conv/word_norms.h"
 #include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
@@ -56,9 +57,11 @@ class SumGradients {
 template <class T>
 class ProductGradients {
  public:
-  // Laid out [block, panel] or [panel, block]. Adds the tile's share to `bias_sums`, if given.
+  // Laid out [block, panel] or [panel, block]. Adds the tile's share to `bias_sums`, and the size
+  // of the gradients that reach each of its words to `word_sums`, if those are given.
   ProductGradients(const ConvPlan<T>& plan, const Array& grad_out, const Strip& strip,
-                   const Pieces& pieces, const Tile& tile, bool by_block, double* bias_sums)
+                   const Pieces& pieces, const Tile& tile, bool by_block, double* bias_sums,
+                   T* word_sums)
       : blocks(blocks_of(tile, pieces.block_words)),
         block_stride(by_block ? odd_lines<T>(pieces.panels() * kLine<T>) : kLine<T>),
         panel_stride(by_block ? kLine<T> : odd_lines<T>(blocks.size() * kLine<T>)),
@@ -83,6 +86,9 @@ class ProductGradients {
         gradients.of_word(strip, plan.sentences.word(segment.sentence, t), segment.length, own);
         if (bias_sums && t >= segment.first && t < segment.end) add_row(own, width, totals.data());
       }
+      for (int64_t t = 0; word_sums && t < segment.size(); ++t) {
+        word_sums[segment.row + t] += size_at_word(strip, row(i, segment.first + t), width);
+      }
     }
     for (int64_t i = 0; bias_sums && i < width; ++i) bias_sums[i] += totals[i];
     for (int64_t b = 0; b < blocks.size(); ++b) {
@@ -102,6 +108,20 @@ class ProductGradients {
     for (size_t i = 0; i < tile.size(); ++i) blocks.add(i, tile[i].first, tile[i].end, block_words);
     blocks.finish(block_words);
     return blocks;
+  }
+
+  // The sum of magnitudes, over the windows that hold the word whose row is `sums`.
+  static T size_at_word(const Strip& strip, const T* sums, int64_t width) {
+    Vector<T> total = {};
+    for (const FilterLine& line : strip.lines) {
+      Vector<T> own = {};
+      for (int64_t t = line.left; t > line.left - line.width; --t) {
+        for (int v = 0; v < kLine<T>; v += kLanes<T>) own += magnitude(load(sums + t * width + v));
+      }
+      total += own;
+      sums += kLine<T>;
+    }
+    return sum_of_lanes(total);
   }
 
   // A short block gets zeros at the points that it does not use.
@@ -134,14 +154,37 @@ class ProductGradients {
   }
 };
 
-// One strip's gradients, over some tiles. Returns whether they are finite.
+// The weights' gradient sums over all windows, and the largest word may lie where there is no
+// gradient. So no window of a tile may be far smaller, unless it is all zeros.
+template <class T>
+bool weights_suit_toom_cook(const ConvPlan<T>& plan, const Strip& strip, const Tile& tile) {
+  constexpr T kMostRatio = 64;
+  const int64_t left = plan.call.valid ? 0 : (strip.narrowest - 1) / 2;
+  T least = std::numeric_limits<T>::infinity(), most = 0;
+  int64_t nonzero = 0, values = 0;
+  WordNorms<T> norms;
+  for (const Segment& segment : tile) {
+    if (!norms.measure(plan, strip, segment)) return false;
+    nonzero += norms.nonzero, values += norms.values;
+    most = std::max(most, norms.most);
+    for (int64_t t = segment.first, end = t + plan.windows(strip, segment); t < end; ++t) {
+      if (norms.at(t) >= least) continue;
+      const T own = norms.largest(t - left, t - left + strip.narrowest);
+      if (own > 0) least = std::min(least, own);
+    }
+  }
+  return most <= least * kMostRatio && !mostly_zero(nonzero, values);
+}
+
+// One strip's gradients, over some tiles. Fails if they are not finite, or the method does not
+// suit.
 template <class T>
 bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, const Strip& strip,
                             const std::vector<Tile>& tiles, T* const* grad_weights,
-                            T* const* grad_biases) {
+                            T* const* grad_biases, bool toom_cook) {
   // Three lines of each of a hundred blocks stay in L1, while their gradients stream past.
   constexpr int64_t kFeatures = 3 * kLine<T>;
-  const Pieces pieces(strip, plan.toom_cook);
+  const Pieces pieces(strip, toom_cook);
   const int64_t features = plan.features;
   const bool one_tile = tiles.size() == 1;  // then the sums need not outlive their features' turn
   FilterValues<T> sums(plan, strip, pieces, one_tile ? kFeatures : features);
@@ -150,7 +193,9 @@ bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, cons
   bool finite = true;
 
   for (const Tile& tile : tiles) {
-    const ProductGradients<T> grads(plan, grad_out, strip, pieces, tile, false, bias_sums.data());
+    if (toom_cook && !weights_suit_toom_cook(plan, strip, tile)) return false;
+    const ProductGradients<T> grads(plan, grad_out, strip, pieces, tile, false, bias_sums.data(),
+                                    nullptr);
     const WordBlocks& blocks = grads.blocks;
     const int64_t point_stride = odd_lines<T>(blocks.size() * kFeatures);
     const Buffer<T> values(pieces.points(pieces.block_words) * point_stride);
@@ -191,19 +236,20 @@ template <class T>
 class DenseInputGradient {
  public:
   DenseInputGradient(const ConvPlan<T>& plan, const ConvGradients& grads, const Strip& strip,
-                     bool reused)
+                     bool reused, bool toom_cook)
       : plan_(plan),
         grads_(grads),
         strip_(strip),
-        pieces_(strip, plan.toom_cook),
+        pieces_(strip, toom_cook),
         reused_(reused),
         values_(plan, strip, pieces_, kLine<T>),
         filters_(pieces_.panels() * kLine<T>, reused ? plan.features : kFeatures) {
     if (reused) transpose_filters(0, plan.features);
   }
 
-  void add(const Tile& tile) {
-    const ProductGradients<T> grads(plan_, grads_.out, strip_, pieces_, tile, true, nullptr);
+  void add(const Tile& tile, T* word_sums) {
+    const ProductGradients<T> grads(plan_, grads_.out, strip_, pieces_, tile, true, nullptr,
+                                    word_sums);
     const WordBlocks& blocks = grads.blocks;
     const int64_t stride = odd_lines<T>(kPoints * kFeatures);
     const Buffer<T> products(blocks.size() * stride);  // [block, point, feature]

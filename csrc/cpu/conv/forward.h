@@ -69,19 +69,42 @@ class StripForward {
   Tile try_toom_cook(const Tile& tile, T* sums) {
     if (!toom_cook_->filters_are_safe()) return tile;
     Tile safe, rest;
+    std::vector<int64_t> blanks;
     if (norms_.size() < tile.size()) norms_.resize(tile.size());
     for (const Segment& segment : tile) {
-      // Toom-Cook halves the work, but computes every window, even those that "valid" leaves out.
-      const bool pays = 5 * plan_.windows(strip_, segment) > 2 * segment.size();
-      (pays && toom_cook_->measure(segment, norms_[safe.size()]) ? safe : rest).push_back(segment);
+      (suits_toom_cook(segment, norms_[safe.size()], blanks) ? safe : rest).push_back(segment);
     }
     if (safe.empty()) return rest;
     toom_cook_->compute(safe, bias_.data(), sums);
     if (!toom_cook_->filters_are_safe()) return tile;
+    for (const int64_t at : blanks) copy_row(&bias_[at % width_], kLine<T>, sums + at);
     for (size_t i = 0; i < safe.size(); ++i) {
       if (!ties_->settle(safe[i], norms_[i], sums + safe[i].row * width_)) rest.push_back(safe[i]);
     }
     return rest;
+  }
+
+  // No window may be mixed with far larger words than its own. One of zeros may, since its sums are
+  // the biases: `blanks` receives their place in the tile.
+  bool suits_toom_cook(const Segment& segment, WordNorms<T>& norms,
+                       std::vector<int64_t>& blanks) const {
+    constexpr T kMostRatio = 16;
+    // Toom-Cook halves the work, but computes every window, even those that "valid" leaves out.
+    if (5 * plan_.windows(strip_, segment) <= 2 * segment.size()) return false;
+    if (!norms.measure(plan_, strip_, segment) || mostly_zero(norms.nonzero, norms.values))
+      return false;
+    for (int64_t t = segment.first, row = segment.row; t < segment.end; ++t, ++row) {
+      if (norms.at(t) * kMostRatio >= norms.most) continue;
+      for (size_t i = 0; i < strip_.lines.size(); ++i) {
+        const FilterLine& line = strip_.lines[i];
+        if (t >= plan_.windows(line, segment.length)) continue;
+        const int64_t first = t - line.left, end = first + line.width;
+        const T own = norms.largest(first, end);
+        if (own == 0) blanks.push_back(row * width_ + i * kLine<T>);
+        if (own > 0 && own * kMostRatio < norms.largest_mixed(first, end)) return false;
+      }
+    }
+    return true;
   }
 
   void write_words(const Segment& segment, const T* sums) const {
@@ -112,9 +135,8 @@ class StripForward {
   // A sentence's segments come in order, and `leaders_` carries the max from one to the next.
   void max_over_words(const Segment& segment, const T* sums) {
     if (ties_ && segment.size() < segment.length) {
-      toom_cook_->measure(segment, norms_[0]);
-      if (segment.first == 0) norm_ = 0;
-      for (const T norm : norms_[0]) norm_ = std::max(norm_, norm);
+      norms_[0].measure(plan_, strip_, segment);
+      norm_ = std::max(segment.first == 0 ? 0 : norm_, norms_[0].most);
     }
     for (int64_t column = 0; column < width_; column += kLanes<T>) {
       const FilterLine& line = strip_.lines[column / kLine<T>];
@@ -159,7 +181,7 @@ class StripForward {
   std::optional<ToomCookSums<T>> toom_cook_;
   std::optional<NearTies<T>> ties_;
   std::optional<DirectSums<T>> direct_;
-  std::vector<std::vector<T>> norms_;  // of the words of each segment in a tile
+  std::vector<WordNorms<T>> norms_;  // of the words of each segment in a tile
   const Buffer<Best<T>> leaders_;
   T norm_ = 0;  // the largest in the sentence so far
 };

@@ -76,6 +76,13 @@ using Tile = std::vector<Segment>;
 
 inline int64_t positions_of(const Tile& tile) { return tile.back().row + tile.back().size(); }
 
+// To the last tile, or to a new one if that has `size` positions already.
+inline void append(std::vector<Tile>& tiles, Segment segment, int64_t size) {
+  if (tiles.empty() || positions_of(tiles.back()) >= size) tiles.emplace_back();
+  segment.row = tiles.back().empty() ? 0 : positions_of(tiles.back());
+  tiles.back().push_back(segment);
+}
+
 template <class T>
 class ConvPlan {
  public:
@@ -128,10 +135,7 @@ class ConvPlan {
       for (int64_t first = 0; first < length; first += step) {
         const int64_t end = std::min(first + step, length);
         if (first == 0 || call.pool != Pool::kWords) share = (done + (end - first) / 2) / per_share;
-        std::vector<Tile>& run = runs[std::min(share, shares - 1)];
-        if (run.empty() || positions_of(run.back()) >= size) run.emplace_back();
-        Tile& tile = run.back();
-        tile.push_back({i, length, first, end, tile.empty() ? 0 : positions_of(tile)});
+        append(runs[std::min(share, shares - 1)], {i, length, first, end, 0}, size);
         done += end - first;
       }
     }

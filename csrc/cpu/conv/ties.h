@@ -49,7 +49,7 @@ class NearTies {
 
   // Mends a segment's sums, given its words' norms. Returns false if it has so many near ties that
   // the direct method is quicker.
-  bool settle(const Segment& segment, const std::vector<T>& norms, T* sums) {
+  bool settle(const Segment& segment, const WordNorms<T>& norms, T* sums) {
     allowed_ = 4 + segment.size() * width_ / 128;
     return plan_.call.pool == Pool::kWords ? settle_windows(segment, norms, sums)
                                            : settle_positions(segment, norms, sums);
@@ -90,13 +90,11 @@ class NearTies {
     return true;
   }
 
-  bool settle_positions(const Segment& segment, const std::vector<T>& norms, T* sums) {
-    const int64_t rivals = plan_.rivals(), offset = words_under(segment, strip_).first;
+  bool settle_positions(const Segment& segment, const WordNorms<T>& norms, T* sums) {
+    const int64_t rivals = plan_.rivals();
     if (rivals == 1 && plan_.call.activation != Activation::kRelu) return true;
     for (int64_t t = segment.first; t < segment.end; ++t) {
-      const auto [first, end] = words_under({0, segment.length, t, t + 1, 0}, strip_);
-      T norm = 0;
-      for (int64_t word = first; word < end; ++word) norm = std::max(norm, norms[word - offset]);
+      const T norm = norms.largest_mixed(t - strip_.left, t + 1 + strip_.right);
       for (int64_t line = 0; line < width_; line += rivals * kLine<T>) {
         for (int64_t column = line; column < line + kLine<T>; column += kLanes<T>) {
           if (!settle_max(segment, t, 0, column, kLine<T>, rivals, norm, sums)) return false;
@@ -106,14 +104,13 @@ class NearTies {
     return true;
   }
 
-  bool settle_windows(const Segment& segment, const std::vector<T>& norms, T* sums) {
+  bool settle_windows(const Segment& segment, const WordNorms<T>& norms, T* sums) {
     drop_repeated_windows(segment, norms, sums);
-    const T norm = *std::max_element(norms.begin(), norms.end());
     for (int64_t column = 0; column < width_; column += kLanes<T>) {
       const FilterLine& line = strip_.lines[column / kLine<T>];
       const int64_t count =
           std::min(segment.end, plan_.windows(line, segment.length)) - segment.first;
-      if (count > 0 && !settle_max(segment, segment.first, 1, column, 0, count, norm, sums)) {
+      if (count > 0 && !settle_max(segment, segment.first, 1, column, 0, count, norms.most, sums)) {
         return false;
       }
     }
@@ -121,11 +118,11 @@ class NearTies {
   }
 
   // Text padded with one token has many equal windows, of which only the first can win.
-  void drop_repeated_windows(const Segment& segment, const std::vector<T>& norms, T* sums) const {
+  void drop_repeated_windows(const Segment& segment, const WordNorms<T>& norms, T* sums) const {
     const auto [first, end] = words_under(segment, strip_);
     for (int64_t t = first + 1, repeats = 0; t < end; ++t) {
       const bool same =
-          norms[t - first] == norms[t - first - 1] &&
+          norms.at(t) == norms.at(t - 1) &&
           !std::memcmp(plan_.word(segment.sentence, t), plan_.word(segment.sentence, t - 1),
                        plan_.features * sizeof(T));
       repeats = same ? repeats + 1 : 0;

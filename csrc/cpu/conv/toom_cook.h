@@ -1,25 +1,15 @@
 // Toom-Cook's method, in overlap-add form: evaluate each block of words at the points, take one
 // product for each point, interpolate on the narrow side, and add the blocks' overlapping ends.
-//
-// It mixes a block's words, so one that is not finite, or far larger than the rest, would spoil
-// windows that do not hold it. Such a segment is left to the direct method.
 #pragma once
 
 #include <cmath>
-#include <limits>
 #include <vector>
 
 #include "cpu/conv/blocks.h"
+#include "cpu/conv/word_norms.h"
 #include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
-
-// The words that a segment's sums depend on, in whole blocks.
-inline std::pair<int64_t, int64_t> words_under(const Segment& segment, const Strip& strip) {
-  const int64_t first = std::max<int64_t>(segment.first - strip.left, 0);
-  const int64_t end = ceil_div(segment.end + strip.right, kBlockWords) * kBlockWords;
-  return {first / kBlockWords * kBlockWords, std::min(end, segment.length)};
-}
 
 template <class T>
 class ToomCookSums {
@@ -42,27 +32,6 @@ class ToomCookSums {
   // Known once `compute` has run: each filter's norm, and whether all are small enough.
   const T* filter_norms() const { return filter_norms_.data(); }
   bool filters_are_safe() const { return safe_; }
-
-  // Whether a segment's words are safe. `norms` receives theirs, from words_under().first.
-  bool measure(const Segment& segment, std::vector<T>& norms) const {
-    const auto [first, end] = words_under(segment, strip_);
-    norms.resize(end - first);
-    T most = 0;
-    for (int64_t t = first; t < end; ++t) {
-      const T* word = plan_.word(segment.sentence, t);
-      Vector<T> even = {}, odd = {};
-      for_each_vector<T>(plan_.features, [&](Lanes at) HMLGSN_INLINE_LAMBDA {
-        std::swap(even, odd);
-        even += at.of(word) * at.of(word);
-      });
-      const T square = sum_of_lanes(even + odd);
-      if (!(square < kLargestSquare)) return false;
-      most = std::max(most, norms[t - first] = std::sqrt(square));
-    }
-    int64_t dwarfed = 0, others = 0;
-    for (const T norm : norms) dwarfed += norm > 0 && norm * 32 < most, others += norm * 32 >= most;
-    return dwarfed < others;
-  }
 
   // Sets the segments' rows of `sums`, [position, strip's columns].
   void compute(const Tile& segments, const T* bias, T* sums) {
@@ -96,12 +65,10 @@ class ToomCookSums {
  private:
   // Interpolation magnifies rounding errors, and shorter sums have smaller ones.
   static constexpr int64_t kMostFeatures = 128;
-  // Below this, no value on the way can overflow.
-  static constexpr T kLargestSquare = std::numeric_limits<T>::max() / T(1e8);
 
   void take_roots() {
     for (int64_t i = 0; i < width_; ++i) {
-      safe_ &= filter_norms_[i] < kLargestSquare;
+      safe_ &= filter_norms_[i] < kLargestSquare<T>;
       filter_norms_[i] = std::sqrt(filter_norms_[i]);
     }
   }
