@@ -8,6 +8,7 @@
 
 #include "cpu/conv/dense_backward.h"
 #include "cpu/conv/sparse_backward.h"
+#include "cpu/conv/word_norms.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -20,10 +21,11 @@ class ConvBackward {
     if (grads_.x.dims) Words<T>(grads_.x).zero_padding(plan_.sentences, plan_.workers);
     if (plan_.call.pool == Pool::kWords || plan_.sentences.words() == 0) return run_sparse();
 
+    const bool toom_cook = plan_.toom_cook && !grads_.weights.empty() && weights_suit_toom_cook();
     // The first has a hundred blocks as the depth of its products, and the second as their rows.
-    const int64_t block = plan_.toom_cook ? kBlockWords : 1;
-    const auto weight_runs = runs(!grads_.weights.empty(), 96 * block, plan_.shares());
-    const auto input_runs = runs(grads_.x.dims, kInputBlocks * block, plan_.shares_of_words());
+    const auto weight_runs = runs(!grads_.weights.empty(), 96, toom_cook, plan_.shares());
+    const auto input_runs =
+        runs(grads_.x.dims, kInputBlocks, plan_.toom_cook, plan_.shares_of_words());
     const std::vector<Sums> sums = room_for_sums(weight_runs.size());
     const int64_t strips = plan_.strips.size(), input_tasks = input_runs.size();
     std::vector<std::atomic<bool>> spoiled_strips(strips),
@@ -33,11 +35,10 @@ class ConvBackward {
       if (task < input_tasks)
         return input_gradient(input_runs[task], plan_.toom_cook, spoiled_sentences);
       const int64_t strip = (task - input_tasks) % strips, run = (task - input_tasks) / strips;
-      auto dense = [&](bool toom_cook) {
-        return dense_weight_gradients(plan_, grads_.out, plan_.strips[strip], weight_runs[run],
-                                      sums[run].weights.data(), sums[run].biases.data(), toom_cook);
-      };
-      if (!(plan_.toom_cook && dense(true)) && !dense(false)) spoiled_strips[strip] = true;
+      if (!dense_weight_gradients(plan_, grads_.out, plan_.strips[strip], weight_runs[run],
+                                  sums[run].weights.data(), sums[run].biases.data(), toom_cook)) {
+        spoiled_strips[strip] = true;
+      }
     });
     for (size_t run = 1; run < sums.size(); ++run) add_sums(sums[run], sums[0]);
     redo_sparse(indices_of(spoiled_strips), indices_of(spoiled_sentences), plan_.workers);
@@ -64,12 +65,27 @@ class ConvBackward {
     return indices;
   }
 
-  std::vector<std::vector<Tile>> runs(bool needed, int64_t positions, int64_t shares) const {
+  std::vector<std::vector<Tile>> runs(bool needed, int64_t blocks, bool toom_cook,
+                                      int64_t shares) const {
     if (!needed) return {};
-    auto all = plan_.tiles(positions, shares);
+    auto all = plan_.tiles(blocks * (toom_cook ? kBlockWords : 1), shares);
     all.erase(std::remove_if(all.begin(), all.end(), [](auto& run) { return run.empty(); }),
               all.end());
     return all;
+  }
+
+  bool weights_suit_toom_cook() const {
+    const Strip& strip =
+        *std::min_element(plan_.strips.begin(), plan_.strips.end(),
+                          [](auto& a, auto& b) { return a.narrowest < b.narrowest; });
+    const auto shares = plan_.tiles(kLongestSegment, plan_.shares_of_words());
+    std::atomic<bool> suit = true;
+    parallel_for(plan_.workers, shares.size(), [&](int64_t share) {
+      for (const Tile& tile : shares[share]) {
+        if (!suits_weight_gradients(plan_, strip, tile)) suit = false;
+      }
+    });
+    return suit;
   }
 
   std::vector<Sums> room_for_sums(int64_t count) const {

@@ -12,7 +12,6 @@
 
 #include "cpu/conv/activation.h"
 #include "cpu/conv/blocks.h"
-#include "cpu/conv/word_norms.h"
 #include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
@@ -154,30 +153,7 @@ class ProductGradients {
   }
 };
 
-// The weights' gradient sums over all windows, and the largest word may lie where there is no
-// gradient. So no window of a tile may be far smaller, unless it is all zeros.
-template <class T>
-bool weights_suit_toom_cook(const ConvPlan<T>& plan, const Strip& strip, const Tile& tile) {
-  constexpr T kMostRatio = 64;
-  const int64_t left = plan.call.valid ? 0 : (strip.narrowest - 1) / 2;
-  T least = std::numeric_limits<T>::infinity(), most = 0;
-  int64_t nonzero = 0, values = 0;
-  WordNorms<T> norms;
-  for (const Segment& segment : tile) {
-    if (!norms.measure(plan, strip, segment)) return false;
-    nonzero += norms.nonzero, values += norms.values;
-    most = std::max(most, norms.most);
-    for (int64_t t = segment.first, end = t + plan.windows(strip, segment); t < end; ++t) {
-      if (norms.at(t) >= least) continue;
-      const T own = norms.largest(t - left, t - left + strip.narrowest);
-      if (own > 0) least = std::min(least, own);
-    }
-  }
-  return most <= least * kMostRatio && !mostly_zero(nonzero, values);
-}
-
-// One strip's gradients, over some tiles. Fails if they are not finite, or the method does not
-// suit.
+// One strip's gradients, over some tiles. Returns whether they are finite.
 template <class T>
 bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, const Strip& strip,
                             const std::vector<Tile>& tiles, T* const* grad_weights,
@@ -193,7 +169,6 @@ bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, cons
   bool finite = true;
 
   for (const Tile& tile : tiles) {
-    if (toom_cook && !weights_suit_toom_cook(plan, strip, tile)) return false;
     const ProductGradients<T> grads(plan, grad_out, strip, pieces, tile, false, bias_sums.data(),
                                     nullptr);
     const WordBlocks& blocks = grads.blocks;

@@ -94,7 +94,9 @@ class StripForward {
     if (!norms.measure(plan_, strip_, segment) || mostly_zero(norms.nonzero, norms.values))
       return false;
     for (int64_t t = segment.first, row = segment.row; t < segment.end; ++t, ++row) {
-      if (norms.at(t) * kMostRatio >= norms.most) continue;
+      const T allowed = norms.at(t) * kMostRatio;  // each window at t holds word t
+      if (allowed >= norms.most) continue;
+      if (allowed >= norms.largest_mixed(t - strip_.left, t + 1 + strip_.right)) continue;
       for (size_t i = 0; i < strip_.lines.size(); ++i) {
         const FilterLine& line = strip_.lines[i];
         if (t >= plan_.windows(line, segment.length)) continue;

@@ -75,4 +75,26 @@ struct WordNorms {
 // quarter.
 inline bool mostly_zero(int64_t nonzero, int64_t values) { return 5 * nonzero < values; }
 
+// The weights' gradient sums over all windows, and the largest word may lie where there is no
+// gradient. So no window of a tile may be far smaller, unless it is all zeros.
+template <class T>
+bool suits_weight_gradients(const ConvPlan<T>& plan, const Strip& strip, const Tile& tile) {
+  constexpr T kMostRatio = 64;
+  const int64_t left = plan.call.valid ? 0 : (strip.narrowest - 1) / 2;
+  T least = std::numeric_limits<T>::infinity(), most = 0;
+  int64_t nonzero = 0, values = 0;
+  WordNorms<T> norms;
+  for (const Segment& segment : tile) {
+    if (!norms.measure(plan, strip, segment)) return false;
+    nonzero += norms.nonzero, values += norms.values;
+    most = std::max(most, norms.most);
+    for (int64_t t = segment.first, end = t + plan.windows(strip, segment); t < end; ++t) {
+      if (norms.at(t) >= least) continue;
+      const T own = norms.largest(t - left, t - left + strip.narrowest);
+      if (own > 0) least = std::min(least, own);
+    }
+  }
+  return most <= least * kMostRatio && !mostly_zero(nonzero, values);
+}
+
 }  // namespace hmlgsn::HMLGSN_ISA
