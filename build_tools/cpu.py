@@ -67,7 +67,7 @@ def _module(
         return Step(output, [source, *headers], [*shared, *extra, "-c", source, "-o", output])
 
     built = [f"-DHMLGSN_HAS_{name.upper()}" for name in sets]
-    objects = [compiled("bindings", sources / "bindings.cpp", *built, *binding_flags())]
+    objects = [compiled("bindings", sources / "bindings.cpp", "-DNDEBUG", *built, *binding_flags())]
     # Baseline links first, so that it supplies the library code that all sets share.
     objects += [
         compiled(name, sources / "kernels.cpp", f"-DHMLGSN_ISA={name}", *set_flags)

@@ -89,8 +89,9 @@ class Torch {
 
   // A view of a storage that was freed still has its offset, as its address.
   bool has_memory(py::handle tensor, Type type, const Array& array) const {
+    const int64_t address = reinterpret_cast<intptr_t>(array.data);
+    if (address >> 44) return true;  // no offset is so large
     const int64_t offset = call(storage_offset_, &tensor, 1).cast<int64_t>();
-    const intptr_t address = reinterpret_cast<intptr_t>(array.data);
     return address != 0 && address != offset * (kDLTypes[int(type)] & 0xff) / 8;
   }
 
@@ -173,6 +174,8 @@ class Torch {
 // The first floats that it reads set the call's type. Half types are computed in float32.
 class Tensors {
  public:
+  Tensors() { held_.reserve(16); }
+
   // Each gives an absent array for None.
   Array floats(py::handle tensor, Contiguous layout = Contiguous::kRows) {
     if (given_ == Type::kOther) return first(tensor, layout);
@@ -184,9 +187,10 @@ class Tensors {
   }
 
   Arrays all_floats(const py::sequence& tensors, Contiguous layout) {
+    const py::tuple all = tensors;
     Arrays arrays;
-    arrays.reserve(tensors.size());
-    for (const py::object tensor : tensors) arrays.push_back(floats(tensor, layout));
+    arrays.reserve(all.size());
+    for (const py::handle tensor : all) arrays.push_back(floats(tensor, layout));
     return arrays;
   }
 

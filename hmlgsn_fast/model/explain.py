@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hmlgsn_fast import reference
 from hmlgsn_fast.model.encoder import Encoder
+from hmlgsn_fast.ops.encoder import gates_of
 
 # A matrix past this is unreadable, and its picture takes long to draw.
 MAX_WORDS = 100
@@ -68,7 +69,7 @@ def _read(encoder: Encoder, text: str, which: str) -> tuple[Sentence, Tensor, Te
     vectors = torch.from_numpy(lexicon.lookup(lexicon.tokenize([text]))).to(encoder.device)
     read, weights = vectors[None], None
     if network.config.is_gated:
-        weights = reference.word_weights(network._gates(read, None))[0].cpu().numpy()
+        weights = reference.word_weights(gates_of(network._network(), read, None))[0].cpu().numpy()
         read = reference.unit_length(read)
     if (cnn := network.cnn) is None:
         no_wins = np.zeros((len(words), 0), np.int64)

@@ -6,6 +6,11 @@ from torch import nn
 from torch.nn.modules import module as every_module
 from torch.nn.utils.parametrize import type_before_parametrizations
 
+_GLOBAL_HOOKS = [
+    getattr(every_module, f"_global_{kind}_hooks")
+    for kind in ("forward_pre", "forward", "backward_pre", "backward")
+]
+
 
 def parameter(module: nn.Module, name: str) -> Any:
     # A parametrised weight is a property instead.
@@ -23,16 +28,14 @@ def is_plain(module: Any, *kinds: type) -> bool:
 
     Only then may a parent compute from its parameters. Otherwise it must be called.
     """
+    state = module.__dict__
     return (type(module) in kinds or type_before_parametrizations(module) in kinds) and not (
-        module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_pre_hooks
-        or module._backward_hooks
-        or "forward" in module.__dict__
-        or every_module._global_forward_pre_hooks
-        or every_module._global_forward_hooks
-        or every_module._global_backward_pre_hooks
-        or every_module._global_backward_hooks
+        state["_forward_pre_hooks"]
+        or state["_forward_hooks"]
+        or state["_backward_pre_hooks"]
+        or state["_backward_hooks"]
+        or "forward" in state
+        or any(_GLOBAL_HOOKS)
     )
 
 

@@ -14,6 +14,8 @@ from hmlgsn_fast.ops.conv import Filters, Options, convolve
 from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
 
+_KINDS = (nn.Conv1d, nn.Conv2d)
+
 
 class Convolutions(nn.Module):
     input_size: int
@@ -55,16 +57,16 @@ class Convolutions(nn.Module):
 
     def _filters(self) -> Filters | None:
         """None if a child must be called."""
-        weights, biases = [], []
-        for conv in self._modules["convs"]._modules.values():  # type: ignore[union-attr]
-            if not is_plain(conv, nn.Conv1d, nn.Conv2d):
+        children: Any = self._modules["convs"]
+        weights, biases, registered = [], [], True
+        for conv in children._modules.values():
+            if not is_plain(conv, *_KINDS):
                 return None
-            # A parametrised weight is a property instead.
-            held: Any = conv._parameters if type(conv) is nn.Conv1d else {}
-            if held.get("weight") is not None and held.get("bias") is not None:
-                weights.append(held["weight"])
-                biases.append(held["bias"])
-        if len(weights) < len(self._modules["convs"]._modules):  # type: ignore[union-attr]
+            held = conv._parameters
+            weights.append(weight := held.get("weight"))
+            biases.append(bias := held.get("bias"))
+            registered &= type(conv) is _KINDS[0] and weight is not None and bias is not None
+        if not registered:
             weights, biases = self.weights, self.biases
         return Filters(weights, biases, self._options(), self.backend)
 

@@ -133,25 +133,44 @@ def _reason_to_leave(module: nn.Module) -> str | None:
 
 def _fused_forward(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
     """None where torch's code should run, which also explains what is wrong with bad input."""
-    packed, cell = isinstance(given, PackedSequence), module._cell
-    x, batch_sizes, order, inverse = given if packed else (given, None, None, None)
-    if not isinstance(x, Tensor) or not x.is_cpu or module.proj_size:
+    is_pair = module._cell.states > 1
+    initial = () if hx is None else hx if is_pair and isinstance(hx, (tuple, list)) else (hx,)
+    if isinstance(given, PackedSequence):
+        results = _on_packed(module, given, initial)
+    elif not isinstance(given, Tensor):
         return None
-    weights, initial = (
-        _flat_weights(module),
-        () if hx is None else (hx,) if cell.states == 1 else hx,
-    )
-    if not isinstance(initial, tuple | list) or x.shape[-1:] != (module.input_size,):
+    elif given.dim() == 2:
+        results = _on_unbatched(module, given, initial)
+    else:
+        results = _run(module, given, None, initial, module.batch_first)
+    return results and (results[0], tuple(results[1:]) if is_pair else results[1])
+
+
+def _on_packed(module: Any, given: PackedSequence, initial: Any) -> Any:
+    x, batch_sizes, order, inverse = given
+    if not x.is_cpu or not all(isinstance(h, Tensor) and h.dim() == 3 for h in initial):
         return None
-    unbatched = not packed and x.dim() == 2
-    if unbatched or order is not None:
-        # Torch's own code refuses the rest, before it would do as much.
-        if not all(isinstance(h, Tensor) and h.dim() == 2 + packed for h in initial):
-            return None
-        initial = [h[:, None] if unbatched else h.index_select(1, order) for h in initial]
+    initial = initial if order is None else [h.index_select(1, order) for h in initial]
+    if (results := _run(module, x, batch_sizes, initial, False)) is None:
+        return None
+    finals = [h if inverse is None else h.index_select(1, inverse) for h in results[1:]]
+    return PackedSequence(results[0], batch_sizes, order, inverse), *finals
+
+
+def _on_unbatched(module: Any, x: Tensor, initial: Any) -> Any:
+    if not x.is_cpu or not all(isinstance(h, Tensor) and h.dim() == 2 for h in initial):
+        return None
+    results = _run(module, x.unsqueeze(1), None, [h.unsqueeze(1) for h in initial], False)
+    return results and [result.squeeze(1) for result in results]
+
+
+def _run(module: Any, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool) -> Any:
+    if not x.is_cpu or module.proj_size:
+        return None
+    weights = _flat_weights(module)
     results = torch_stack(
-        cell,
-        x[:, None] if unbatched else x,
+        module._cell,
+        x,
         batch_sizes,
         initial,
         weights,
@@ -160,16 +179,13 @@ def _fused_forward(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
         module.dropout,
         module.training,
         module.bidirectional,
-        module.batch_first and not (packed or unbatched),
+        batch_first,
     )
-    if results is None or results[1].shape[2] != module.hidden_size:
+    # The kernels check the weights against the initial states, where there are any.
+    if results is None or not (initial or results[1].shape[2] == module.hidden_size):
         _check_weights(module, weights)
         return None
-    out, *finals = [result[:, 0] for result in results] if unbatched else results
-    if packed:
-        out = PackedSequence(out, batch_sizes, order, inverse)  # type: ignore[assignment]
-        finals = finals if inverse is None else [h.index_select(1, inverse) for h in finals]
-    return out, finals[0] if cell.states == 1 else tuple(finals)
+    return results
 
 
 def _flat_weights(module: Any) -> list[Tensor]:

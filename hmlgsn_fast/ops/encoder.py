@@ -101,6 +101,12 @@ def encode_by_word(
     return _with_residual(net, kept, functional.embedding(rows, vectors), lengths)
 
 
+def gates_of(net: Network, x: Tensor, lengths: Tensor | None) -> Tensor:
+    """Each word's signed gates."""
+    words = x if x.dim() == 2 else reference.without_padding(x, lengths)
+    return net.gates(_read(net, reference.unit_length(words), lengths, "states"))
+
+
 def _takes_unpadded(net: Network, x: Tensor) -> bool:
     """Whether each layer will run on the CPU kernels."""
     if not x.is_cpu or route.choose((x,)) not in route.EAGER:
@@ -113,8 +119,7 @@ def _sentences(net: Network, x: Tensor, lengths: Tensor | None) -> Tensor:
     if not net.config.is_gated:
         sentences = _read(net, x, lengths, net.config.pooling)
         return sentences if net.output is None else _with_residual(net, sentences, x, lengths)
-    words = x if x.dim() == 2 else reference.without_padding(x, lengths)
-    gates = net.gates(_read(net, reference.unit_length(words), lengths, "states"))
+    gates = gates_of(net, x, lengths)
     if x.dim() == 3 or lengths is None:
         return reference.signed_gate_pooling(x, gates, net.signs, lengths)
     means = weighted_means.of_unpadded(x, reference.word_weights(gates), lengths)

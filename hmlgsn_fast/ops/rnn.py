@@ -5,6 +5,7 @@ It gives a list: what is kept of the top layer's states, then the final states t
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -53,25 +54,30 @@ def torch_stack(
     taken = route.choose((x, *initial, *weights))
     if taken not in route.EAGER or x.dtype not in _KERNEL_TYPES or route.in_autocast():
         return None
-    directions = 2 if bidirectional else 1
-    if len(weights) != layers * directions * (4 if has_biases else 2):
+    stack = _torchs_stack(cell.name, has_biases, bidirectional)
+    if len(weights) != layers * stack.directions * (4 if has_biases else 2):
         return None
     if not dispatch.is_cpu("auto", x) or (batch_first and x.dim() != 3):
         return None
-    stack = Stack(cell.name, "states", cell.states, directions, has_biases, True, False)
     words, masks = x.transpose(0, 1) if batch_first else x, []
     if train and dropout and layers > 1:
-        ones = words.new_ones(*words.shape[:-1], directions * weights[1].shape[-1])
+        ones = words.new_ones(*words.shape[:-1], stack.directions * weights[1].shape[-1])
         masks = [functional.dropout(ones, dropout) for _ in range(layers - 1)]
     if taken == route.FUNCTION:
         # Torch keeps no more than a copy of such input, so its callers may change it in place.
         words = words.contiguous() if weights[0].requires_grad else words.clone()
         initial = [state.clone() for state in initial]
     try:
-        out, *finals = run(taken, stack, None, batch_sizes, (words,), weights, masks, initial)
+        results = run(taken, stack, None, batch_sizes, (words,), weights, masks, initial)
     except cpu.Misfit:
         return None
-    return out.transpose(0, 1) if batch_first else out, *finals
+    return [results[0].transpose(0, 1), *results[1:]] if batch_first else results
+
+
+@cache
+def _torchs_stack(cell: str, has_biases: bool, bidirectional: bool) -> Stack:
+    directions = 2 if bidirectional else 1
+    return Stack(cell, "states", CELLS[cell].states, directions, bool(has_biases), True, False)
 
 
 def run(

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 KERNEL = "kernel"  # plain tensors, and no gradient: straight to the kernel
 FUNCTION = "function"  # a gradient is needed: through a `torch.autograd.Function`
@@ -51,7 +52,7 @@ def choose(tensors: Iterable[Any]) -> str:
     """The route of a call on `tensors`, which need not have been checked."""
     if _TORCH_ONLY or forward_ad._current_level >= 0 or _in_transform():
         return TORCH
-    if torch.compiler.is_compiling() or _in_dispatch_mode() or _in_trace():
+    if is_compiling() or _in_dispatch_mode() or _in_trace():
         return TORCH if is_exporting_onnx() or _is_counting_flops() else OPERATOR
     route, tracks = KERNEL, torch.is_grad_enabled()
     for tensor in tensors:
@@ -86,7 +87,7 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
 
 def is_capturing() -> bool:
     """A CUDA graph is recording the current stream."""
-    if torch.compiler.is_compiling() or not torch.cuda.is_available():
+    if is_compiling() or not torch.cuda.is_available():
         return False
     return torch.cuda.is_current_stream_capturing()
 

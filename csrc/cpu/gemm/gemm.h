@@ -100,6 +100,16 @@ constexpr int64_t next_share(int64_t left, int64_t most) {
   return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
 }
 
+// Calls visit(begin, end) at least once, so that a depth of 0 still sets the results.
+template <class Visit>
+HMLGSN_INLINE void for_each_depth_part(int64_t depth, const Visit& visit) {
+  int64_t begin = 0;
+  do {
+    const int64_t end = begin + next_share(depth - begin, kKC);
+    visit(std::exchange(begin, end), end);
+  } while (begin < depth);
+}
+
 template <int MostRows, int MostPanels, class T>
 void macrokernel(const Row<T>* rows, int64_t count, int64_t step, const Matrix<T>& matrix,
                  int64_t begin, int64_t end) {
@@ -128,15 +138,14 @@ void gemm(const Row<T>* rows, int64_t count, int64_t step, int64_t depth, const 
   // Equal passes of whole tiles, so that no short one is left to read the weights for a few rows.
   const int64_t pass = count <= kMC ? count : ceil_div(count, ceil_div(count, kMC) * kMR) * kMR;
   for (int64_t done = 0; done < count; done += pass) {
-    for (int64_t begin = 0, end; begin == 0 || begin < depth; begin = std::max<int64_t>(end, 1)) {
-      end = begin + next_share(depth - begin, kKC);
+    for_each_depth_part(depth, [&](int64_t begin, int64_t end) HMLGSN_INLINE_LAMBDA {
       if (count == 1) {
         macrokernel<1, kWide>(rows, 1, step, matrix, begin, end);
       } else {
         macrokernel<kMR, kNRPanels>(rows + done, std::min(pass, count - done), step, matrix, begin,
                                     end);
       }
-    }
+    });
   }
 }
 

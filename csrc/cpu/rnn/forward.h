@@ -40,7 +40,9 @@ class RnnForward : RnnLayer {
 
     const bool one_cohort = all.size() == 1;
     const Packing of_inputs = packing(features, one_cohort && all[0].rows <= kMostRows);
-    const Packing of_states = packing(hidden, one_cohort && all[0].steps() == 1);
+    // Weights that come from afar are read no faster for being packed.
+    const bool streamed = split_weights && all[0].size() <= kMR && all[0].steps() <= kFewSteps;
+    const Packing of_states = packing(hidden, one_cohort && (all[0].steps() == 1 || streamed));
     weights_.emplace(static_cast<const RnnLayer&>(*this), of_inputs, of_states, workers_);
     parallel_for(share_tasks ? workers_ : 1, tasks.size(), [&](int64_t i) { run_task(tasks[i]); });
   }
@@ -48,6 +50,8 @@ class RnnForward : RnnLayer {
  private:
   // Words in one product: enough to pay for reading the weights, and few enough to stay in L2.
   static constexpr int64_t kEnoughRows = 96, kMostRows = 192;
+
+  static constexpr int64_t kFewSteps = 32;
 
   struct Task {
     const Cohort* cohort;

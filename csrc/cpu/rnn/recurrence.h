@@ -42,13 +42,14 @@ class Recurrence : RnnLayer {
   // Steps the first `running` members.
   void step(int64_t running) {
     const bool only_bias = std::exchange(from_zeros_, false) && weights_.finite;
+    backward_ = !backward_ && !stay_in_cache<T>(gates * hidden);
     for (int64_t m = 0; m < running; ++m) {
       Step<T>& own = steps_[m];
       std::swap(own.before, own.after);
       rows_[m] = {own.before[0], weights_.bias.data(), own.terms};
       if (only_bias) copy_row(weights_.bias.data(), whole_lines<T>(gates), own.terms);
     }
-    if (!only_bias) weights_.of_state.apply(workers_, rows_.data(), running);
+    if (!only_bias) weights_.of_state.apply(workers_, rows_.data(), running, backward_);
     // An activation costs about as much as 32 multiply-adds.
     const int workers = gemm_workers(workers_, running, 32, gates);
     parallel_parts(workers, running, [&](int64_t first, int64_t end) {
@@ -58,7 +59,7 @@ class Recurrence : RnnLayer {
     for (int64_t m = 0; m < running; ++m) {
       rows_[m] = {steps_[m].inner, &weights_.bias[state_gates], steps_[m].terms};
     }
-    weights_.of_inner->apply(workers_, rows_.data(), running);
+    weights_.of_inner->apply(workers_, rows_.data(), running, backward_);
     cell_.finish(steps_.data(), running, hidden);
   }
 
@@ -76,6 +77,7 @@ class Recurrence : RnnLayer {
   const Buffer<T> scratch_;  // all that each member's Step points at
   const Buffer<Step<T>> steps_;
   const Buffer<Row<T>> rows_;
+  bool backward_ = true;  // through the weights, in the last step
   bool from_zeros_ = call.initial.empty();
 };
 
