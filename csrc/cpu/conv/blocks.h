@@ -78,6 +78,19 @@ HMLGSN_INLINE void with_piece(const Pieces& pieces, const Piece& piece, const Vi
   });
 }
 
+// Interpolation magnifies rounding errors, and sums over fewer features have smaller ones.
+constexpr int64_t kMostFeatures = 128;
+constexpr int kBlocksTogether = 3;
+
+// Both arrays have room for a multiple of kBlocksTogether.
+template <class T>
+struct FewBlocks {
+  int64_t count;
+  const T* values;  // [block, kPoints, kMostFeatures]
+  T* products;      // [block, panel]
+  int64_t product_stride;
+};
+
 // A strip's filters at the points, for some of the features: panels [point, piece] of
 // [feature, filter]. Or their gradients.
 template <class T>
@@ -92,32 +105,41 @@ class FilterValues {
 
   // Adds the squares of each filter's weights to `squares`, if that is given.
   void evaluate_filters(int64_t first_feature, int64_t count, T* squares = nullptr) {
-    for (size_t i = 0; i < strip_.lines.size(); ++i) {
-      const FilterLine& line = strip_.lines[i];
-      for (int64_t done = 0; done < count; done += kLine<T>) {
-        const int64_t depth = std::min<int64_t>(kLine<T>, count - done);
-        pack_columns(plan_.filter(line) + (first_feature + done) * line.width,
-                     plan_.features * line.width, line.count, depth * line.width, taps_.data());
-        if (squares) add_squares(depth * line.width, squares + i * kLine<T>);
-        for_each_piece(
-            i, done,
-            [&](auto kTaps, auto kUsed, T* last_tap, T* const* values) HMLGSN_INLINE_LAMBDA {
-              const int64_t step = line.width * kLine<T>;
-              for (int64_t at = 0; at < depth * kLine<T>; at += kLine<T>, last_tap += step) {
+    for_each_part(first_feature, count, squares, [&](int64_t line, int64_t done, int64_t depth) {
+      const int64_t step = strip_.lines[line].width * kLine<T>;
+      for_each_piece(
+          line, done,
+          [&](auto kTaps, auto kUsed, T* last_tap, T* const* values, int64_t) HMLGSN_INLINE_LAMBDA {
+            for (int64_t at = 0; at < depth * kLine<T>; at += kLine<T>, last_tap += step) {
+              HMLGSN_UNROLL
+              for (int v = 0; v < kLine<T>; v += kLanes<T>) {
+                Vector<T> out[kUsed.value];
+                evaluate_taps<kTaps.value, kUsed.value>(last_tap + v, out);
                 HMLGSN_UNROLL
-                for (int v = 0; v < kLine<T>; v += kLanes<T>) {
-                  Vector<T> in[kTaps.value], out[kUsed.value];
-                  HMLGSN_UNROLL
-                  for (int tap = 0; tap < kTaps.value; ++tap)
-                    in[tap] = load(last_tap - tap * kLine<T> + v);
-                  evaluate<kTaps.value, kUsed.value, T>(in, out);
-                  HMLGSN_UNROLL
-                  for (int p = 0; p < kUsed.value; ++p) store(values[p] + at + v, out[p]);
-                }
+                for (int p = 0; p < kUsed.value; ++p) store(values[p] + at + v, out[p]);
               }
-            });
-      }
-    }
+            }
+          });
+    });
+  }
+
+  // For a few blocks, storing the filters' values takes longer than multiplying by them. This sets
+  // `products` to what the GEMMs with `panels` would give, to the bit, and stores no values.
+  void multiply_filters(int64_t first_feature, int64_t count, T* squares,
+                        const FewBlocks<T>& blocks) {
+    for_each_part(first_feature, count, squares, [&](int64_t line, int64_t done, int64_t depth) {
+      const int64_t step = strip_.lines[line].width * kLine<T>;
+      for_each_piece(
+          line, 0,
+          [&](auto kTaps, auto kUsed, T* last_tap, T* const*, int64_t piece) HMLGSN_INLINE_LAMBDA {
+            for (int64_t first = 0; first < blocks.count; first += kBlocksTogether) {
+              for (int v = 0; v < kLine<T>; v += kLanes<T>) {
+                add_products<kTaps.value, kUsed.value>(last_tap + v, step, blocks, first, done,
+                                                       depth, piece * kLine<T> + v);
+              }
+            }
+          });
+    });
   }
 
   // The reverse, for gradients. `grads` has one array for each of the weights. Returns whether all
@@ -128,22 +150,23 @@ class FilterValues {
       const FilterLine& line = strip_.lines[i];
       for (int64_t done = 0; done < count; done += kLine<T>) {
         const int64_t depth = std::min<int64_t>(kLine<T>, count - done);
-        for_each_piece(
-            i, done,
-            [&](auto kTaps, auto kUsed, T* last_tap, T* const* values) HMLGSN_INLINE_LAMBDA {
-              for (int64_t d = 0; d < depth; ++d) {
-                for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
-                  Vector<T> in[kUsed.value], out[kTaps.value];
-                  HMLGSN_UNROLL
-                  for (int p = 0; p < kUsed.value; ++p) in[p] = load(values[p] + d * kLine<T> + v);
-                  evaluate_backward<kTaps.value, kUsed.value, T>(in, out);
-                  HMLGSN_UNROLL
-                  for (int tap = 0; tap < kTaps.value; ++tap) {
-                    store(last_tap + (d * line.width - tap) * kLine<T> + v, out[tap]);
-                  }
-                }
-              }
-            });
+        for_each_piece(i, done,
+                       [&](auto kTaps, auto kUsed, T* last_tap, T* const* values,
+                           int64_t) HMLGSN_INLINE_LAMBDA {
+                         for (int64_t d = 0; d < depth; ++d) {
+                           for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
+                             Vector<T> in[kUsed.value], out[kTaps.value];
+                             HMLGSN_UNROLL
+                             for (int p = 0; p < kUsed.value; ++p)
+                               in[p] = load(values[p] + d * kLine<T> + v);
+                             evaluate_backward<kTaps.value, kUsed.value, T>(in, out);
+                             HMLGSN_UNROLL
+                             for (int tap = 0; tap < kTaps.value; ++tap) {
+                               store(last_tap + (d * line.width - tap) * kLine<T> + v, out[tap]);
+                             }
+                           }
+                         }
+                       });
         const int64_t size = depth * line.width, filter_size = plan_.features * line.width;
         finite &= all_finite(taps_.data(), size * kLine<T>);
         T* to = grads[line.weight] + line.first * filter_size + (first_feature + done) * line.width;
@@ -156,6 +179,63 @@ class FilterValues {
   Panels<T> panels;
 
  private:
+  // Packs the taps of a line of features of each line of filters, and calls visit(line, first,
+  // depth).
+  template <class Visit>
+  HMLGSN_INLINE void for_each_part(int64_t first_feature, int64_t count, T* squares,
+                                   const Visit& visit) {
+    for (size_t i = 0; i < strip_.lines.size(); ++i) {
+      const FilterLine& line = strip_.lines[i];
+      for (int64_t done = 0; done < count; done += kLine<T>) {
+        const int64_t depth = std::min<int64_t>(kLine<T>, count - done);
+        pack_columns(plan_.filter(line) + (first_feature + done) * line.width,
+                     plan_.features * line.width, line.count, depth * line.width, taps_.data());
+        if (squares) add_squares(depth * line.width, squares + i * kLine<T>);
+        visit(i, done, depth);
+      }
+    }
+  }
+
+  template <int Taps, int Used>
+  static HMLGSN_INLINE void evaluate_taps(const T* last_tap, Vector<T>* values) {
+    Vector<T> taps[Taps];
+    HMLGSN_UNROLL
+    for (int tap = 0; tap < Taps; ++tap) taps[tap] = load(last_tap - tap * kLine<T>);
+    evaluate<Taps, Used, T>(taps, values);
+  }
+
+  // For the points from `First`, as many at a time as the registers have room for.
+  template <int Taps, int Used, int First = 0>
+  void add_products(const T* last_tap, int64_t step, const FewBlocks<T>& blocks, int64_t first,
+                    int64_t done, int64_t depth, int64_t column) const {
+    constexpr int kCount = std::min(Used - First, kRegisters / 4);
+    auto product = [&](int i) HMLGSN_INLINE_LAMBDA {
+      return blocks.products + (first + i / kCount) * blocks.product_stride +
+             pieces_.first_panel[First + i % kCount] * kLine<T> + column;
+    };
+    Vector<T> sums[kBlocksTogether * kCount] = {};
+    HMLGSN_UNROLL
+    for (int i = 0; i < kBlocksTogether * kCount; ++i) {
+      if (done) sums[i] = load(product(i));
+    }
+    const T* words = blocks.values + first * kPoints * kMostFeatures + done;
+    for (int64_t d = 0; d < depth; ++d) {
+      Vector<T> values[Used];
+      evaluate_taps<Taps, Used>(last_tap + d * step, values);
+      HMLGSN_UNROLL
+      for (int i = 0; i < kBlocksTogether * kCount; ++i) {
+        const int point = First + i / kBlocksTogether, block = i % kBlocksTogether;
+        sums[block * kCount + point - First] +=
+            broadcast(words[(block * kPoints + point) * kMostFeatures + d]) * values[point];
+      }
+    }
+    HMLGSN_UNROLL
+    for (int i = 0; i < kBlocksTogether * kCount; ++i) store(product(i), sums[i]);
+    if constexpr (First + kCount < Used) {
+      add_products<Taps, Used, First + kCount>(last_tap, step, blocks, first, done, depth, column);
+    }
+  }
+
   void add_squares(int64_t lines, T* squares) const {
     for (int v = 0; v < kLine<T>; v += kLanes<T>) {
       Vector<T> totals[4] = {};
@@ -181,7 +261,7 @@ class FilterValues {
         HMLGSN_UNROLL
         for (int p = 0; p < kUsed.value; ++p)
           values[p] = panels.line(pieces_.first_panel[p] + index, row);
-        visit(kTaps, kUsed, &taps_[(piece.first_tap + piece.taps - 1) * kLine<T>], values);
+        visit(kTaps, kUsed, &taps_[(piece.first_tap + piece.taps - 1) * kLine<T>], values, index);
       });
     }
   }

@@ -45,8 +45,13 @@ class ToomCookSums {
     }
     blocks.finish(kBlockWords);
     const int64_t stride = odd_lines<T>(pieces_.panels() * kLine<T>);
-    const Buffer<T> products(blocks.size() * stride);
-    multiply_at_points(segments, blocks, products.data(), stride);
+    const Buffer<T> products((blocks.size() + kBlocksTogether) * stride);
+    if (!reused_ && blocks.size() <= kBlocksTogether * kRegisters / 16) {
+      multiply_few(segments, blocks, products.data(), stride);
+    } else {
+      multiply_at_points(segments, blocks, products.data(), stride);
+    }
+    if (!reused_) take_roots();
 
     // Positions outside the segment go to a spare row.
     const auto spare = Buffer<T>::zeros(width_);
@@ -63,9 +68,6 @@ class ToomCookSums {
   }
 
  private:
-  // Interpolation magnifies rounding errors, and shorter sums have smaller ones.
-  static constexpr int64_t kMostFeatures = 128;
-
   void take_roots() {
     for (int64_t i = 0; i < width_; ++i) {
       safe_ &= filter_norms_[i] < kLargestSquare<T>;
@@ -100,7 +102,25 @@ class ToomCookSums {
         });
       }
     }
-    if (!reused_) take_roots();
+  }
+
+  void multiply_few(const Tile& segments, const WordBlocks& blocks, T* products, int64_t stride) {
+    const int64_t room = ceil_div(blocks.size(), kBlocksTogether) * kBlocksTogether;
+    const auto values = Buffer<T>::zeros(room * kPoints * kMostFeatures);
+    const auto part = Buffer<T>::zeros(room * stride);
+    for (int64_t done = 0; done < plan_.features; done += depth_) {
+      const int64_t depth = std::min(depth_, plan_.features - done);
+      for (int64_t b = 0; b < blocks.size(); ++b) {
+        const WordBlock& block = blocks.all[b];
+        evaluate_block(plan_.word(segments[block.segment].sentence, block.first) + done,
+                       plan_.x.word_stride, block.words, depth, kPoints,
+                       &values[b * kPoints * kMostFeatures], kMostFeatures);
+      }
+      filters_.multiply_filters(
+          done, depth, filter_norms_.data(),
+          {blocks.size(), values.data(), done ? part.data() : products, stride});
+      if (done) add_row(part.data(), blocks.size() * stride, products);
+    }
   }
 
   // `rows[i]` is the row of sums at i positions after the block's first word.

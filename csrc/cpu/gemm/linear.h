@@ -82,7 +82,7 @@ class Linear {
     }
     const Panels<T> few(in.depth, kNRPanels * kLine<T>);
     for (int64_t panels; first < end; first += panels * kLine<T>) {
-      const bool is_small = in.count > 0 && in.count <= kMR;
+      const bool is_small = in.count > 0 && in.count <= kTransposingRows;
       panels = is_small ? 1 : next_share(ceil_div(end - first, kLine<T>), kNRPanels);
       if (is_small && first + kLine<T> <= std::min(end, first < rows_ ? rows_ : columns_)) {
         transposing_gemm(in.rows, in.count, in.depth, weights(first), features_, first);

@@ -8,6 +8,9 @@
 
 namespace hmlgsn::HMLGSN_ISA {
 
+// Each has its sums in a register, and a pointer in another.
+constexpr int kTransposingRows = kRegisters * 3 / 8;
+
 // One vector of columns, from `column`, over the depth from `begin` to `end`.
 template <int Rows, class T>
 __attribute__((noinline)) void transposing_microkernel(const Row<T>* rows, const T* weights,
@@ -43,11 +46,12 @@ __attribute__((noinline)) void transposing_microkernel(const Row<T>* rows, const
   }
 }
 
-// One whole line of columns, from `first`, for up to MR rows. Their weights are `stride` apart.
+// One whole line of columns, from `first`, for up to kTransposingRows rows. Their weights are
+// `stride` apart.
 template <class T>
 void transposing_gemm(const Row<T>* rows, int64_t count, int64_t depth, const T* weights,
                       int64_t stride, int64_t first) {
-  with_constant<kMR>(count, [&](auto kRows) HMLGSN_INLINE_LAMBDA {
+  with_constant<kTransposingRows>(count, [&](auto kRows) HMLGSN_INLINE_LAMBDA {
     for (int lane = 0; lane < kLine<T>; lane += kLanes<T>) {
       for_each_depth_part(depth, [&](int64_t begin, int64_t end) HMLGSN_INLINE_LAMBDA {
         transposing_microkernel<kRows.value>(rows, weights + lane * stride, stride, first + lane,

@@ -43,7 +43,8 @@ class RnnForward : RnnLayer {
     // Weights that come from afar are read no faster for being packed.
     const bool streamed = split_weights && all[0].size() <= kMR && all[0].steps() <= kFewSteps;
     const Packing of_states = packing(hidden, one_cohort && (all[0].steps() == 1 || streamed));
-    weights_.emplace(static_cast<const RnnLayer&>(*this), of_inputs, of_states, workers_);
+    weights_.emplace(static_cast<const RnnLayer&>(*this), of_inputs, of_states, workers_,
+                     sentences_.count() > 2 || of_states == Packing::kAsNeeded);
     parallel_for(share_tasks ? workers_ : 1, tasks.size(), [&](int64_t i) { run_task(tasks[i]); });
   }
 

@@ -22,7 +22,8 @@ Buffer<T> biases_of(const RnnLayer& layer, RnnWeight which, int64_t first, int64
 // One direction's weight_hh and bias_hh.
 template <class T>
 struct StateWeights {
-  StateWeights(const RnnLayer& layer, int64_t direction, Packing packing, int workers)
+  StateWeights(const RnnLayer& layer, int64_t direction, Packing packing, int workers,
+               bool starts_many)
       : of_state(layer.of<T>(layer.call.weights, direction, kWeightHh), nullptr, layer.state_gates,
                  layer.hidden, packing, workers),
         bias(biases_of<T>(layer, kBiasHh, direction, 1)) {
@@ -31,7 +32,8 @@ struct StateWeights {
       of_inner.emplace(values + layer.state_gates * layer.hidden, nullptr,
                        layer.gates - layer.state_gates, layer.hidden, packing, workers);
     }
-    finite = layer.call.initial.empty() && layer.stay_in_cache<T>(layer.gates * layer.hidden) &&
+    finite = starts_many && layer.call.initial.empty() &&
+             layer.stay_in_cache<T>(layer.gates * layer.hidden) &&
              all_finite(values, layer.gates * layer.hidden);
   }
 
@@ -43,12 +45,13 @@ struct StateWeights {
 
 template <class T>
 struct LayerWeights {
-  LayerWeights(const RnnLayer& layer, Packing inputs, Packing states, int workers)
+  LayerWeights(const RnnLayer& layer, Packing inputs, Packing states, int workers, bool starts_many)
       : of_inputs(layer.of<T>(layer.call.weights, 0, kWeightIh),
                   layer.directions == 2 ? layer.of<T>(layer.call.weights, 1, kWeightIh) : nullptr,
                   layer.gates, layer.features, inputs, workers),
         bias(biases_of<T>(layer, kBiasIh, 0, layer.directions)) {
-    for (int64_t d = 0; d < layer.directions; ++d) of_states[d].emplace(layer, d, states, workers);
+    for (int64_t d = 0; d < layer.directions; ++d)
+      of_states[d].emplace(layer, d, states, workers, starts_many);
   }
 
   // Both directions', so a word's gate inputs are [direction, gate, hidden] with no gaps: a GRU of
