@@ -10,8 +10,8 @@ from hmlgsn_fast._support.moved import register_old_modules
 
 if TYPE_CHECKING:
     from hmlgsn_fast.data import load_pairs
-    from hmlgsn_fast.nn import GRU, HMLGSN, LSTM, BiGRU, ConvBank, GroupCNN, accelerate
-    from hmlgsn_fast.ops import available_backends, multi_width_conv_max
+    from hmlgsn_fast.nn import GRU, HMLGSN, LSTM, BiGRU, ConvBank, GroupCNN, accelerate, freeze
+    from hmlgsn_fast.ops import available_backends, disable, enable, multi_width_conv_max
     from hmlgsn_fast.similarity import SentenceSimilarity
     from hmlgsn_fast.text.vectors import load_vectors
 
@@ -26,6 +26,9 @@ __all__ = [
     "SentenceSimilarity",
     "accelerate",
     "available_backends",
+    "disable",
+    "enable",
+    "freeze",
     "load_pairs",
     "load_vectors",
     "multi_width_conv_max",
@@ -41,6 +44,9 @@ _HOMES = {
     "SentenceSimilarity": "similarity",
     "accelerate": "nn",
     "available_backends": "ops",
+    "disable": "ops",
+    "enable": "ops",
+    "freeze": "nn",
     "load_pairs": "data",
     "load_vectors": "text.vectors",
     "multi_width_conv_max": "ops",

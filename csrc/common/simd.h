@@ -101,15 +101,26 @@ HMLGSN_INLINE V magnitude(V values) {
   return larger(values, -values);
 }
 
-template <class V>
-HMLGSN_INLINE auto sum_of_lanes(V values) {
+// Joins the halves of a vector, and then those of the result, down to one lane.
+template <class V, class Join>
+HMLGSN_INLINE auto reduce_lanes(V values, Join join) {
   if constexpr (sizeof(V) == 2 * sizeof(values[0])) {
-    return values[0] + values[1];
+    return join(values[0], values[1]);
   } else {
     typename VectorOf<std::decay_t<decltype(values[0])>, sizeof(V) / 2>::Type halves[2];
     std::memcpy(halves, &values, sizeof(V));
-    return sum_of_lanes(halves[0] + halves[1]);
+    return reduce_lanes(join(halves[0], halves[1]), join);
   }
+}
+
+template <class V>
+HMLGSN_INLINE auto sum_of_lanes(V values) {
+  return reduce_lanes(values, [](auto a, auto b) HMLGSN_INLINE_LAMBDA { return a + b; });
+}
+
+template <class V>
+HMLGSN_INLINE auto max_of_lanes(V values) {
+  return reduce_lanes(values, [](auto a, auto b) HMLGSN_INLINE_LAMBDA { return larger(a, b); });
 }
 
 #if defined(__AVX2__) && !defined(__AVX512F__)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,11 @@ using Arrays = std::vector<Array>;
 
 constexpr int kMaxWidths = 8;
 
+// A frozen layer's weights, packed once by the kernels that will read them. It never changes.
+struct Packed {
+  virtual ~Packed() = default;
+};
+
 enum class Activation { kTanh, kRelu, kIdentity };
 
 // What a convolution takes the max over. With nothing, the widths' filters lie side by side.
@@ -49,6 +55,7 @@ struct Conv {
   // Shaped as `out`: the index of the width in uint8, or of the window in int64, that gave each
   // value. It may be absent where no backward pass follows.
   Array winner;
+  Packed* packed = nullptr;  // of `weights`, if they are frozen
 };
 
 struct ConvGradients {
@@ -100,6 +107,10 @@ struct Rnn {
   Arrays initial;     // [layers * directions, sentences, hidden] for each state; none for zeros
   Array saved;        // [at least words, saved_per_word()]; absent in inference
   bool batch_invariant;  // whether a sentence must have the same bits in any batch
+  const Packed* packed =
+      nullptr;    // if the weights are frozen; `weights` then has only their shapes
+  int bits = 0;   // to freeze weights that are whole numbers of so many bits,
+  Arrays scales;  // with these for their rows, laid out as `weights`
 
   int64_t layers() const { return weights.size() / (kPerDirection * directions); }
   int64_t hidden() const { return weights[kWeightHh].size[1]; }
@@ -134,6 +145,10 @@ struct TypedKernels {
 
 struct Kernels {
   TypedKernels float32, float64;
+  // Only float32 is frozen.
+  std::unique_ptr<Packed> (*pack_conv)(const Conv&);
+  std::unique_ptr<Packed> (*pack_rnn)(const Rnn&);
+  void (*unpack_rnn)(const Rnn&);  // into the matrices of its `weights`
 };
 
 struct InstructionSet {

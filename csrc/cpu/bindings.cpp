@@ -23,6 +23,11 @@ void use_threads(uintptr_t parallel_for, uintptr_t openmp_parallel) {
   gomp_parallel = reinterpret_cast<decltype(gomp_parallel)>(openmp_parallel);
 }
 
+template <class Frozen, class... Arguments>
+std::unique_ptr<Frozen> make(const InstructionSet& set, const Arguments&... arguments) {
+  return std::make_unique<Frozen>(set, arguments...);
+}
+
 std::vector<InstructionSet> instruction_sets() {
   Torch::get();
   std::vector<InstructionSet> built = {{"baseline", &baseline::kKernels}};
@@ -62,7 +67,14 @@ PYBIND11_MODULE(_cpu, module) {
       .def("conv_by_word_forward", conv_by_word_forward)
       .def("conv_by_word_backward", conv_by_word_backward)
       .def("rnn_forward", rnn_forward)
-      .def("rnn_backward", rnn_backward);
+      .def("rnn_backward", rnn_backward)
+      .def("freeze_conv", make<FrozenConv, py::sequence, py::sequence, py::tuple>)
+      .def("freeze_rnn", make<FrozenRnn, py::tuple, py::sequence, int, py::sequence>);
+  py::class_<FrozenConv>(module, "FrozenConv", py::module_local())
+      .def("forward", &FrozenConv::forward);
+  py::class_<FrozenRnn>(module, "FrozenRnn", py::module_local())
+      .def("forward", &FrozenRnn::forward)
+      .def("unpack", &FrozenRnn::unpack);
   module.def("instruction_sets", instruction_sets);
   module.def("use_threads", use_threads);
   module.def("use_dlpack", [](bool wanted) { Torch::get().use_dlpack = wanted; });

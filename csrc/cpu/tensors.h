@@ -231,6 +231,7 @@ class Tensors {
     return given_ == Type::kFloat64 ? kernels.float64 : kernels.float32;
   }
   int threads() const { return torch_.threads(); }
+  void expect_float32() const { expect(given_ == Type::kFloat32, "a frozen layer takes float32"); }
 
  private:
   bool is_half() const { return given_ == Type::kFloat16 || given_ == Type::kBfloat16; }

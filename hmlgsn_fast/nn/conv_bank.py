@@ -11,11 +11,10 @@ from torch.types import Device
 from hmlgsn_fast._support.checks import check_choice, checked_size
 from hmlgsn_fast.nn.attributes import as_fx_node
 from hmlgsn_fast.nn.convolutions import Convolutions, check_settings
-from hmlgsn_fast.ops.conv import Options
+from hmlgsn_fast.ops.conv import PADDINGS, Options
 from hmlgsn_fast.ops.lengths import Lengths
 
 Conv = nn.Conv1d | nn.Conv2d
-PADDINGS: tuple[str, ...] = ("valid", "same")
 
 
 class ConvBank(Convolutions):

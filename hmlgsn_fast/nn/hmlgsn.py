@@ -15,6 +15,7 @@ from hmlgsn_fast import cells, reference
 from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast.config import SIGNED_GATES, NetworkConfig
 from hmlgsn_fast.nn.attributes import as_fx_node, is_plain
+from hmlgsn_fast.nn.frozen import FrozenBiGRU, FrozenGroupCNN, FrozenRecurrent
 from hmlgsn_fast.nn.group_cnn import GroupCNN
 from hmlgsn_fast.nn.recurrent import BiGRU, Recurrent
 from hmlgsn_fast.ops import encoder
@@ -203,9 +204,9 @@ class HMLGSN(nn.Module):
     def _network(self) -> encoder.Network:
         children: Any = self._modules
         config, cnn, rnn = self.config, children.get("cnn"), children.get("rnn")
-        if cnn is not None and is_plain(cnn, GroupCNN):
+        if cnn is not None and is_plain(cnn, GroupCNN, FrozenGroupCNN):
             cnn = cnn._filters() or cnn
-        if rnn is not None and is_plain(rnn, BiGRU, Recurrent):
+        if rnn is not None and is_plain(rnn, BiGRU, Recurrent, FrozenBiGRU, FrozenRecurrent):
             rnn = rnn._layer()
         gates = children.get("gates")
         ending = (children.get("output"), gates, None if gates is None else self.signs)

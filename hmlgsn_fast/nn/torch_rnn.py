@@ -32,11 +32,34 @@ class _Fused:
         if is_dynamo_compiling():
             if route.compiler_skips_rnns():
                 return torch.compiler.disable(_Fused.forward)(self, input, hx)
-        elif results := _fused_forward(self, input, hx):
+        elif results := as_torch(self, input, hx):
             return results
         elif isinstance(input, Proxy):
             return as_fx_node(self, "forward", input, hx)  # type: ignore[arg-type]
         return super().forward(input, hx)  # type: ignore[misc]
+
+    def _run(self: Any, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool) -> Any:
+        if not x.is_cpu or self.proj_size:
+            return None
+        weights = flat_weights(self)
+        results = torch_stack(
+            self._cell,
+            x,
+            batch_sizes,
+            initial,
+            weights,
+            self.bias,
+            self.num_layers,
+            self.dropout,
+            self.training,
+            self.bidirectional,
+            batch_first,
+        )
+        # The kernels check the weights against the initial states, where there are any.
+        if results is None or not (initial or results[1].shape[2] == self.hidden_size):
+            _check_weights(self, weights)
+            return None
+        return results
 
     def __prepare_scriptable__(self) -> Any:
         """TorchScript cannot call the kernels, so it gets torch's layer on the same parameters."""
@@ -102,9 +125,11 @@ def accelerate(model: Model) -> Model:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be an nn.Module, not {type(model).__name__}")
+    swapped = False
     for name, module in model.named_modules():
         kind = getattr(module, "original_name", type(module).__name__)
         scripted = isinstance(module, torch.jit.ScriptModule) and kind in ("GRU", "LSTM")
+        swapped |= isinstance(module, _Fused)
         if isinstance(module, _Fused) or not (
             scripted or isinstance(module, nn.RNNBase | nn.RNNCellBase)
         ):
@@ -114,6 +139,12 @@ def accelerate(model: Model) -> Model:
         else:
             module.__class__ = _REPLACEMENTS[type(module)]
             _log.info("swapped %s (%s)", name or "the model", kind)
+            swapped = True
+    if not swapped:
+        _log.warning(
+            "swapped nothing; hmlgsn_fast.enable() also serves subclasses, cells, scripted "
+            "models and text CNNs"
+        )
     return model
 
 
@@ -131,8 +162,8 @@ def _reason_to_leave(module: nn.Module) -> str | None:
     return None
 
 
-def _fused_forward(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
-    """None where torch's code should run, which also explains what is wrong with bad input."""
+def as_torch(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
+    """What torch's layer returns, from `module._run`. None where torch's own code should run."""
     is_pair = module._cell.states > 1
     initial = () if hx is None else hx if is_pair and isinstance(hx, (tuple, list)) else (hx,)
     if isinstance(given, PackedSequence):
@@ -142,7 +173,7 @@ def _fused_forward(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
     elif given.dim() == 2:
         results = _on_unbatched(module, given, initial)
     else:
-        results = _run(module, given, None, initial, module.batch_first)
+        results = module._run(given, None, initial, module.batch_first)
     return results and (results[0], tuple(results[1:]) if is_pair else results[1])
 
 
@@ -151,7 +182,7 @@ def _on_packed(module: Any, given: PackedSequence, initial: Any) -> Any:
     if not x.is_cpu or not all(isinstance(h, Tensor) and h.dim() == 3 for h in initial):
         return None
     initial = initial if order is None else [h.index_select(1, order) for h in initial]
-    if (results := _run(module, x, batch_sizes, initial, False)) is None:
+    if (results := module._run(x, batch_sizes, initial, False)) is None:
         return None
     finals = [h if inverse is None else h.index_select(1, inverse) for h in results[1:]]
     return PackedSequence(results[0], batch_sizes, order, inverse), *finals
@@ -160,35 +191,11 @@ def _on_packed(module: Any, given: PackedSequence, initial: Any) -> Any:
 def _on_unbatched(module: Any, x: Tensor, initial: Any) -> Any:
     if not x.is_cpu or not all(isinstance(h, Tensor) and h.dim() == 2 for h in initial):
         return None
-    results = _run(module, x.unsqueeze(1), None, [h.unsqueeze(1) for h in initial], False)
+    results = module._run(x.unsqueeze(1), None, [h.unsqueeze(1) for h in initial], False)
     return results and [result.squeeze(1) for result in results]
 
 
-def _run(module: Any, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool) -> Any:
-    if not x.is_cpu or module.proj_size:
-        return None
-    weights = _flat_weights(module)
-    results = torch_stack(
-        module._cell,
-        x,
-        batch_sizes,
-        initial,
-        weights,
-        module.bias,
-        module.num_layers,
-        module.dropout,
-        module.training,
-        module.bidirectional,
-        batch_first,
-    )
-    # The kernels check the weights against the initial states, where there are any.
-    if results is None or not (initial or results[1].shape[2] == module.hidden_size):
-        _check_weights(module, weights)
-        return None
-    return results
-
-
-def _flat_weights(module: Any) -> list[Tensor]:
+def flat_weights(module: Any) -> list[Tensor]:
     """Those that torch's layer would use. Its own check for replaced ones is slow."""
     held, attributes = module._parameters, module.__dict__
     for last_seen, name in zip(module._flat_weight_refs, module._flat_weights_names, strict=False):

@@ -13,12 +13,14 @@ from torch import Tensor
 
 from hmlgsn_fast import reference
 from hmlgsn_fast._support.checks import check_choice
-from hmlgsn_fast.ops import dispatch, route
+from hmlgsn_fast.ops import dispatch, frozen, route
 from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.backends import torch as torch_backend
 from hmlgsn_fast.ops.checks import check_filters, check_words, checked_parameters
 from hmlgsn_fast.ops.lengths import Lengths, is_readable, lengths_for
 from hmlgsn_fast.ops.library import define, direct_apply
+
+PADDINGS: tuple[str, ...] = ("valid", "same")
 
 
 class Options(NamedTuple):
@@ -35,6 +37,7 @@ class Filters(NamedTuple):
     biases: Sequence[Tensor]
     options: Options
     backend: str
+    packed: Any = None  # in place of all the rest, if the layer is frozen
 
 
 def multi_width_conv_max(
@@ -69,7 +72,9 @@ def convolve(
     filters: Filters, x: Tensor, lengths: Lengths, need_winner: bool = False
 ) -> tuple[Tensor, Any]:
     """The output, and the winners if they are needed. The CPU kernels take unpadded words too."""
-    weights, biases, options, backend = filters
+    weights, biases, options, backend, packed = filters
+    if packed is not None:
+        return frozen.call(packed.forward, (x,), lengths, (), need_winner)
     taken = route.choose((x, *weights, *biases))
     on_cpu = taken in route.EAGER and dispatch.is_cpu(backend, x)
     if on_cpu and is_readable(lengths) and not route.in_autocast():
@@ -98,7 +103,7 @@ def convolve(
 def _run(
     taken: str, forward: Callable[..., Any], filters: Filters, x: Tensor, lengths: Any, winner: bool
 ) -> tuple[Tensor, Any]:
-    weights, biases, options, backend = filters
+    weights, biases, options, backend, _ = filters
     if taken == route.KERNEL:
         return forward(x, weights, biases, lengths, options, winner)
     out, winners = _apply(forward, options, backend, len(weights), lengths, x, *weights, *biases)

@@ -64,8 +64,10 @@ def encode_by_word(
     """With one product for each distinct word. None where that cannot be, or would save nothing."""
     if net.rnn is None or net.dropout or route.in_autocast() or not _takes_unpadded(net, ids):
         return None
-    config, (weights, cell, _) = net.config, net.rnn
-    filters, biases, (activation, *_), _ = net.cnn or ((), (), ["identity"], None)
+    if any(layer and layer.packed for layer in (net.cnn, net.rnn)):
+        return None
+    config, (weights, cell, *_) = net.config, net.rnn
+    filters, biases, (activation, *_), *_ = net.cnn or ((), (), ["identity"])
     if ids.dim() == 1:
         lengths = checked_unpadded_lengths(lengths, ids)
     else:

@@ -19,7 +19,10 @@ from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.backends.torch import joined, kept_of
 from hmlgsn_fast.ops.library import direct_apply, torch_gradients
 
-_KERNEL_TYPES = (torch.float32, torch.float64)
+KERNEL_TYPES = (torch.float32, torch.float64)
+# Layouts. By step, words are [positions, sentences, features], or a PackedSequence's. In one step,
+# as in torch's cells, neither words nor states have that first dimension.
+BY_SENTENCE, BY_STEP, ONE_STEP = range(3)
 
 
 class Stack(NamedTuple):
@@ -27,10 +30,10 @@ class Stack(NamedTuple):
 
     cell: str
     keep: str  # all "states", their "mean" over each sentence, or the "last", backward first
-    finals: int  # how many of the cell's final states are wanted
+    finals: int  # how many of the cell's final states are wanted, beyond the "last"
     directions: int
     has_biases: bool = True
-    time_major: bool = False  # words are [positions, sentences, features], or a PackedSequence's
+    layout: int = BY_SENTENCE
     batch_invariant: bool = True  # whether a sentence must have the same bits in any batch
 
 
@@ -51,13 +54,10 @@ def torch_stack(
 
     None where torch's own should run, which also says what is wrong with bad arguments.
     """
-    taken = route.choose((x, *initial, *weights))
-    if taken not in route.EAGER or x.dtype not in _KERNEL_TYPES or route.in_autocast():
-        return None
-    stack = _torchs_stack(cell.name, has_biases, bidirectional)
+    stack = _torchs(cell.name, has_biases, bidirectional, BY_STEP)
     if len(weights) != layers * stack.directions * (4 if has_biases else 2):
         return None
-    if not dispatch.is_cpu("auto", x) or (batch_first and x.dim() != 3):
+    if not (taken := _eager_route(x, initial, weights)) or (batch_first and x.dim() != 3):
         return None
     words, masks = x.transpose(0, 1) if batch_first else x, []
     if train and dropout and layers > 1:
@@ -74,10 +74,41 @@ def torch_stack(
     return [results[0].transpose(0, 1), *results[1:]] if batch_first else results
 
 
+def torch_step(
+    cell: Cell, x: Tensor, _: None, initial: Sequence[Tensor], *weights: Any
+) -> Sequence[Tensor] | None:
+    """The same for `torch.gru_cell` and `torch.lstm_cell`."""
+    if not (taken := _eager_route(x, initial, weights)):
+        return None
+    if taken == route.FUNCTION and not weights[0].requires_grad:
+        x, initial = x.clone(), [state.clone() for state in initial]
+    stack = _torchs(cell.name, len(weights) > 2, False, ONE_STEP)
+    try:
+        return run(taken, stack, None, None, (x,), weights, (), initial)
+    except cpu.Misfit:
+        return None
+
+
+def _eager_route(x: Tensor, initial: Sequence[Tensor], weights: Sequence[Tensor]) -> str | None:
+    taken = route.choose((x, *initial, *weights))
+    is_served = taken in route.EAGER and x.dtype in KERNEL_TYPES and not route.in_autocast()
+    return taken if is_served and dispatch.is_cpu("auto", x) else None
+
+
 @cache
-def _torchs_stack(cell: str, has_biases: bool, bidirectional: bool) -> Stack:
+def _torchs(cell: str, has_biases: bool, bidirectional: bool, layout: int) -> Stack:
+    """Torch's layers do not promise a sentence the same bits in any batch, so ours need not."""
+    keep, finals = ("last", -1) if layout == ONE_STEP else ("states", 0)
     directions = 2 if bidirectional else 1
-    return Stack(cell, "states", CELLS[cell].states, directions, bool(has_biases), True, False)
+    return Stack(
+        cell, keep, CELLS[cell].states + finals, directions, bool(has_biases), layout, False
+    )
+
+
+def with_biases(weights: Sequence[Tensor]) -> list[Tensor]:
+    """Of zeros, for layers that have none."""
+    zeros = [weights[0].new_zeros(len(weights[0]))] * 2
+    return [w for i in range(0, len(weights), 2) for w in (*weights[i : i + 2], *zeros)]
 
 
 def run(
@@ -176,20 +207,21 @@ def _in_torch(
     masks: Sequence[Tensor],
 ) -> tuple[Tensor, ...]:
     """What the kernels give, a word at a time."""
-    counts = (batch_sizes if stack.time_major else lengths) if inputs[0].dim() == 2 else None
+    by_step = stack.layout != BY_SENTENCE
+    if stack.layout == ONE_STEP:
+        inputs, initial = [inputs[0][None]], [state[None] for state in initial]
+    counts = (batch_sizes if by_step else lengths) if inputs[0].dim() == 2 else None
     real = None
     if counts is not None:
         real = torch.arange(max(counts.tolist(), default=0)) < counts[:, None]
-        lengths = real.sum(0) if stack.time_major else lengths
+        lengths = real.sum(0) if by_step else lengths
 
     def padded(words: Tensor) -> Tensor:
         if real is not None:
             words = words.new_zeros(*real.shape, words.shape[1]).index_put((real,), words)
-        return words.transpose(0, 1) if stack.time_major else words
+        return words.transpose(0, 1) if by_step else words
 
-    if not stack.has_biases:
-        zeros = [weights[0].new_zeros(len(weights[0]))] * 2
-        weights = [w for i in range(0, len(weights), 2) for w in (*weights[i : i + 2], *zeros)]
+    weights = weights if stack.has_biases else with_biases(weights)
     x, hidden, finals = padded(joined(inputs)), weights[1].shape[1], []
     shape = (len(weights) // 4, len(x), CELLS[stack.cell].states * hidden)
     starts = joined(initial) if initial else x.new_zeros(shape)
@@ -201,6 +233,7 @@ def _in_torch(
     states = torch.cat(finals).split(hidden, dim=2)
     kept = kept_of(x, states[0], lengths, stack.keep)
     if stack.keep == "states":
-        kept = kept.transpose(0, 1) if stack.time_major else kept
+        kept = kept.transpose(0, 1) if by_step else kept
         kept = kept if real is None else kept[real]
-    return kept, *states[: stack.finals]
+    wanted = states[stack.keep == "last" :][: stack.finals]
+    return kept, *(state[0] if stack.layout == ONE_STEP else state for state in wanted)

@@ -11,7 +11,7 @@ from torch import Tensor
 from hmlgsn_fast import reference
 from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast.cells import CELLS
-from hmlgsn_fast.ops import dispatch, onnx, rnn, route
+from hmlgsn_fast.ops import dispatch, frozen, onnx, rnn, route
 from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.backends import torch as torch_backend
 from hmlgsn_fast.ops.checks import check_alike
@@ -23,13 +23,16 @@ class Layer(NamedTuple):
     weights: Sequence[Tensor]  # torch's four for each direction
     cell: str
     backend: str
+    packed: Any = None  # in place of the weights, if the layer is frozen
 
 
 def recur(
     layer: Layer, inputs: Sequence[Tensor], lengths: Lengths, keep: str, finals: int = 0
 ) -> Sequence[Tensor]:
     """What `rnn.Stack` describes, for `inputs` side by side. Only the CPU's may be unpadded."""
-    weights, cell, backend = layer
+    weights, cell, backend, packed = layer
+    if packed is not None:
+        return frozen.call(packed.forward, inputs, lengths, (), None, keep, finals)
     if route.in_autocast() and route.autocast_dtype(inputs[0]) is not None:
         inputs = [part.to(weights[0].dtype) for part in inputs]
     x, stack = inputs[0], rnn.Stack(cell, keep, finals, len(weights) // 4)

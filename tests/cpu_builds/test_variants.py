@@ -21,6 +21,7 @@ KERNEL_TESTS = [
     "tests/ops/test_by_word.py",
     "tests/ops/test_routes.py",
     "tests/ops/test_misfits.py",
+    "tests/nn/test_freeze.py",
     "tests/ops/test_cpu_threads.py",
     "tests/inference/test_folded.py",
     "tests/inference/test_int16.py::test_word_vectors_of_any_size_fit",
@@ -69,7 +70,7 @@ def test_the_suite_passes_under_the_sanitisers(tmp_path):
         *KERNEL_TESTS,
         "--capture=sys",
         "-k",
-        "not opcheck and not gradgradcheck and not compiled and not starts",
+        "not opcheck and not gradgradcheck and not compile and not starts",
     ]
     result = run_suite(
         module,

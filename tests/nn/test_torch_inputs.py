@@ -1,4 +1,6 @@
-"""`GRU` and `LSTM` on the inputs that PyTorch tests its own on."""
+"""`GRU`, `LSTM` and `enable` on the inputs that PyTorch tests its own on."""
+
+from unittest import mock
 
 import pytest
 import torch
@@ -6,6 +8,9 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 import hmlgsn_fast as hf
+from hmlgsn_fast.ops import aten
+
+from .test_accelerate import kernels_run_by
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
@@ -60,3 +65,20 @@ def test_values_and_gradients_are_torchs(module_infos, dtype, training):
         assert type(actual[0][0]) is type(inferred[0]) is type(expected[0][0])
         message = f"{theirs}: {{}}".format
         torch.testing.assert_close((inferred, *actual), (expected[0], *expected), msg=message)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="enable needs torch 2.9")
+@pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.GRUCell, nn.LSTMCell, nn.Conv1d, nn.Conv2d])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_torchs_layers_are_the_same_when_enabled(module_infos, kind, dtype):
+    torch.manual_seed(0)
+    info, served = module_infos[kind], 0
+    for sample in info.module_inputs_func(info, "cpu", dtype, True, True):
+        made, call = sample.constructor_input, sample.forward_input
+        layer = kind(*made.args, **made.kwargs).to(dtype)
+        expected = results(layer, call)
+        with hf.enable(), mock.patch.object(aten, "_pays", return_value=True):
+            torch.testing.assert_close(results(layer, call), expected)
+            served += len(kernels_run_by(lambda: layer(*call.args, **call.kwargs)))  # noqa: B023
+    assert served or kind is nn.Conv2d  # torch has no text CNN among its inputs

@@ -12,7 +12,7 @@ namespace hmlgsn::HMLGSN_ISA {
 template <class T>
 class DirectSums {
  public:
-  DirectSums(const ConvPlan<T>& plan, const Strip& strip) : plan_(plan), strip_(strip) {
+  DirectSums(const ConvPlan<T>& plan, const Strip& strip) : strip_(strip) {
     const int64_t features = plan.features, count = strip.lines.size();
     for (int64_t first = 0, end; first < count; first = end) {
       const FilterLine& line = strip.lines[first];
@@ -36,8 +36,8 @@ class DirectSums {
   }
 
   // Sets the segments' rows of `sums`, [position, strip's columns], where they have windows.
-  void compute(const Tile& segments, const T* bias, T* sums) const {
-    const int64_t features = plan_.features, reach = strip_.left + strip_.right;
+  void compute(const ConvPlan<T>& plan, const Tile& segments, const T* bias, T* sums) const {
+    const int64_t features = plan.features, reach = strip_.left + strip_.right;
     const int64_t width = strip_.lines.size() * kLine<T>;
     int64_t count = 0;
     for (const Segment& segment : segments) count += segment.size();
@@ -46,11 +46,11 @@ class DirectSums {
     T* next = words.data();
     Row<T>* row = rows.data();
     for (const Segment& segment : segments) {
-      for (int64_t i = 0; i < plan_.windows(strip_, segment); ++i) {
+      for (int64_t i = 0; i < plan.windows(strip_, segment); ++i) {
         *row++ = {next + i * features, bias, sums + (segment.row + i) * width};
       }
       for (int64_t t = segment.first - strip_.left; t < segment.end + strip_.right; ++t) {
-        const T* word = t >= 0 && t < segment.length ? plan_.word(segment.sentence, t) : nullptr;
+        const T* word = t >= 0 && t < segment.length ? plan.word(segment.sentence, t) : nullptr;
         for_each_vector<T>(features, [=](Lanes at) HMLGSN_INLINE_LAMBDA {
           at.set(next, word ? at.of(word) : Vector<T>{});
         });
@@ -70,7 +70,6 @@ class DirectSums {
   }
 
  private:
-  const ConvPlan<T>& plan_;
   const Strip& strip_;
   std::vector<Panels<T>> runs_;  // of neighbouring lines of one width: [tap, feature, filter]
 };

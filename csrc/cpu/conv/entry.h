@@ -24,28 +24,46 @@ inline Pool pool_named(std::string_view name) {
   return Pool::kNothing;
 }
 
-// All of a convolution but its results.
-struct ConvCall : Conv {
-  ConvCall(Tensors& tensors, const InstructionSet& set, py::handle words,
-           const py::sequence& filters, py::handle ends, const py::tuple& options) {
-    threads = tensors.threads(), direct = set.direct;
-    x = tensors.floats(words);
-    lengths = tensors.integers(ends);
+// Python's `Options`, and the filters.
+struct ConvFilters : Conv {
+  ConvFilters(Tensors& tensors, const InstructionSet& set, const py::sequence& filters,
+              const py::sequence& starts, const py::tuple& options)
+      : kernels(*set.kernels) {
+    threads = 1, direct = set.direct;
     weights = tensors.all_floats(filters, Contiguous::kAll);
+    biases = tensors.all_floats(starts, Contiguous::kAll);
     activation = activation_named(options[0].cast<std::string_view>());
     pool = pool_named(options[1].cast<std::string_view>());
     valid = options[2].cast<std::string_view>() == "valid";
-    count_words(x, lengths);
     const bool compete = pool == Pool::kWidths;
     expect(!weights.empty() && (!compete || (weights.size() <= kMaxWidths && !valid)),
            "there are too few widths or too many");
-    for (const Array& weight : weights) {
-      expect(weight.dims == 3 && weight.size[0] && weight.size[1] == x.last() && weight.size[2],
+    for (size_t i = 0; i < weights.size(); ++i) {
+      const int64_t* size = weights[i].size;
+      expect(weights[i].dims == 3 && size[0] && size[1] == features() && size[2],
              "a weight must be [filters, features, width]");
-      expect(!compete || (weight.size[0] == weights[0].size[0] && weight.size[2] % 2),
+      expect(!compete || (size[0] == weights[0].size[0] && size[2] % 2),
              "the max over widths takes odd widths, with as many filters each");
-      columns = compete ? weight.size[0] : columns + weight.size[0];
+      expect(biases.empty() || (biases.size() == weights.size() && Shape{size[0]}.fits(biases[i])),
+             "there must be a bias for each filter, or none");
+      columns = compete ? size[0] : columns + size[0];
     }
+  }
+
+  int64_t features() const { return weights[0].size[1]; }
+
+  const Kernels& kernels;
+  Arrays biases;
+  int64_t columns = 0;
+};
+
+// All of a convolution but its results.
+struct ConvCall : ConvFilters {
+  ConvCall(Tensors& tensors, const Array& words, ConvFilters filters, py::handle ends)
+      : ConvFilters(std::move(filters)) {
+    threads = tensors.threads(), x = words, lengths = tensors.integers(ends);
+    count_words(x, lengths);
+    expect(x.last() == features(), "the words and the filters differ in their features");
   }
 
   Shape out_shape() const {
@@ -54,27 +72,48 @@ struct ConvCall : Conv {
   }
   Type winner_type() const { return pool == Pool::kWidths ? Type::kUint8 : Type::kInt64; }
 
-  int64_t columns = 0;
+  py::tuple forward(Tensors& tensors, bool need_winner) {
+    py::object values = tensors.empty(out_shape(), out), winners = py::none();
+    if (need_winner && pool != Pool::kNothing) {
+      winners = tensors.empty(out_shape(), winner, winner_type());
+    }
+    without_gil(tensors.of(kernels).conv_forward, *this, biases);
+    return py::make_tuple(tensors.result(values), winners);
+  }
 };
 
 inline py::tuple conv_forward(const InstructionSet& set, py::handle x, const py::sequence& weights,
                               const py::sequence& biases, py::handle lengths,
                               const py::tuple& options, bool need_winner) {
   Tensors tensors;
-  ConvCall call(tensors, set, x, weights, lengths, options);
-  const Arrays bias_arrays = tensors.all_floats(biases, Contiguous::kAll);
-  for (size_t i = 0; i < bias_arrays.size(); ++i) {
-    expect(bias_arrays.size() == call.weights.size() &&
-               Shape{call.weights[i].size[0]}.fits(bias_arrays[i]),
-           "there must be a bias for each filter, or none");
-  }
-  py::object out = tensors.empty(call.out_shape(), call.out), winner = py::none();
-  if (need_winner && call.pool != Pool::kNothing) {
-    winner = tensors.empty(call.out_shape(), call.winner, call.winner_type());
-  }
-  without_gil(tensors.of(*set.kernels).conv_forward, call, bias_arrays);
-  return py::make_tuple(tensors.result(out), winner);
+  return ConvCall{tensors, tensors.floats(x), {tensors, set, weights, biases, options}, lengths}
+      .forward(tensors, need_winner);
 }
+
+// Filters that were packed once. Near ties still read the tensors, which must never change.
+class FrozenConv {
+ public:
+  FrozenConv(const InstructionSet& set, const py::sequence& weights, const py::sequence& biases,
+             const py::tuple& options)
+      : filters_(held_, set, weights, biases, options) {
+    held_.expect_float32();
+    filters_.x = {nullptr, 3, {0, 0, filters_.features()}};
+    packed_ = filters_.kernels.pack_conv(filters_);
+    filters_.packed = packed_.get();
+  }
+
+  py::tuple forward(py::handle x, py::handle lengths, bool need_winner) const {
+    Tensors tensors;
+    const Array words = tensors.floats(x);
+    tensors.expect_float32();
+    return ConvCall(tensors, words, filters_, lengths).forward(tensors, need_winner);
+  }
+
+ private:
+  Tensors held_;
+  ConvFilters filters_;
+  std::unique_ptr<Packed> packed_;
+};
 
 inline void check_winning_windows(const ConvCall& call) {
   const bool padded = call.x.dims == 3;
@@ -90,7 +129,7 @@ inline py::tuple conv_backward(const InstructionSet& set, py::handle grad_out, p
                                py::handle lengths, const py::tuple& options, bool need_x,
                                bool need_weights) {
   Tensors tensors;
-  ConvCall call(tensors, set, x, weights, lengths, options);
+  ConvCall call{tensors, tensors.floats(x), {tensors, set, weights, py::tuple(), options}, lengths};
   const Shape shape = call.out_shape();
   ConvGradients grads;
   grads.out = tensors.floats(grad_out);

@@ -32,31 +32,57 @@ struct Best {
   }
 };
 
+// A strip's filters, as each method multiplies by them.
+template <class T>
+struct PackedStrip {
+  std::optional<ToomCookSums<T>> toom_cook;
+  std::optional<DirectSums<T>> direct;
+};
+
+template <class T>
+struct PackedConv : Packed {
+  explicit PackedConv(const Conv& layer) : call(layer), plan(call), strips(plan.strips.size()) {
+    for (size_t i = 0; i < strips.size(); ++i) {
+      if (plan.toom_cook) strips[i].toom_cook.emplace(plan, plan.strips[i], true);
+      strips[i].direct.emplace(plan, plan.strips[i]);
+    }
+  }
+
+  const Conv call;  // with no words
+  const ConvPlan<T> plan;
+  std::vector<PackedStrip<T>> strips;
+};
+
+inline std::unique_ptr<Packed> pack_conv(const Conv& layer) {
+  return std::make_unique<PackedConv<float>>(layer);
+}
+
 template <class T>
 class StripForward {
  public:
-  StripForward(const ConvPlan<T>& plan, const Strip& strip, const Arrays& biases, bool reused)
+  StripForward(const ConvPlan<T>& plan, int64_t index, const Arrays& biases, bool reused)
       : plan_(plan),
         call_(plan.call),
-        strip_(strip),
-        width_(strip.lines.size() * kLine<T>),
+        strip_(plan.strips[index]),
+        packed_(call_.packed ? static_cast<PackedConv<T>*>(call_.packed)->strips[index] : own_),
+        width_(strip_.lines.size() * kLine<T>),
         bias_(Buffer<T>::zeros(width_)),
         leaders_(call_.pool == Pool::kWords ? width_ / kLanes<T> : 0) {
-    for (size_t i = 0; i < strip.lines.size() && !biases.empty(); ++i) {
-      const FilterLine& line = strip.lines[i];
+    for (size_t i = 0; i < strip_.lines.size() && !biases.empty(); ++i) {
+      const FilterLine& line = strip_.lines[i];
       copy_row(biases[line.weight].at<T>() + line.first, line.count, &bias_[i * kLine<T>]);
     }
     if (!plan.toom_cook) return;
-    toom_cook_.emplace(plan, strip, reused);
-    ties_.emplace(plan, strip, bias_.data(), toom_cook_->filter_norms());
+    if (!packed_.toom_cook) packed_.toom_cook.emplace(plan, strip_, reused);
+    ties_.emplace(plan, strip_, bias_.data(), packed_.toom_cook->filter_norms());
   }
 
   void run(const Tile& tile) {
     const Buffer<T> sums(positions_of(tile) * width_);
-    const Tile rest = toom_cook_ ? try_toom_cook(tile, sums.data()) : tile;
+    const Tile rest = packed_.toom_cook ? try_toom_cook(tile, sums.data()) : tile;
     if (!rest.empty()) {
-      if (!direct_) direct_.emplace(plan_, strip_);
-      direct_->compute(rest, bias_.data(), sums.data());
+      if (!packed_.direct) packed_.direct.emplace(plan_, strip_);
+      packed_.direct->compute(plan_, rest, bias_.data(), sums.data());
     }
     for (const Segment& segment : tile) {
       const T* own = &sums[segment.row * width_];
@@ -67,7 +93,7 @@ class StripForward {
  private:
   // Returns the segments that it left.
   Tile try_toom_cook(const Tile& tile, T* sums) {
-    if (!toom_cook_->filters_are_safe()) return tile;
+    if (!packed_.toom_cook->filters_are_safe()) return tile;
     Tile safe, rest;
     std::vector<int64_t> blanks;
     if (norms_.size() < tile.size()) norms_.resize(tile.size());
@@ -75,8 +101,8 @@ class StripForward {
       (suits_toom_cook(segment, norms_[safe.size()], blanks) ? safe : rest).push_back(segment);
     }
     if (safe.empty()) return rest;
-    toom_cook_->compute(safe, bias_.data(), sums);
-    if (!toom_cook_->filters_are_safe()) return tile;
+    packed_.toom_cook->compute(plan_, safe, bias_.data(), sums);
+    if (!packed_.toom_cook->filters_are_safe()) return tile;
     for (const int64_t at : blanks) copy_row(&bias_[at % width_], kLine<T>, sums + at);
     for (size_t i = 0; i < safe.size(); ++i) {
       if (!ties_->settle(safe[i], norms_[i], sums + safe[i].row * width_)) rest.push_back(safe[i]);
@@ -162,7 +188,7 @@ class StripForward {
   }
 
   void challenge(Best<T>& leader, Best<T> best, const Segment& segment, int64_t column) const {
-    if (ties_ && toom_cook_->filters_are_safe()) {
+    if (ties_ && packed_.toom_cook->filters_are_safe()) {
       const Mask<T> close =
           magnitude(best.value - leader.value) < ties_->margin(column, norm_, best.value);
       for (int lane = 0; lane < kLanes<T>; ++lane) {
@@ -178,11 +204,10 @@ class StripForward {
   const ConvPlan<T>& plan_;
   const Conv& call_;
   const Strip& strip_;
+  PackedStrip<T> own_, &packed_;  // a frozen layer's lacks nothing, and so is only read
   const int64_t width_;
   const Buffer<T> bias_;
-  std::optional<ToomCookSums<T>> toom_cook_;
   std::optional<NearTies<T>> ties_;
-  std::optional<DirectSums<T>> direct_;
   std::vector<WordNorms<T>> norms_;  // of the words of each segment in a tile
   const Buffer<Best<T>> leaders_;
   T norm_ = 0;  // the largest in the sentence so far
@@ -205,7 +230,7 @@ void conv_forward(const Conv& call, const Arrays& biases) {
     const std::vector<Tile>& tiles = runs[task % runs.size()];
     if (tiles.empty()) return;
     const bool reused = tiles.size() > 1 || positions_of(tiles[0]) > kLongestSegment;
-    StripForward<T> strip(plan, plan.strips[task / runs.size()], biases, reused);
+    StripForward<T> strip(plan, task / runs.size(), biases, reused);
     for (const Tile& tile : tiles) strip.run(tile);
   });
 }

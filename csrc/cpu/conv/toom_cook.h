@@ -34,7 +34,8 @@ class ToomCookSums {
   bool filters_are_safe() const { return safe_; }
 
   // Sets the segments' rows of `sums`, [position, strip's columns].
-  void compute(const Tile& segments, const T* bias, T* sums) {
+  // If the filters are `reused` it changes nothing here, and `words` may be another call's plan.
+  void compute(const ConvPlan<T>& words, const Tile& segments, const T* bias, T* sums) {
     WordBlocks blocks;
     for (size_t i = 0; i < segments.size(); ++i) {
       const auto [first, end] = words_under(segments[i], strip_);
@@ -49,7 +50,7 @@ class ToomCookSums {
     if (!reused_ && blocks.size() <= kBlocksTogether * kRegisters / 16) {
       multiply_few(segments, blocks, products.data(), stride);
     } else {
-      multiply_at_points(segments, blocks, products.data(), stride);
+      multiply_at_points(words, segments, blocks, products.data(), stride);
     }
     if (!reused_) take_roots();
 
@@ -75,8 +76,8 @@ class ToomCookSums {
     }
   }
 
-  void multiply_at_points(const Tile& segments, const WordBlocks& blocks, T* products,
-                          int64_t stride) {
+  void multiply_at_points(const ConvPlan<T>& words, const Tile& segments, const WordBlocks& blocks,
+                          T* products, int64_t stride) {
     const int64_t word_stride = odd_lines<T>(depth_);
     const int64_t point_stride = odd_lines<T>(blocks.size() * word_stride);
     const Buffer<T> values(kPoints * point_stride);  // [point, block, feature]
@@ -86,8 +87,8 @@ class ToomCookSums {
       if (!reused_) filters_.evaluate_filters(done, depth, filter_norms_.data());
       for (int64_t b = 0; b < blocks.size(); ++b) {
         const WordBlock& block = blocks.all[b];
-        evaluate_block(plan_.word(segments[block.segment].sentence, block.first) + done,
-                       plan_.x.word_stride, block.words, depth, pieces_.points(block.words),
+        evaluate_block(words.word(segments[block.segment].sentence, block.first) + done,
+                       words.x.word_stride, block.words, depth, pieces_.points(block.words),
                        &values[b * word_stride], point_stride);
       }
       const Matrix<T> matrix = matrix_of(filters_.panels, reused_ ? done : 0);

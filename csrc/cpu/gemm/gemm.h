@@ -110,13 +110,13 @@ HMLGSN_INLINE void for_each_depth_part(int64_t depth, const Visit& visit) {
   } while (begin < depth);
 }
 
-template <int MostRows, int MostPanels, class T>
-void macrokernel(const Row<T>* rows, int64_t count, int64_t step, const Matrix<T>& matrix,
+template <int MostRows, int MostPanels, class Rows, class Weights>
+void macrokernel(const Rows* rows, int64_t count, int64_t step, const Weights& matrix,
                  int64_t begin, int64_t end) {
   // A few panels at a time stay in cache, while all the rows stream past them.
   for (int64_t panel = 0, panels; panel < matrix.panels(); panel += panels) {
     panels = next_share(matrix.panels() - panel, MostPanels);
-    const Matrix<T> part = matrix.part(panel, panel + panels);
+    const Weights part = matrix.part(panel, panel + panels);
     for (int64_t row = 0, together; row < count; row += together) {
       together = next_share(count - row, MostRows);
       with_constant<MostPanels>(panels, [&](auto kPanels) HMLGSN_INLINE_LAMBDA {
@@ -128,9 +128,9 @@ void macrokernel(const Row<T>* rows, int64_t count, int64_t step, const Matrix<T
   }
 }
 
-// Each row's `depth` values are `step` apart.
-template <class T>
-void gemm(const Row<T>* rows, int64_t count, int64_t step, int64_t depth, const Matrix<T>& matrix) {
+// Each row's `depth` values are `step` apart. integer.h has other rows and weights.
+template <class Rows, class Weights>
+void gemm(const Rows* rows, int64_t count, int64_t step, int64_t depth, const Weights& matrix) {
   // 128 rows of 300 floats and the paper's weights share a 512 KB L2.
   constexpr int64_t kMC = 128 / kMR * kMR;
   // Alone, a row needs several panels to keep the multipliers busy.

@@ -1,7 +1,7 @@
 // Packs the right-hand side of a matrix product into panels: [depth, one line of columns], which
 // the product then reads straight through. Columns past the last are zero.
 //
-// Weights are packed afresh on every call, so a change to them is never missed.
+// Weights that are not frozen are packed afresh on every call, so a change to them is never missed.
 #pragma once
 
 #include <algorithm>

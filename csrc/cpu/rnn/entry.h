@@ -12,38 +12,80 @@
 
 namespace hmlgsn {
 
-// What forward and backward both read.
-struct RnnCall : Rnn {
-  RnnCall(Tensors& tensors, const InstructionSet& set, const py::tuple& stack, py::handle ends,
-          py::handle sizes, const py::sequence& parts, const py::sequence& parameters,
-          const py::sequence& dropout)
-      : keep(stack[1].cast<std::string_view>()),
-        finals(stack[2].cast<int64_t>()),
-        has_biases(stack[4].cast<bool>()),
-        time_major(stack[5].cast<bool>()) {
-    threads = tensors.threads();
+// Python's `Stack`, and the weights.
+struct RnnStack : Rnn {
+  enum Layout { kBySentence, kByStep, kOneStep };
+
+  RnnStack(Tensors& tensors, const InstructionSet& set, const py::tuple& stack,
+           const py::sequence& parameters)
+      : kernels(*set.kernels), layout(Layout(stack[5].cast<int>())) {
     directions = stack[3].cast<int64_t>(), batch_invariant = stack[6].cast<bool>();
-    inputs = tensors.all_floats(parts, Contiguous::kRows);
-    masks = tensors.all_floats(dropout, Contiguous::kRows);
-    lengths = tensors.integers(ends), batch_sizes = tensors.integers(sizes);
-    cell = tensors.of(*set.kernels).cell_named(stack[0].cast<std::string_view>());
-    expect(cell && !inputs.empty(), "the cell is unknown, or there is no input");
-    word_shape = Shape(inputs[0]);
-    int64_t features = 0;
-    for (Array& part : inputs) {
-      features += part.last();
-      part = words_of(part, part.last());
+    read_weights(tensors.all_floats(parameters, Contiguous::kAll), stack[4].cast<bool>());
+    cell = tensors.of(kernels).cell_named(stack[0].cast<std::string_view>());
+    expect(cell, "the cell is unknown");
+    for (size_t i = 0; i < weights.size(); ++i) {
+      const int64_t kind = i % kPerDirection, gates = cell->gates * hidden();
+      const bool is_first = int64_t(i) < directions * kPerDirection;
+      const int64_t depth = kind == kWeightHh ? hidden()
+                            : is_first        ? features()
+                                              : directions * hidden();
+      expect(kind > kWeightHh ? !stack[4].cast<bool>() || Shape{gates}.fits(weights[i])
+                              : Shape{gates, depth}.fits(weights[i]),
+             kMisfit);
     }
-    count_sentences();
-    read_weights(tensors.all_floats(parameters, Contiguous::kAll), features);
-    expect(masks.empty() || int64_t(masks.size()) == layers() - 1, "a dropout mask is missing");
-    for (Array& mask : masks) mask = words_of(mask, directions * hidden());
-    expect(keep == "states" || ((keep == "mean" || (keep == "last" && !finals)) && layers() == 1),
-           "what is kept of the states is unknown");
-    expect(finals >= 0 && finals <= cell->states, "the cell has fewer states");
   }
 
-  Shape state_shape() const { return {layers() * directions, sentences, hidden()}; }
+  int64_t features() const { return weights[kWeightIh].last(); }
+
+  static constexpr const char* kMisfit =
+      "the recurrent layer's parameters do not have torch's shapes for its input";
+  const Kernels& kernels;
+  const Layout layout;
+
+ private:
+  void read_weights(const Arrays& given, bool has_biases) {
+    const size_t each = has_biases ? kPerDirection : 2;
+    expect((directions == 1 || directions == 2) && !given.empty() &&
+               given.size() % (each * directions) == 0 && given[kWeightHh].last() > 0,
+           kMisfit);
+    weights.resize(given.size() / each * kPerDirection);
+    for (size_t i = 0; i < given.size(); ++i)
+      weights[i / each * kPerDirection + i % each] = given[i];
+  }
+};
+
+// What forward and backward both read.
+struct RnnCall : RnnStack {
+  RnnCall(Tensors& tensors, RnnStack stack, Arrays parts, std::string_view keep, int64_t finals,
+          py::handle ends, py::handle sizes, const py::sequence& dropout)
+      : RnnStack(std::move(stack)), keep(keep), finals(finals) {
+    threads = tensors.threads();
+    inputs = std::move(parts);
+    masks = tensors.all_floats(dropout, Contiguous::kRows);
+    lengths = tensors.integers(ends), batch_sizes = tensors.integers(sizes);
+    expect(!inputs.empty(), "there is no input");
+    word_shape = Shape(inputs[0]);
+    int64_t given_features = 0;
+    for (Array& part : inputs) {
+      given_features += part.last();
+      part = words_of(part, part.last());
+    }
+    expect(given_features == features(), kMisfit);
+    count_sentences();
+    expect(masks.empty() || int64_t(masks.size()) == layers() - 1, "a dropout mask is missing");
+    for (Array& mask : masks) mask = words_of(mask, directions * hidden());
+    expect(keep == "states" || ((keep == "mean" || keep == "last") && layers() == 1),
+           "what is kept of the states is unknown");
+    expect(finals >= 0 && first_final() + finals <= cell->states, "the cell has fewer states");
+  }
+
+  // The last states are the final hidden ones.
+  int first_final() const { return keep == "last"; }
+
+  Shape state_shape() const {
+    return layout == kOneStep ? Shape{sentences, hidden()}
+                              : Shape{layers() * directions, sentences, hidden()};
+  }
   Shape kept_shape() const {
     const int64_t columns = directions * hidden();
     return keep == "states" ? word_shape.with_last(columns) : Shape{sentences, columns};
@@ -53,10 +95,16 @@ struct RnnCall : Rnn {
   Array words_of(Array array, int64_t features) const {
     expect(word_shape.dims >= 2 && word_shape.with_last(features).fits(array),
            "all words must have the input's layout");
-    if (time_major && array.dims == 3) {
+    if (layout == kOneStep) array = with_one_more_dimension(array);
+    if (layout != kBySentence && array.dims == 3) {
       std::swap(array.size[0], array.size[1]), std::swap(array.stride[0], array.stride[1]);
     }
     return array;
+  }
+
+  Array states_of(const Array& array) const {
+    expect(state_shape().fits(array), "a state must be [layers * directions, sentences, hidden]");
+    return layout == kOneStep ? with_one_more_dimension(array) : array;
   }
 
   // Puts what is kept, or its gradient, where the kernels look for it.
@@ -69,28 +117,39 @@ struct RnnCall : Rnn {
     }
   }
 
+  py::object new_states(Tensors& tensors, Array& array) const {
+    py::object states = tensors.empty(state_shape(), array);
+    array = states_of(array);
+    return states;
+  }
+
   const std::string_view keep;
   const int64_t finals;
-  const bool has_biases, time_major;
   Shape word_shape{};  // of the first input, as it was given
   int64_t sentences = 0, words = 0;
 
  private:
+  Array with_one_more_dimension(const Array& rows) const {
+    expect(rows.dims == 2 && layers() * directions == 1, "one step is of one layer, one way");
+    return {rows.data, 3, {1, rows.size[0], rows.size[1]}, {0, rows.stride[0], 1}};
+  }
+
   void count_sentences() {
     const Array& x = inputs[0];
-    if (!time_major) {
-      expect(!batch_sizes.dims, "only time-major words have batch sizes");
+    expect(
+        layout == kBySentence ? !batch_sizes.dims : !lengths.dims && batch_sizes.dims == 3 - x.dims,
+        "only a PackedSequence's words have batch sizes, and they have no lengths");
+    if (!batch_sizes.dims) {
       words = count_words(x, lengths), sentences = (lengths.dims ? lengths : x).size[0];
+      expect(layout == kBySentence || x.size[1], "there must be a step");
+      if (layout == kBySentence || sentences < 2 || x.size[1] == 1) return;
+      // So that the words of a step are neighbours in what is saved, too.
+      full_steps_.assign(x.size[1], sentences);
+      batch_sizes = {full_steps_.data(), 1, {x.size[1]}, {1}};
       return;
     }
-    expect(!lengths.dims && batch_sizes.dims == 3 - x.dims && x.size[0] && x.size[1],
-           "time-major words must be padded, or have batch sizes");
-    if (x.dims == 3) {  // so that the words of a step are neighbours in what is saved, too
-      full_steps_.assign(x.size[1], x.size[0]);
-      batch_sizes = {full_steps_.data(), 1, {x.size[1]}, {1}};
-    }
-    words = x.dims == 3 ? x.size[0] * x.size[1] : x.size[0];
     const int64_t *first = batch_sizes.at<int64_t>(), *end = first + batch_sizes.size[0];
+    words = x.size[0];
     // A PackedSequence can be made by hand, and torch does not check it.
     if (first == end || end[-1] < 1 || !std::is_sorted(first, end, std::greater<>()) ||
         *first > words || std::accumulate(first, end, int64_t{0}) != words) {
@@ -99,26 +158,22 @@ struct RnnCall : Rnn {
     sentences = *first;
   }
 
-  void read_weights(const Arrays& given, int64_t features) {
-    constexpr const char* kMisfit = "the recurrent layer's parameters do not have torch's shapes";
-    const size_t each = has_biases ? kPerDirection : 2;
-    expect((directions == 1 || directions == 2) && !given.empty() &&
-               given.size() % (each * directions) == 0 && given[kWeightHh].last() > 0,
-           kMisfit);
-    const int64_t hidden = given[kWeightHh].last(), gates = cell->gates * hidden;
-    weights.resize(given.size() / each * kPerDirection);
-    for (size_t i = 0; i < given.size(); ++i) {
-      const int64_t direction = i / each, kind = i % each;
-      const int64_t depth = direction < directions ? features : directions * hidden;
-      const Shape shape =
-          kind > kWeightHh ? Shape{gates} : Shape{gates, kind == kWeightIh ? depth : hidden};
-      expect(shape.fits(given[i]), kMisfit);
-      weights[direction * kPerDirection + kind] = given[i];
-    }
-  }
-
   std::vector<int64_t> full_steps_;
 };
+
+inline RnnCall read_call(Tensors& tensors, const InstructionSet& set, const py::tuple& stack,
+                         py::handle lengths, py::handle batch_sizes, const py::sequence& inputs,
+                         const py::sequence& weights, const py::sequence& masks) {
+  Arrays parts = tensors.all_floats(inputs, Contiguous::kRows);
+  return {tensors,
+          {tensors, set, stack, weights},
+          std::move(parts),
+          stack[1].cast<std::string_view>(),
+          stack[2].cast<int64_t>(),
+          lengths,
+          batch_sizes,
+          masks};
+}
 
 inline WordTable read_gates(Tensors& tensors, const RnnCall& call, py::handle gates,
                             bool is_gradient) {
@@ -131,33 +186,37 @@ inline WordTable read_gates(Tensors& tensors, const RnnCall& call, py::handle ga
 }
 
 // What is kept, the final states, and with `room`, what backward needs, in at least so many rows.
-inline py::list rnn_forward(const InstructionSet& set, const py::tuple& stack, py::handle lengths,
-                            py::handle batch_sizes, const py::sequence& inputs,
-                            const py::sequence& weights, const py::sequence& masks,
-                            const py::sequence& initial, std::optional<int64_t> room,
-                            py::handle gates) {
-  Tensors tensors;
-  RnnCall call(tensors, set, stack, lengths, batch_sizes, inputs, weights, masks);
-  call.gates = read_gates(tensors, call, gates, false);
+inline py::list run_forward(Tensors& tensors, RnnCall& call, const py::sequence& initial,
+                            std::optional<int64_t> room) {
   call.initial = tensors.all_floats(initial, Contiguous::kRows);
-  for (const Array& state : call.initial) {
-    expect(int(call.initial.size()) == call.cell->states && call.state_shape().fits(state),
-           "each initial state must be [layers * directions, sentences, hidden]");
-  }
+  expect(call.initial.empty() || int(call.initial.size()) == call.cell->states,
+         "the cell has another number of states");
+  for (Array& state : call.initial) state = call.states_of(state);
   py::list results;
   RnnOutputs outputs;
   Array kept;
   results.append(tensors.empty(call.kept_shape(), kept));
   call.place_kept(kept, outputs);
   for (int64_t i = 0; i < call.finals; ++i) {
-    results.append(tensors.empty(call.state_shape(), outputs.final[i]));
+    results.append(call.new_states(tensors, outputs.final[call.first_final() + i]));
   }
   py::object saved;
   if (room) saved = tensors.empty({std::max(call.words, *room), call.saved_per_word()}, call.saved);
-  without_gil(tensors.of(*set.kernels).rnn_forward, call, outputs);
+  without_gil(tensors.of(call.kernels).rnn_forward, call, outputs);
   results = tensors.results(results);
   if (room) results.append(saved);
   return results;
+}
+
+inline py::list rnn_forward(const InstructionSet& set, const py::tuple& stack, py::handle lengths,
+                            py::handle batch_sizes, const py::sequence& inputs,
+                            const py::sequence& weights, const py::sequence& masks,
+                            const py::sequence& initial, std::optional<int64_t> room,
+                            py::handle gates) {
+  Tensors tensors;
+  RnnCall call = read_call(tensors, set, stack, lengths, batch_sizes, inputs, weights, masks);
+  call.gates = read_gates(tensors, call, gates, false);
+  return run_forward(tensors, call, initial, room);
 }
 
 // `grads` are those of what was kept and of the final states; any may be None. It returns those of
@@ -169,7 +228,7 @@ inline py::list rnn_backward(const InstructionSet& set, const py::tuple& stack, 
                              const std::vector<bool>& need_inputs, bool need_weights,
                              bool need_initial, py::handle grad_gates) {
   Tensors tensors;
-  RnnCall call(tensors, set, stack, lengths, batch_sizes, inputs, weights, masks);
+  RnnCall call = read_call(tensors, set, stack, lengths, batch_sizes, inputs, weights, masks);
   call.gates = read_gates(tensors, call, grad_gates, true);
   call.saved = tensors.computed(saved);
   expect(call.saved.dims == 2 && call.saved.size[0] >= call.words &&
@@ -181,8 +240,8 @@ inline py::list rnn_backward(const InstructionSet& set, const py::tuple& stack, 
   RnnOutputs grad_outputs;
   if (given[0].dims) call.place_kept(given[0], grad_outputs);
   for (int64_t i = 0; i < call.finals; ++i) {
-    const Array& grad = grad_outputs.final[i] = given[1 + i];
-    expect(!grad.dims || call.state_shape().fits(grad), "a final state has another shape");
+    if (given[1 + i].dims)
+      grad_outputs.final[call.first_final() + i] = call.states_of(given[1 + i]);
   }
 
   py::list results;
@@ -195,15 +254,67 @@ inline py::list rnn_backward(const InstructionSet& set, const py::tuple& stack, 
     if (need_inputs[i]) grad = call.words_of(grad, features);
   }
   for (size_t i = 0; i < call.weights.size(); ++i) {
-    if (call.weights[i].dims)
-      results.append(need_weights ? tensors.empty(Shape(call.weights[i]), wanted.weights[i])
-                                  : py::none());
+    if (!call.weights[i].dims) continue;
+    results.append(need_weights ? tensors.empty(Shape(call.weights[i]), wanted.weights[i])
+                                : py::none());
   }
   for (int i = 0; need_initial && i < call.cell->states; ++i) {
-    results.append(tensors.empty(call.state_shape(), wanted.initial[i]));
+    results.append(call.new_states(tensors, wanted.initial[i]));
   }
-  without_gil(tensors.of(*set.kernels).rnn_backward, call, grad_outputs, wanted);
+  without_gil(tensors.of(call.kernels).rnn_backward, call, grad_outputs, wanted);
   return tensors.results(results);
 }
+
+// A stack whose weights were packed once. It keeps no other copy of them.
+class FrozenRnn {
+ public:
+  // With `bits`, the matrices in `weights` are whole numbers, and `scales` has one for each row.
+  FrozenRnn(const InstructionSet& set, const py::tuple& stack, const py::sequence& weights,
+            int bits, const py::sequence& scales)
+      : FrozenRnn(Tensors(), set, stack, weights, bits, scales) {}
+
+  py::list forward(const py::sequence& inputs, py::handle lengths, const py::sequence& initial, py::handle batch_sizes, std::string_view keep, int64_t finals) const {
+    Tensors tensors;
+    Arrays parts = tensors.all_floats(inputs, Contiguous::kRows);
+    tensors.expect_float32();
+    RnnCall call(tensors, stack_, std::move(parts), keep, finals, lengths, batch_sizes,
+                 py::tuple());
+    return run_forward(tensors, call, initial, std::nullopt);
+  }
+
+  // The matrices as they were given. `like` is any float32 tensor.
+  py::list unpack(py::handle like) const {
+    Tensors tensors;
+    tensors.floats(like), tensors.expect_float32();
+    RnnStack stack = stack_;
+    py::list matrices;
+    for (Array& weight : stack.weights) {
+      if (weight.dims == 2) matrices.append(tensors.empty(Shape(weight), weight));
+    }
+    without_gil(stack.kernels.unpack_rnn, stack);
+    return matrices;
+  }
+
+ private:
+  FrozenRnn(Tensors&& tensors, const InstructionSet& set, const py::tuple& stack,
+            const py::sequence& weights, int bits, const py::sequence& scales)
+      : stack_(tensors, set, stack, weights) {
+    tensors.expect_float32();
+    stack_.bits = bits, stack_.scales = tensors.all_floats(scales, Contiguous::kAll);
+    expect(!bits || ((bits == 8 || bits == 16) && stack_.scales.size() == stack_.weights.size()),
+           "whole numbers must have 8 or 16 bits, and scales");
+    for (size_t i = 0; bits && i < stack_.weights.size(); ++i) {
+      const Array& weight = stack_.weights[i];
+      expect(weight.dims != 2 || Shape{weight.size[0]}.fits(stack_.scales[i]),
+             "a scale is missing");
+    }
+    packed_ = stack_.kernels.pack_rnn(stack_);
+    stack_.packed = packed_.get(), stack_.scales = {};
+    for (Array& weight : stack_.weights) weight.data = nullptr;
+  }
+
+  RnnStack stack_;
+  std::unique_ptr<Packed> packed_;
+};
 
 }  // namespace hmlgsn

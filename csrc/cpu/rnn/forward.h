@@ -38,13 +38,8 @@ class RnnForward : RnnLayer {
         int64_t(tasks.size()) >= workers_ * (split_weights ? 4 : 1) || tasks.size() % workers_ == 0;
     inner_workers_ = share_tasks ? 1 : workers_;
 
-    const bool one_cohort = all.size() == 1;
-    const Packing of_inputs = packing(features, one_cohort && all[0].rows <= kMostRows);
-    // Weights that come from afar are read no faster for being packed.
-    const bool streamed = split_weights && all[0].size() <= kMR && all[0].steps() <= kFewSteps;
-    const Packing of_states = packing(hidden, one_cohort && (all[0].steps() == 1 || streamed));
-    weights_.emplace(static_cast<const RnnLayer&>(*this), of_inputs, of_states, workers_,
-                     sentences_.count() > 2 || of_states == Packing::kAsNeeded);
+    weights_ = call.packed ? &static_cast<const PackedRnn<T>*>(call.packed)->layers[index]
+                           : &pack(all, split_weights);
     parallel_for(share_tasks ? workers_ : 1, tasks.size(), [&](int64_t i) { run_task(tasks[i]); });
   }
 
@@ -52,12 +47,22 @@ class RnnForward : RnnLayer {
   // Words in one product: enough to pay for reading the weights, and few enough to stay in L2.
   static constexpr int64_t kEnoughRows = 96, kMostRows = 192;
 
-  static constexpr int64_t kFewSteps = 32;
-
   struct Task {
     const Cohort* cohort;
     int64_t first_direction, end_direction;
   };
+
+  const LayerWeights<T>& pack(const std::vector<Cohort>& all, bool are_large) {
+    const bool one_cohort = all.size() == 1;
+    const Packing of_inputs = packing(features, one_cohort && all[0].rows <= kMostRows);
+    // For some steps, weights that come from afar are read no faster for being packed.
+    const bool streamed = are_large && all[0].size() <= kMR && all[0].steps() <= 32;
+    const Packing of_states = packing(hidden, one_cohort && (all[0].steps() == 1 || streamed));
+    const bool check_finite = call.initial.empty() && stay_in_cache<T>(gates * hidden) &&
+                              (sentences_.count() > 2 || of_states == Packing::kAsNeeded);
+    const RnnLayer& layer = *this;
+    return own_weights_.emplace(layer, of_inputs, of_states, workers_, check_finite);
+  }
 
   // For each column, packing costs in proportion to the depth, and horizontal sums to the words.
   Packing packing(int64_t depth, bool one_product) const {
@@ -176,7 +181,8 @@ class RnnForward : RnnLayer {
 
   void finish(const Recurrence<T>& recurrence, int64_t m, const Cohort::Member& member,
               int64_t d) const {
-    for (int part = 0; part < kMostStates && outputs_.final[part].data; ++part) {
+    for (int part = 0; part < kMostStates; ++part) {
+      if (!outputs_.final[part].data) continue;
       copy_row(recurrence.state(m, part), hidden,
                state_in<T>(outputs_.final[part], d, member.sentence));
     }
@@ -195,7 +201,8 @@ class RnnForward : RnnLayer {
   const int workers_;
   int inner_workers_ = 1;
   const int64_t width_;  // of a word's gate inputs
-  std::optional<LayerWeights<T>> weights_;
+  std::optional<LayerWeights<T>> own_weights_;
+  const LayerWeights<T>* weights_ = nullptr;
 };
 
 }  // namespace hmlgsn::HMLGSN_ISA

@@ -19,22 +19,34 @@ Buffer<T> biases_of(const RnnLayer& layer, RnnWeight which, int64_t first, int64
   return biases;
 }
 
+// `count` rows, from `first`, of one direction's matrix, or of both directions' stacked.
+template <class T>
+Stacked<T> rows_of(const RnnLayer& layer, RnnWeight which, int64_t direction, bool both,
+                   int64_t first, int64_t count) {
+  const Rnn& call = layer.call;
+  const int64_t features = which == kWeightIh ? layer.features : layer.hidden;
+  Stacked<T> rows{count, features, layer.of<T>(call.weights, direction, which) + first * features,
+                  both ? layer.of<T>(call.weights, 1, which) : nullptr, call.bits};
+  if (!call.bits) return rows;
+  rows.upper_scales = layer.of<T>(call.scales, direction, which) + first;
+  rows.lower_scales = both ? layer.of<T>(call.scales, 1, which) : nullptr;
+  return rows;
+}
+
 // One direction's weight_hh and bias_hh.
 template <class T>
 struct StateWeights {
   StateWeights(const RnnLayer& layer, int64_t direction, Packing packing, int workers,
-               bool starts_many)
-      : of_state(layer.of<T>(layer.call.weights, direction, kWeightHh), nullptr, layer.state_gates,
-                 layer.hidden, packing, workers),
-        bias(biases_of<T>(layer, kBiasHh, direction, 1)) {
-    const T* values = layer.of<T>(layer.call.weights, direction, kWeightHh);
-    if (layer.state_gates < layer.gates) {
-      of_inner.emplace(values + layer.state_gates * layer.hidden, nullptr,
-                       layer.gates - layer.state_gates, layer.hidden, packing, workers);
+               bool check_finite)
+      : of_state(rows_of<T>(layer, kWeightHh, direction, false, 0, layer.state_gates), packing,
+                 workers),
+        bias(biases_of<T>(layer, kBiasHh, direction, 1)),
+        finite(check_finite && all_finite(layer.of<T>(layer.call.weights, direction, kWeightHh),
+                                          layer.gates * layer.hidden)) {
+    if (const int64_t inner = layer.gates - layer.state_gates) {
+      of_inner.emplace(rows_of<T>(layer, kWeightHh, direction, false, layer.state_gates, inner),
+                       packing, workers);
     }
-    finite = starts_many && layer.call.initial.empty() &&
-             layer.stay_in_cache<T>(layer.gates * layer.hidden) &&
-             all_finite(values, layer.gates * layer.hidden);
   }
 
   Linear<T> of_state;
@@ -45,13 +57,14 @@ struct StateWeights {
 
 template <class T>
 struct LayerWeights {
-  LayerWeights(const RnnLayer& layer, Packing inputs, Packing states, int workers, bool starts_many)
-      : of_inputs(layer.of<T>(layer.call.weights, 0, kWeightIh),
-                  layer.directions == 2 ? layer.of<T>(layer.call.weights, 1, kWeightIh) : nullptr,
-                  layer.gates, layer.features, inputs, workers),
+  LayerWeights(const RnnLayer& layer, Packing inputs, Packing states, int workers,
+               bool check_finite)
+      : of_inputs(rows_of<T>(layer, kWeightIh, 0, layer.directions == 2, 0, layer.gates), inputs,
+                  workers),
         bias(biases_of<T>(layer, kBiasIh, 0, layer.directions)) {
-    for (int64_t d = 0; d < layer.directions; ++d)
-      of_states[d].emplace(layer, d, states, workers, starts_many);
+    for (int64_t d = 0; d < layer.directions; ++d) {
+      of_states[d].emplace(layer, d, states, workers, check_finite);
+    }
   }
 
   // Both directions', so a word's gate inputs are [direction, gate, hidden] with no gaps: a GRU of
@@ -60,5 +73,35 @@ struct LayerWeights {
   Buffer<T> bias;
   std::optional<StateWeights<T>> of_states[2];
 };
+
+template <class T>
+struct PackedRnn : Packed {
+  std::vector<LayerWeights<T>> layers;
+};
+
+inline std::unique_ptr<Packed> pack_rnn(const Rnn& stack) {
+  auto packed = std::make_unique<PackedRnn<float>>();
+  packed->layers.reserve(stack.layers());
+  for (int64_t i = 0; i < stack.layers(); ++i) {
+    packed->layers.emplace_back(RnnLayer(stack, i), Packing::kOnce, Packing::kOnce, 1, true);
+  }
+  return packed;
+}
+
+inline void unpack_rnn(const Rnn& stack) {
+  for (int64_t i = 0; i < stack.layers(); ++i) {
+    const RnnLayer layer(stack, i);
+    const LayerWeights<float>& own = static_cast<const PackedRnn<float>*>(stack.packed)->layers[i];
+    for (int64_t d = 0; d < layer.directions; ++d) {
+      own.of_inputs.unpack(d * layer.gates, layer.gates,
+                           layer.of<float>(stack.weights, d, kWeightIh));
+      float* const to = layer.of<float>(stack.weights, d, kWeightHh);
+      own.of_states[d]->of_state.unpack(0, layer.state_gates, to);
+      if (!own.of_states[d]->of_inner) continue;
+      own.of_states[d]->of_inner->unpack(0, layer.gates - layer.state_gates,
+                                         to + layer.state_gates * layer.hidden);
+    }
+  }
+}
 
 }  // namespace hmlgsn::HMLGSN_ISA

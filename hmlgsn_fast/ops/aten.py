@@ -1,0 +1,187 @@
+"""`enable` and `disable`: torch's own operators, served by the functions that our modules call."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.nn import functional
+
+from hmlgsn_fast.cells import CELLS, Cell
+from hmlgsn_fast.ops import conv, dispatch, rnn, route
+
+_log = logging.getLogger("hmlgsn_fast")
+_lock = threading.Lock()
+_library: Any = None
+_logged: set[tuple[str, str]] = set()
+
+
+class _Restore:
+    """At the end of a `with` block, puts back what was before `enable`."""
+
+    def __init__(self, was_enabled: bool) -> None:
+        self._was_enabled = was_enabled
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        enable() if self._was_enabled else disable()
+
+
+def enable() -> _Restore:
+    """From here on, torch's own GRU, LSTM, cells and text convolutions run on the CPU kernels.
+
+    It holds for the whole process, until `disable`, or the end of the block in `with enable():`.
+    No module is changed. A call that the kernels would not speed up runs torch's own code. The
+    "hmlgsn_fast" logger says at INFO, once for each kind of call, whether it was taken.
+    """
+    global _library
+    if not hasattr(torch.library, "get_kernel"):
+        raise RuntimeError(f"enable needs torch 2.9 or later, but this is {torch.__version__}")
+    with _lock:
+        was_enabled = _library is not None
+        if not was_enabled and dispatch.is_cpu("auto", torch.empty(0, device="cpu")):
+            _logged.clear()
+            _library = torch.library.Library("aten", "IMPL")
+            for name, serve in _OPERATORS.items():
+                kernel = _kernel(name, serve, torch.library.get_kernel(f"aten::{name}", "CPU"))
+                # Inference mode skips the first. With a kernel for "CPU" in place of the second,
+                # export would no longer decompose the operator.
+                for key in ("AutogradCPU", "BackendSelect"):
+                    _library.impl(name, kernel, key)
+    return _Restore(was_enabled)
+
+
+def disable() -> None:
+    """Gives torch its own operators back."""
+    global _library
+    with _lock:
+        if _library is not None:
+            _library._destroy()  # at once, whoever else still refers to it
+        _library = None
+
+
+def _kernel(name: str, serve: Callable[..., Any], own: Any) -> Callable[..., Any]:
+    """`serve` gives the result, or as a string why it will not. Torch's `own` only calls others."""
+    keys = torch.DispatchKeySet(torch.DispatchKey.CPU)  # type: ignore[attr-defined]
+
+    def kernel(*arguments: Any) -> Any:
+        if is_dynamo_compiling():  # it has met this frame in a call that it left out of its graph
+            return torch.compiler.disable(kernel)(*arguments)
+        x = arguments[0]
+        is_dense = x.is_cpu and x.layout is torch.strided
+        result = serve(*arguments) if is_dense else "it is not on a dense CPU tensor"
+        is_left = type(result) is str
+        if _log.isEnabledFor(logging.INFO):
+            outcome = f"is left to torch: {result}" if is_left else "runs on the kernels"
+            if (name, outcome) not in _logged:
+                _logged.add((name, outcome))
+                _log.info("%s %s", name, outcome)
+        return own.call_boxed(keys, *arguments) if is_left else result
+
+    return kernel
+
+
+def _recurrent(run: Callable[..., Any], cell: Cell, *arguments: Any) -> Any:
+    """`arguments` are the input, any batch sizes, the states, and then the rest."""
+    x, batch_sizes, hx, *rest = arguments
+    results = run(cell, x, batch_sizes, (hx,) if cell.states == 1 else hx, *rest)
+    if results is None:
+        return _obstacle(x) or "it has projections, or arguments that do not fit"
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _unpacked(run: Callable[..., Any], cell: Cell, x: Tensor, *rest: Any) -> Any:
+    return _recurrent(run, cell, x, None, *rest)
+
+
+def _obstacle(*tensors: Tensor) -> str | None:
+    if route.choose(tensors) not in route.EAGER:
+        return "it is being recorded or transformed"
+    if route.in_autocast() or tensors[0].dtype not in rnn.KERNEL_TYPES:
+        return "it is in neither float32 nor float64"
+    return None
+
+
+def _conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: Any) -> Any:
+    if x.dim() not in (2, 3) or weight.dim() != 3 or not _have_sizes(settings, 1):
+        return "its arguments do not fit"
+    if x.dim() == 3:
+        return _convolve(x, weight, bias, *settings)
+    out = _convolve(x[None], weight, bias, *settings)
+    return out if type(out) is str else out[0]
+
+
+def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: Any) -> Any:
+    if weight.dim() != 4 or x.dim() != 4 or weight.shape[1::2] != x.shape[1::2] or x.shape[1] != 1:
+        return "it is not a text CNN's, with one channel and a kernel as wide as the input"
+    if not _have_sizes(settings, 2):
+        return "its arguments do not fit"
+    padding = settings[1] if len(settings) > 1 else "valid"
+    if (
+        padding == "same"
+        or (padding != "valid" and padding[-1])
+        or 1 in (x.stride(1), weight.stride(1))
+    ):
+        return "it pads the features, or is channels-last"
+    out = _convolve(x[:, 0].mT, weight[:, 0].mT, bias, *settings)
+    return out if type(out) is str else out.unsqueeze(3)
+
+
+def _have_sizes(settings: Sequence[Any], dims: int) -> bool:
+    return all(len(sizes) in (1, dims) for sizes in settings if isinstance(sizes, list))
+
+
+def _convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int] = (1,),
+    padding: Sequence[int] | str = "valid",
+    dilation: Sequence[int] = (1,),
+    groups: int = 1,
+) -> Any:
+    """From [sentences, features, positions] to [sentences, filters, windows], as `conv1d`."""
+    if {*stride, *dilation, groups} != {1}:
+        return "it has a stride, dilation or groups"
+    biases = [] if bias is None else [bias]
+    if obstacle := _obstacle(x, weight, *biases):
+        return obstacle
+    (sentences, _, positions), width = x.shape, weight.shape[2]
+    if not _pays(sentences * positions, *weight.shape):
+        return "torch's is as fast at this size"
+    each_side = 0 if isinstance(padding, str) else padding[0]
+    is_same = padding == "same" or 2 * each_side == width - 1
+    windows = positions if is_same else positions + 2 * each_side - width + 1
+    if windows < 1 or each_side < 0 or (isinstance(padding, str) and padding not in conv.PADDINGS):
+        return "its arguments do not fit"
+    words = x.mT if is_same or not each_side else functional.pad(x.mT, (0, 0, each_side, each_side))
+    options = conv.Options("identity", "nothing", "same" if is_same else "valid")
+    filters = conv.Filters([weight.contiguous()], biases, options, "auto")
+    try:
+        out, _ = conv.convolve(filters, words.contiguous(), None)
+    except (TypeError, ValueError):
+        return "its arguments do not fit"
+    return out[:, :windows].mT.clone(memory_format=torch.contiguous_format)
+
+
+def _pays(words: int, filters: int, features: int, width: int) -> bool:
+    """Toom-Cook's method must save more than it costs to transpose the input and the output."""
+    return features >= 64 and filters >= 16 and width >= 3 and words >= 64
+
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "conv1d": _conv1d,
+    "conv1d.padding": _conv1d,
+    "conv2d": _conv2d,
+    "conv2d.padding": _conv2d,
+}
+for _cell in filter(lambda cell: cell.operator, CELLS.values()):
+    _OPERATORS[f"{_cell.operator}.input"] = partial(_unpacked, rnn.torch_stack, _cell)
+    _OPERATORS[f"{_cell.operator}.data"] = partial(_recurrent, rnn.torch_stack, _cell)
+    _OPERATORS[f"{_cell.operator}_cell"] = partial(_unpacked, rnn.torch_step, _cell)
