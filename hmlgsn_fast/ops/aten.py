@@ -152,8 +152,8 @@ def _convolve(
     biases = [] if bias is None else [bias]
     if obstacle := _obstacle(x, weight, *biases):
         return obstacle
-    (sentences, _, positions), width = x.shape, weight.shape[2]
-    if not _pays(sentences * positions, *weight.shape):
+    positions, width = x.shape[2], weight.shape[2]
+    if not _pays(x, weight):
         return "torch's is as fast at this size"
     each_side = 0 if isinstance(padding, str) else padding[0]
     is_same = padding == "same" or 2 * each_side == width - 1
@@ -170,9 +170,17 @@ def _convolve(
     return out[:, :windows].mT.clone(memory_format=torch.contiguous_format)
 
 
-def _pays(words: int, filters: int, features: int, width: int) -> bool:
-    """Toom-Cook's method must save more than it costs to transpose the input and the output."""
-    return features >= 64 and filters >= 16 and width >= 3 and words >= 64
+def _pays(x: Tensor, weight: Tensor) -> bool:
+    """Toom-Cook's method must save more than it costs to transpose the input and the output.
+
+    The limits are from timing random shapes on one thread.
+    """
+    (filters, features, width), words = weight.shape, x.shape[0] * x.shape[2]
+    if weight.stride(1) == 1:  # conv2d's, for which torch has no good kernel
+        least = 64
+    else:
+        least = 192 if x.stride(1) == 1 else 512 if filters >= 32 else 2048
+    return features * (width - 1) >= least and words >= 48 and words * weight.numel() >= 8e6
 
 
 _OPERATORS: dict[str, Callable[..., Any]] = {

@@ -71,9 +71,9 @@ def quantised(matrix: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 
 def call(forward: Callable[..., Any], words: Any, lengths: Any, initial: Any, *rest: Any) -> Any:
     """Calls `forward` with these arguments, on the straight route: a frozen layer has no other."""
-    if is_dynamo_compiling():
-        return torch.compiler.disable(call)(forward, words, lengths, initial, *rest)
     taken = route.choose((*words, *initial))
+    if taken != route.KERNEL and is_dynamo_compiling():
+        return torch.compiler.disable(call)(forward, words, lengths, initial, *rest)
     if taken == route.FUNCTION:
         raise RuntimeError(
             "a frozen layer has no gradient, but its input needs one; call it under "

@@ -46,7 +46,7 @@ class Subclass(nn.LSTM):
         return super().forward(pack_sequence([x[:2, 0], x[:, 1]], enforce_sorted=False))[0].data
 
 
-WORDS = (16, 96, 20)
+WORDS = (16, 192, 20)
 SERVED = {
     "GRU": lambda: (nn.GRU(4, 5, 2, batch_first=True, bidirectional=True), (3, 6, 4)),
     "LSTM": lambda: (nn.LSTM(4, 5, 2, bias=False, dropout=0.3), (3, 6, 4)),
@@ -54,21 +54,21 @@ SERVED = {
     "GRUCell": lambda: (nn.GRUCell(4, 5), (3, 4)),
     "LSTMCell": lambda: (nn.LSTMCell(4, 5), (3, 4)),
     "cell, unbatched, no bias": lambda: (nn.LSTMCell(4, 5, bias=False), (4,)),
-    "Conv1d": lambda: (nn.Conv1d(96, 64, 4), WORDS),
-    "Conv1d, same": lambda: (nn.Conv1d(96, 64, 4, padding="same", bias=False), WORDS),
-    "Conv1d, padded to its length": lambda: (nn.Conv1d(96, 64, 5, padding=2), WORDS),
-    "Conv1d, padded wide": lambda: (nn.Conv1d(96, 64, 3, padding=4), WORDS),
-    "Conv1d, unbatched": lambda: (nn.Conv1d(96, 64, 3), (96, 300)),
-    "Conv2d": lambda: (nn.Conv2d(1, 64, (3, 96)), (16, 1, 20, 96)),
-    "Conv2d, padded": lambda: (nn.Conv2d(1, 64, (4, 96), padding=(3, 0)), (16, 1, 20, 96)),
+    "Conv1d": lambda: (nn.Conv1d(192, 64, 4), WORDS),
+    "Conv1d, same": lambda: (nn.Conv1d(192, 64, 4, padding="same", bias=False), WORDS),
+    "Conv1d, padded to its length": lambda: (nn.Conv1d(192, 64, 5, padding=2), WORDS),
+    "Conv1d, padded wide": lambda: (nn.Conv1d(192, 64, 4, padding=4), WORDS),
+    "Conv1d, unbatched": lambda: (nn.Conv1d(192, 64, 4), (192, 300)),
+    "Conv2d": lambda: (nn.Conv2d(1, 64, (3, 192)), (16, 1, 20, 192)),
+    "Conv2d, padded": lambda: (nn.Conv2d(1, 64, (4, 192), padding=(3, 0)), (16, 1, 20, 192)),
 }
 LEFT = {
-    "stride": lambda: (nn.Conv1d(96, 64, 3, stride=2), WORDS),
-    "dilation": lambda: (nn.Conv1d(96, 64, 3, dilation=2), WORDS),
-    "groups": lambda: (nn.Conv1d(96, 64, 3, groups=2), WORDS),
+    "stride": lambda: (nn.Conv1d(192, 64, 4, stride=2), WORDS),
+    "dilation": lambda: (nn.Conv1d(192, 64, 4, dilation=2), WORDS),
+    "groups": lambda: (nn.Conv1d(192, 64, 4, groups=2), WORDS),
     "as fast": lambda: (nn.Conv1d(2, 3, 3), (2, 2, 9)),
     "not a text CNN": lambda: (nn.Conv2d(3, 8, 3), (2, 3, 9, 9)),
-    "pads the features": lambda: (nn.Conv2d(1, 64, (3, 96), padding=1), (16, 1, 20, 96)),
+    "pads the features": lambda: (nn.Conv2d(1, 64, (3, 192), padding=1), (16, 1, 20, 192)),
     "projections": lambda: (nn.LSTM(4, 5, proj_size=2), (3, 6, 4)),
     "neither float32": lambda: (nn.GRU(4, 5, dtype=torch.bfloat16), (3, 6, 4)),
 }
@@ -119,13 +119,13 @@ def test_the_rest_has_torchs_own_bits_and_the_log_says_why_once(reason, caplog):
         lambda: nn.GRUCell(4, 5)(torch.ones(3, 4), torch.ones(2, 5)),
         lambda: nn.LSTMCell(4, 5)(torch.ones(3, 4).double()),
         lambda: nn.GRU(4, 5)(torch.ones(0, 3, 4)),
-        lambda: nn.Conv1d(96, 64, 3)(torch.ones(16, 97, 20)),
-        lambda: nn.Conv1d(96, 64, 3)(torch.ones(200, 96, 2)),
-        lambda: nn.Conv1d(96, 64, 3)(torch.ones(WORDS).double()),
-        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 96, 3), torch.ones(5)),
-        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 96, 3), padding=-1),
-        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 96, 3), padding="full"),
-        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 96, 3), padding=(1, 1)),
+        lambda: nn.Conv1d(192, 64, 4)(torch.ones(16, 193, 20)),
+        lambda: nn.Conv1d(192, 64, 4)(torch.ones(200, 192, 2)),
+        lambda: nn.Conv1d(192, 64, 4)(torch.ones(WORDS).double()),
+        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), torch.ones(5)),
+        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), padding=-1),
+        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), padding="full"),
+        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), padding=(1, 1)),
     ],
 )
 def test_errors_are_torchs(call):
@@ -190,7 +190,7 @@ def test_gradcheck_and_gradgradcheck(make):
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        self.conv, self.cell = nn.Conv1d(96, 64, 3), nn.GRUCell(5, 3)
+        self.conv, self.cell = nn.Conv1d(192, 64, 4), nn.GRUCell(5, 3)
         self.gru, self.lstm = nn.GRU(64, 4, batch_first=True), nn.LSTM(4, 5, batch_first=True)
 
     def forward(self, x):

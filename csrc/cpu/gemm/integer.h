@@ -108,10 +108,16 @@ class QuantisedRows {
       : stride_(odd_lines<int16_t>(depth + kLine<int16_t>)),
         values_(count * stride_),
         rows_(count) {
+    // Two passes, so that no row waits for its own scale.
+    for (int64_t r = 0; r < count; ++r) {
+      if (r + 2 < count) prefetch(given[r + 2].in, depth);
+      rows_[r] = {&values_[r * stride_], unit_of(given[r].in, depth), given[r].start, given[r].out};
+    }
     for (int64_t r = 0; r < count; ++r) {
       int16_t* const to = &values_[r * stride_];
       to[0] = 0;
-      rows_[r] = {to, quantise(given[r].in, depth, to + skipped), given[r].start, given[r].out};
+      is_left_out(r) ? void(std::fill_n(to + skipped, depth, 0))
+                     : round(given[r].in, depth, 1 / rows_[r].scale, to + skipped);
       to[skipped + depth] = 0;
     }
   }
@@ -121,27 +127,28 @@ class QuantisedRows {
   bool is_left_out(int64_t row) const { return rows_[row].scale == 0; }
 
  private:
-  // Returns what one unit stands for.
-  static float quantise(const float* from, int64_t depth, int16_t* to) {
+  // What a whole number's 1 stands for.
+  static HMLGSN_INLINE float unit_of(const float* from, int64_t depth) {
     Vector<float> squares = {}, largest = {};
     for_each_vector<float>(depth, [&](Lanes at) HMLGSN_INLINE_LAMBDA {
       squares += at.of(from) * at.of(from);
       largest = larger(largest, magnitude(at.of(from)));
     });
     const float square = sum_of_lanes(squares), most = max_of_lanes(largest);
-    if (!(square <= FLT_MAX)) return std::fill_n(to, depth, 0), 0;
+    if (!(square <= FLT_MAX)) return 0;
     // Tiny values' squares underflow. Rounding may add half a unit to each value.
     const float root = std::sqrt(float(depth)),
                 norm = most < 1e-15f ? most * root : std::sqrt(square);
-    const float unit = std::max({most / 32766, norm / (46300 - root / 2), FLT_MIN});
-    const float scale = 1 / unit;
+    return std::max({most / 32766, norm / (46300 - root / 2), FLT_MIN});
+  }
+
+  static HMLGSN_INLINE void round(const float* from, int64_t depth, float scale, int16_t* to) {
     for_each_vector<float>(depth, [=](Lanes at) HMLGSN_INLINE_LAMBDA {
       // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
       using Half = VectorOf<int16_t, kVectorBytes / 2>::Type;
       store(to + at.first,
             __builtin_convertvector((Ints)(at.of(from) * scale + 12582912.0f), Half));
     });
-    return unit;
   }
 
   const int64_t stride_;

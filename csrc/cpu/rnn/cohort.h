@@ -59,8 +59,9 @@ inline std::vector<Cohort> form_cohorts(const Sentences& sentences, int64_t want
   constexpr int64_t kEnoughRows = 96, kMostMembers = 4 * kMR;
   std::vector<int64_t> order(sentences.count());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](int64_t a, int64_t b) { return sentences.length(a) > sentences.length(b); });
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+    return std::pair(sentences.length(b), a) < std::pair(sentences.length(a), b);
+  });
   std::vector<Cohort> cohorts;
   bool full = true;
   for (const int64_t sentence : order) {
