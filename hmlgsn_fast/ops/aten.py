@@ -118,7 +118,8 @@ def _conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: An
 
 
 def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: Any) -> Any:
-    if weight.dim() != 4 or x.dim() != 4 or weight.shape[1::2] != x.shape[1::2] or x.shape[1] != 1:
+    shape, sizes = x.shape, weight.shape
+    if len(shape) != 4 or len(sizes) != 4 or sizes[3] != shape[3] or {sizes[1], shape[1]} != {1}:
         return "it is not a text CNN's, with one channel and a kernel as wide as the input"
     if not _have_sizes(settings, 2):
         return "its arguments do not fit"
@@ -176,11 +177,12 @@ def _pays(x: Tensor, weight: Tensor) -> bool:
     The limits are from timing random shapes on one thread.
     """
     (filters, features, width), words = weight.shape, x.shape[0] * x.shape[2]
+    if words < 48 or words * weight.numel() < 8e6:
+        return False
     if weight.stride(1) == 1:  # conv2d's, for which torch has no good kernel
-        least = 64
-    else:
-        least = 192 if x.stride(1) == 1 else 512 if filters >= 32 else 2048
-    return features * (width - 1) >= least and words >= 48 and words * weight.numel() >= 8e6
+        return features * (width - 1) >= 64
+    least = 192 if x.stride(1) == 1 else 512 if filters >= 32 else 2048
+    return features >= 96 and width >= 3 and features * (width - 1) >= least
 
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
