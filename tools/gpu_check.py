@@ -34,8 +34,7 @@ LICENCES = ("LICENSE", "LICENSES", "NOTICE", "docs/model-card.md")
 NEEDED = ("torch", "triton", "numpy", "pip", "setuptools", "pybind11", "pytest", "hypothesis")
 # Without these the layers are still checked, and the report says what was left out.
 FOR_TEXT = (
-    "charset_normalizer", "nltk", "platformdirs", "puremagic", "safetensors", "tokenizers", "tqdm",
-    "wordllama",
+    "chardet", "nltk", "platformdirs", "puremagic", "safetensors", "tokenizers", "tqdm", "wordllama"
 )  # fmt: skip
 
 # Seconds from the start by which each stage must end, so that a hang costs no later stage its turn.

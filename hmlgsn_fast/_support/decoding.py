@@ -2,21 +2,21 @@
 
 import io
 import logging
-import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
-
-from charset_normalizer import from_bytes
 
 from hmlgsn_fast._support.streams import SIGNATURE_BYTES, check_format, peek
 
 MAX_ROW_CHARACTERS = 1 << 24
 DETECTION_BYTES = 1 << 20
 
-# charset_normalizer's measure of garbled text. Finnish reaches 0.3, over its default limit of 0.2.
-# English beside Cyrillic, Greek or Chinese, read as Windows-1252, starts at 0.38.
-_MAX_CHAOS = 0.35
+# Those that editors and spreadsheets save in. Each further candidate misleads on short files.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp866", "koi8-r"),
+    *("cp874", "cp932", "cp949", "big5hkscs", "euc_jis_2004", "gb18030"),
+)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 logger = logging.getLogger(__name__)
@@ -31,8 +31,6 @@ def decode(stream: BinaryIO, encoding: str | None, name: str) -> Iterator[str]:
         "(encoding= in Python)"
     )
     encoding = encoding or _detect_encoding(head, name)
-    if encoding is None:
-        raise ValueError(f"it is not UTF-8, UTF-16, UTF-32 or Windows-1252; {remedy}")
     try:
         # Escapes, unlike an exception, show which line holds the bad bytes.
         text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
@@ -58,24 +56,11 @@ def within_limit(lines: Iterable[str]) -> Iterator[str]:
         yield line
 
 
-def _detect_encoding(head: bytes, name: str) -> str | None:
-    if len(head) == DETECTION_BYTES:
-        # At a multiple of four, two ASCII bytes end a character in every candidate.
-        ends = (end for end in range(len(head), 0, -4) if head[end - 2 : end].isascii())
-        head = head[: next(ends, 0)]
-    # Almost any bytes decode as UTF-16, so without a byte order mark it needs Latin text's zeros.
-    is_wide = 4 * head[:512].count(0) > len(head[:512])
-    candidates = ["utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"]
-    # With a threshold, valid UTF-8 that looks garbled (emoji, symbols) loses to Windows-1252.
-    matches = from_bytes(
-        head,
-        cp_isolation=["utf_16", "utf_32", *candidates],
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    )
-    best = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
-    if best is None or (best.encoding == "cp1252" and best.chaos > _MAX_CHAOS):
-        return None
-    if best.encoding == "cp1252":
-        logger.info("%s is not UTF-8; reading it as Windows-1252", name)
-    return best.encoding.replace("_", "-")
+def _detect_encoding(head: bytes, name: str) -> str:
+    import chardet  # Loading a model imports this module, and should not wait for chardet.
+
+    found = chardet.detect(head, max_bytes=DETECTION_BYTES, include_encodings=_ENCODINGS)
+    encoding = "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
+    if not encoding.lower().startswith("utf"):
+        logger.info("%s is not UTF-8; reading it as %s, or give --encoding", name, encoding)
+    return encoding

@@ -48,13 +48,15 @@ def open_bytes(path: StrPath) -> Iterator[BinaryIO]:
         else:
             stream = stack.enter_context(open(as_path(path), "rb"))
         head, stream = peek(stream, len(_GZIP_MAGIC))
-        yield io.BufferedReader(_GzipStream(stream)) if head == _GZIP_MAGIC else stream
+        if head == _GZIP_MAGIC:
+            stream = io.BufferedReader(_Stream(gzip.GzipFile(fileobj=stream)))
+        yield stream
 
 
 def peek(stream: BinaryIO, count: int) -> tuple[bytes, BinaryIO]:
     """Return a stream's first bytes, and a stream that still starts with them."""
     head = stream.read(count)
-    return head, io.BufferedReader(_PrefixedStream(head, stream), 1 << 16)
+    return head, io.BufferedReader(_Stream(stream, head), 1 << 16)
 
 
 def check_format(head: bytes, wanted: str) -> None:
@@ -74,8 +76,10 @@ def check_format(head: bytes, wanted: str) -> None:
         raise ValueError(f"this is {found[0].format(wanted=wanted)}")
 
 
-class _PrefixedStream(io.RawIOBase):
-    def __init__(self, head: bytes, rest: Any) -> None:
+class _Stream(io.RawIOBase):
+    """`head`, then `rest`. The three kinds of error from damaged gzip become a ValueError."""
+
+    def __init__(self, rest: Any, head: bytes = b"") -> None:
         self._head = io.BytesIO(head)
         self._rest = rest
 
@@ -83,20 +87,7 @@ class _PrefixedStream(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self._head.readinto(buffer) or int(self._rest.readinto1(buffer))
-
-
-class _GzipStream(io.RawIOBase):
-    """Turns the three kinds of error that a damaged gzip stream raises into a ValueError."""
-
-    def __init__(self, packed: BinaryIO) -> None:
-        self._file = gzip.GzipFile(fileobj=packed)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
         try:
-            return self._file.readinto1(buffer)
+            return self._head.readinto(buffer) or int(self._rest.readinto1(buffer))
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"the gzip data is damaged or cut short ({error})") from None

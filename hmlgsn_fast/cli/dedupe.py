@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SCORE",
         help="the least score of a duplicate against the row kept (default: 0.9)",
     )
-    parser.add_argument("--drop", action="store_true", help="write only the rows kept, as they are")
+    parser.add_argument(
+        "--drop", action="store_true", help="write only the rows kept; CSV has '@bob for @bob"
+    )
     options.add_table_output(parser)
     options.add_model(parser)
     options.add_device(parser)

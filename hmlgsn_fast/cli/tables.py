@@ -6,7 +6,6 @@ import csv
 import gzip
 import io
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,12 +13,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
+from hmlgsn_fast._support.files import atomic_file
+from hmlgsn_fast._support.formulas import escaped
 from hmlgsn_fast._support.printable import printable
 
 FORMATS = ("csv", "tsv", "jsonl", "json")
-
-# What a spreadsheet would run. A signed number is not a formula, and stays a number.
-_FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[-+](?!\d*[.,]?\d+(?:[eE][-+]?\d+)?\Z))")
 
 Record = Mapping[str, Any]
 
@@ -65,16 +63,15 @@ def write_table(
 ) -> None:
     """Write to `path` whole or not at all; to standard output if it is None or "-"."""
     with _text_output(path) as file:
+        # A terminal obeys control characters, and a spreadsheet runs formulas.
+        safe = printable if file.isatty() else str if kind == "lines" else escaped
+        shown = safe if escape else str
         if kind in ("json", "jsonl"):
             _write_json(file, records, is_array=kind == "json")
-            return
-        if kind == "lines":  # of the one column, with no header
-            shown = _for_terminal if escape and file.isatty() else _as_text
-            file.writelines(shown(record[header[0]]) + "\n" for record in records)
-            return
-        safe = _for_terminal if file.isatty() else _for_spreadsheet
-        delimiter = "\t" if kind == "tsv" else ","
-        _write_delimited(file, header, records, delimiter, safe if escape else _as_text)
+        elif kind == "lines":  # of the one column, with no header
+            file.writelines(shown(_as_text(record[header[0]])) + "\n" for record in records)
+        else:
+            _write_delimited(file, header, records, "\t" if kind == "tsv" else ",", shown)
 
 
 def _write_json(file: TextIO, records: Iterable[Record], is_array: bool) -> None:
@@ -93,7 +90,7 @@ def _write_delimited(
     header: Sequence[str],
     records: Iterable[Record],
     delimiter: str,
-    shown: Callable[[Any], str],
+    shown: Callable[[str], str],
 ) -> None:
     plain = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     # Before Python 3.13, `csv` leaves a carriage return bare unless lines end in one.
@@ -105,7 +102,7 @@ def _write_delimited(
                 f"row {number} has a column {min(record.keys() - columns.keys())!r} that the first "
                 "rows lack, so the header has no place for it; use --format jsonl"
             )
-        cells = [*map(shown, map(record.get, header))]
+        cells = [*map(shown, map(_as_text, map(record.get, header)))]
         line = delimiter.join(cells)
         if "\r" in line:
             quoted.writerow(cells)
@@ -122,16 +119,7 @@ def _as_text(cell: Any) -> str:
         return repr(cell)
     if isinstance(cell, int | list | dict):
         return json.dumps(cell, ensure_ascii=False, default=str)
-    return "" if cell is None else str(cell)  # Parquet has dates and decimals too
-
-
-def _for_spreadsheet(cell: Any) -> str:
-    text = cell if type(cell) is str else _as_text(cell)
-    return text if text[:1].isalnum() or not _FORMULA.match(text) else "'" + text
-
-
-def _for_terminal(cell: Any) -> str:
-    return printable(_as_text(cell))
+    return "" if cell is None else str(cell)  # Parquet has decimals too
 
 
 @contextmanager
@@ -142,8 +130,6 @@ def _text_output(path: str | None) -> Iterator[TextIO]:
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         yield sys.stdout
         return
-    from hmlgsn_fast._support.files import atomic_file
-
     with ExitStack() as stack:
         file: Any = stack.enter_context(atomic_file(path))
         if path.lower().endswith(".gz"):

@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import Any, BinaryIO, TypeVar
+from typing import Any
 
+from hmlgsn_fast._support.chunks import Item
 from hmlgsn_fast._support.decoding import decode, within_limit
 from hmlgsn_fast._support.files import StrPath
 from hmlgsn_fast._support.streams import name_of, open_bytes, peek
@@ -19,14 +20,11 @@ from hmlgsn_fast.data.json_values import json_values, looks_like_json
 from hmlgsn_fast.data.options import Options, option
 from hmlgsn_fast.data.pairs import Pairs
 from hmlgsn_fast.data.records import read_records, rows_of_json, rows_of_object
-from hmlgsn_fast.data.rows import Record, Rows
-from hmlgsn_fast.data.scores import DEFAULT_RANGES, check_in_range, infer_range
-from hmlgsn_fast.data.tables import read_table
+from hmlgsn_fast.data.rows import Record, Rows, Table
+from hmlgsn_fast.data.scores import DEFAULT_RANGES, infer_range
+from hmlgsn_fast.data.tables import read_table, take_sample
 from hmlgsn_fast.data.texts import Column, texts_of
 
-_HEAD_CHARACTERS = 4096
-
-Item = TypeVar("Item")
 logger = logging.getLogger(__name__)
 
 
@@ -60,8 +58,8 @@ def load_pairs(
     """
     options = Options(score_range, columns, delimiter, quoting, header, encoding)
     if isinstance(source, str | os.PathLike):
-        with _open_rows(source, options) as rows:
-            return _collect(rows)
+        with _open_records(source, options) as table:
+            return _collect(Rows(*table, options.score_range))
     if isinstance(source, Pairs) and score_range is None:
         return source
     layout, records = read_records(rows_of_object(source), options, "pairs[{}]")
@@ -74,8 +72,8 @@ def open_pairs(path: StrPath, **options: Any) -> Iterator[Rows]:
 
     Labels are checked against a range only if it is given, or is that of a known format.
     """
-    with _open_rows(path, Options(**options)) as rows:
-        yield rows
+    with _open_records(path, checked := Options(**options)) as table:
+        yield Rows(*table, checked.score_range)
 
 
 @contextmanager
@@ -97,8 +95,7 @@ def open_texts(path: StrPath, *, encoding: str | None = None) -> Iterator[Iterat
 def open_column(path: StrPath, column: str, **options: Any) -> Iterator[Column]:
     """Stream one column of a table, in any format of `load_pairs` and with its options."""
     with _open_records(path, Options.for_columns([column], **options)) as (name, layout, records):
-        texts = texts_of(records, layout.names, layout.left)
-        yield Column(layout.names, layout.names[layout.left], _iter_prefixing_errors(name, texts))
+        yield Column(layout.names, layout.names[layout.left], texts_of(name, layout, records))
 
 
 def load_classes(path: StrPath, columns: Sequence[str], **options: Any) -> Classes:
@@ -106,16 +103,9 @@ def load_classes(path: StrPath, columns: Sequence[str], **options: Any) -> Class
     with _open_records(path, Options.for_columns(columns, **options)) as (name, layout, records):
         if layout.left == layout.right:
             raise ValueError(f"{name}: the texts and the labels are one column; name two")
-        with _prefix_errors(name):
-            texts = list(texts_of(records, layout.names, layout.left))
+        texts = list(texts_of(name, layout, records))
     labels = (text.cells.get(layout.names[layout.right]) for text in texts)
     return Classes.of(list(map(str, texts)), map(class_of_cell, labels), name)
-
-
-@contextmanager
-def _open_rows(path: StrPath, options: Options) -> Iterator[Rows]:
-    with _open_records(path, options) as (name, layout, records):
-        yield Rows(name, layout, _iter_prefixing_errors(name, records), options.score_range)
 
 
 @contextmanager
@@ -127,64 +117,36 @@ def _open_records(
         with _prefix_errors(name):
             signature, stream = peek(stream, binary_tables.SIGNATURE_BYTES)
             if read := binary_tables.reader_of(signature):
-                layout, records = read(stack.enter_context(_seekable(stream)), options, name)
+                # These formats are read from their end, and a pipe has none yet.
+                shutil.copyfileobj(stream, copy := stack.enter_context(tempfile.TemporaryFile()))
+                layout, records = read(copy, options, name)
             else:
                 layout, records = _read_text(decode(stream, options.encoding, name), options, name)
-        yield name, layout, records
+        yield name, layout, _iter_prefixing_errors(name, records)
 
 
-def _read_text(
-    lines: Iterator[str], options: Options, name: str
-) -> tuple[Layout, Iterator[Record]]:
-    head, lines = _peek(lines)
-    if options.delimiter is None and looks_like_json(head):
+def _read_text(lines: Iterator[str], options: Options, name: str) -> Table:
+    head, _ = take_sample(lines)
+    lines = chain(head, lines)
+    if options.delimiter is None and looks_like_json("".join(head)):
         return read_records(rows_of_json(json_values(lines)), options, "line {}")
     return read_table(within_limit(lines), options, name)
 
 
-@contextmanager
-def _seekable(stream: BinaryIO) -> Iterator[BinaryIO]:
-    """A copy on disk, since these formats are read from their end, and a pipe has none yet."""
-    with tempfile.TemporaryFile() as file:
-        shutil.copyfileobj(stream, file)
-        file.seek(0)
-        yield file
-
-
-def _peek(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
-    taken, size = [], 0
-    for line in lines:
-        taken.append(line)
-        size += len(line)
-        if size >= _HEAD_CHARACTERS:
-            break
-    return "".join(taken), chain(taken, lines)
-
-
 def _collect(rows: Rows) -> Pairs:
-    pairs = _with_range(rows)
+    stated = rows.score_range
+    rows.score_range = stated or DEFAULT_RANGES[-1]  # so that each row is checked as it is read
+    items = [row.pair for row in rows]
+    scores = [pair.score for pair in items if pair.score is not None]
+    pairs = Pairs(items, stated or infer_range(scores), rows.name, range_stated=bool(stated))
     pairs._unread = rows.layout.unread
-    return pairs
-
-
-def _with_range(rows: Rows) -> Pairs:
-    if rows.score_range is not None:
-        return Pairs((row.pair for row in rows), rows.score_range, rows.name)
-    pairs = []
-    for pair, _, line in rows:
-        try:
-            check_in_range(pair.score, DEFAULT_RANGES[-1])
-        except ValueError as error:
-            raise rows.located(error, line) from None
-        pairs.append(pair)
-    scores = [pair.score for pair in pairs if pair.score is not None]
-    low, high = infer_range(scores)
-    if scores:
+    if scores and not stated:
+        column = rows.header[rows.layout.score or 0]
         logger.info(
             "%s: taking the scores in %r to run from %g to %g; for another scale, give %s",
-            *(rows.name, rows.header[rows.layout.score or 0], low, high, option("score_range")),
+            *(rows.name, column, *pairs.score_range, option("score_range")),
         )
-    return Pairs(pairs, (low, high), rows.name, range_stated=False)
+    return pairs
 
 
 @contextmanager

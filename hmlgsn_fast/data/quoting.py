@@ -42,7 +42,10 @@ def may_be_merged_rows(row: RawRow, dialect: Dialect, schema: Schema) -> bool:
     if len(row.lines) == 1:
         return False
     ends = [dialect.cells(row.lines[0]), dialect.cells(row.lines[-1])]
-    return all(len(cells) >= len(row.cells) and schema.fits(cells) for cells in ends)
+    if not all(len(cells) >= len(row.cells) and schema.fits(cells) for cells in ends):
+        return False
+    # Texts hold commas, so outside tab-separated files only a score shows that a line is a row.
+    return dialect.delimiter == "\t" or all(map(schema.has_score, ends))
 
 
 def _first_error(lines: Sequence[str], at_eof: bool, dialect: Dialect, schema: Schema) -> float:

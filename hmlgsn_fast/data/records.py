@@ -6,20 +6,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from hmlgsn_fast.data.columns import Layout, find_layout, is_header
+from hmlgsn_fast.data.columns import find_layout, is_header
 from hmlgsn_fast.data.options import Options
 from hmlgsn_fast.data.pairs import Pair
-from hmlgsn_fast.data.rows import MAX_COLUMNS, SAMPLE_ROWS, Record
+from hmlgsn_fast.data.rows import MAX_COLUMNS, Record, Table, first_rows
 
 Numbered = Iterator[tuple[int, Any]]
 
 
-def read_records(
-    values: Numbered, options: Options, location: str
-) -> tuple[Layout, Iterator[Record]]:
+def read_records(values: Numbered, options: Options, location: str) -> Table:
     """Read rows that are mappings or sequences. `location` formats row numbers."""
     records = _as_records(values, options, location)
-    sample = list(islice(records, SAMPLE_ROWS))
+    sample = first_rows(records, lambda record: record[1].values())
     keys = list(dict.fromkeys(key for _, cells in sample for key in cells))
     if not sample:
         keys = list(options.columns or ("left", "right", "score"))

@@ -3,19 +3,22 @@
 import json
 import reprlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
+from hmlgsn_fast._support.chunks import Item, chunked
+from hmlgsn_fast._support.decoding import MAX_ROW_CHARACTERS
 from hmlgsn_fast.data.columns import Layout
 from hmlgsn_fast.data.pairs import Pair, ScoreRange, Triplet
 from hmlgsn_fast.data.scores import check_in_range, is_blank, parse_score
 
 SAMPLE_ROWS = 1000
-SAMPLE_CHARACTERS = 1 << 20
 MAX_COLUMNS = 4096
 
 Record = tuple[int, dict[str, Any]]  # a line or a position, and cells by their column's name
+Table = tuple[Layout, Iterator[Record]]
 
 _GENRES = {  # STS Benchmark's names, one of which is spelled two ways
     "main-news": "news",
@@ -23,6 +26,15 @@ _GENRES = {  # STS Benchmark's names, one of which is spelled two ways
     "main-forum": "forums",
     "main-forums": "forums",
 }
+
+
+def first_rows(rows: Iterator[Item], cells: Callable[[Item], Iterable[object]]) -> list[Item]:
+    """Take the rows that decide the columns: fewer if they are huge, to bound the memory."""
+
+    def characters(row: Item) -> int:
+        return sum(len(cell) for cell in cells(row) if isinstance(cell, str))
+
+    return next(chunked(islice(rows, SAMPLE_ROWS), characters, MAX_ROW_CHARACTERS), [])
 
 
 class Row(NamedTuple):
@@ -58,30 +70,19 @@ class Rows:
             for index in (layout.score, layout.genre, layout.source, layout.negative)
         )
         for line, cells in self.records:
-            first, second = cells.get(left), cells.get(right)
             try:
-                pair = Pair(
-                    first if type(first) is str else self._text(cells, left),
-                    second if type(second) is str else self._text(cells, right),
-                    None if score is None else parse_score(cells.get(score)),
-                    None if genre is None else _genre(cells.get(genre)),
-                    None if source is None else _tag(cells.get(source)),
-                )
+                texts = self._text(cells, left), self._text(cells, right)
+                label = None if score is None else parse_score(cells.get(score))
+                tags = _genre(cells.get(genre)), _tag(cells.get(source))
+                pair = Pair(*texts, label, *tags)
                 if negative is not None and not is_blank(cells.get(negative)):
-                    third = self._text(cells, negative)
-                    pair = Triplet(
-                        pair.left, pair.right, pair.score, pair.genre, pair.source, third
-                    )
+                    pair = Triplet(*texts, label, *tags, self._text(cells, negative))
                 if self.score_range is not None:
                     check_in_range(pair.score, self.score_range)
             except (TypeError, ValueError) as error:
-                raise self.located(error, line) from None
+                place = f"{self.name}: line {line}" if self.in_file else f"{self.name}[{line}]"
+                raise type(error)(f"{place}: {error}") from None
             yield Row(pair, cells, line)
-
-    def located(self, error: Exception, line: int) -> Exception:
-        """Return the same kind of error, prefixed with its location."""
-        index = f"{self.name}: line {line}" if self.in_file else f"{self.name}[{line}]"
-        return type(error)(f"{index}: {error}")
 
     def _text(self, cells: dict[str, Any], column: str) -> str:
         cell = cells.get(column)

@@ -1,10 +1,12 @@
 """Detects a table's title rows, header and columns, and validates the width of its rows."""
 
+import logging
 import re
 import reprlib
+import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from hmlgsn_fast.data.columns import (
     Layout,
@@ -26,14 +28,14 @@ _STSB_NAMES = ("genre", "source", "year", "id", "score", "sentence1", "sentence2
 _STSB = Layout(_STSB_NAMES, left=5, right=6, score=4, genre=0, source=1, score_range=(0.0, 5.0))
 _LIKE_A_SENTENCE = re.compile(r"\w[.!?]\s*$|^(\s*+\S++){6}")
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass
 class Schema:
     layout: Layout
     first_line: int  # of the body
     header: list[str] | None = None
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
     def width_error(self, cells: Sequence[str]) -> str | None:
         """Return the error in a row's number of cells, or None.
@@ -48,21 +50,22 @@ class Schema:
             hint = "a cell that holds the delimiter must be quoted"
         else:
             last_text = max(layout.left, layout.right)
-            if count > last_text and not (self._lacks_score(count) and is_number(cells[last_text])):
+            lacks_score = layout.score is not None and layout.score >= count
+            if count > last_text and not (lacks_score and is_number(cells[last_text])):
                 return None
             hint = "a cell is missing, or a line break is not quoted"
         return f"expected {width} cells and found {count}; {hint}"
 
     def fits(self, cells: Sequence[str]) -> bool:
-        if self.width_error(cells):
-            return False
-        score = self.layout.score
-        if score is None or self._lacks_score(len(cells)):
-            return True
-        return is_blank(cells[score]) or is_score(cells[score]) or cells == self.header
+        is_right = is_blank(self._score(cells)) or self.has_score(cells) or cells == self.header
+        return is_right and not self.width_error(cells)
 
-    def _lacks_score(self, count: int) -> bool:
-        return self.layout.score is not None and self.layout.score >= count
+    def has_score(self, cells: Sequence[str]) -> bool:
+        return is_score(self._score(cells))
+
+    def _score(self, cells: Sequence[str]) -> str:
+        index = self.layout.score
+        return cells[index] if index is not None and index < len(cells) else ""
 
 
 def is_sts_benchmark(cells: Sequence[str]) -> bool:
@@ -86,12 +89,14 @@ def find_header(rows: Sequence[RawRow], options: Options) -> int | None:
     return None
 
 
-def infer_schema(rows: Sequence[RawRow], options: Options) -> Schema:
+def infer_schema(rows: Sequence[RawRow], options: Options, name: str) -> Schema:
     """Infer the schema from a table's first rows, of which there is at least one."""
-    if not options.header and (schema := _sts_benchmark_schema(rows, options.columns)):
-        return schema
+    first = next((i for i, row in enumerate(rows[:MAX_TITLE_ROWS]) if _filled_cells(row) > 4), 0)
+    if not options.header and is_sts_benchmark(rows[first].cells):
+        layout = find_layout(_STSB_NAMES, [], 0, options.columns) if options.columns else _STSB
+        _report_titles(rows[:first], 0, name)
+        return Schema(layout, rows[first].line)
 
-    notes, warnings = [], []
     width = modal_width(rows)
     top = find_header(rows, options)
     has_header = top is not None
@@ -100,39 +105,31 @@ def infer_schema(rows: Sequence[RawRow], options: Options) -> Schema:
         top = next((i for i, row in enumerate(titles) if not _is_title(row, width)), len(titles))
         has_header = _seems_header(rows[top:]) if options.header is None else options.header
         if options.header is None and has_header:
-            notes.append(f"taking line {rows[top].line} as the header")
+            logger.info("%s: taking line %d as the header", name, rows[top].line)
         elif options.header is None and _could_be_header(rows[top:]):
-            warnings.append(
-                f"line {rows[top].line} is read as data; if it names the columns, "
-                f"give {option('header')}"
-            )
-    for title in rows[:top]:
-        is_certain = has_header and _filled_cells(title) < _filled_cells(rows[top])
-        (notes if is_certain else warnings).append(_title_message(title))
+            doubt = f"line {rows[top].line} is read as data; if it names the columns"
+            warnings.warn(f"{name}: {doubt}, give {option('header')}", stacklevel=2)
+    _report_titles(rows[:top], _filled_cells(rows[top]) if has_header else 0, name)
 
     body = [row.cells for row in rows[top + has_header :]]
     if not has_header:
-        layout = find_layout(None, body, width, options.columns)
-        return Schema(layout, rows[top].line, None, notes, warnings)
+        return Schema(find_layout(None, body, width, options.columns), rows[top].line)
     header = rows[top].cells
     if body and all(
         len(row) == len(header) + 1 and row[0] == str(n) for n, row in enumerate(body, 1)
     ):
         header = ["", *header]  # R leaves the column of row numbers unnamed
     layout = find_layout(header, [row for row in body if row != header], width, options.columns)
-    return Schema(layout, rows[top].line + len(rows[top].lines), header, notes, warnings)
+    return Schema(layout, rows[top].line + len(rows[top].lines), header)
 
 
-def _sts_benchmark_schema(rows: Sequence[RawRow], columns: Sequence[str] | None) -> Schema | None:
-    top = next((i for i, row in enumerate(rows[:MAX_TITLE_ROWS]) if _filled_cells(row) > 4), 0)
-    if not is_sts_benchmark(rows[top].cells):
-        return None
-    layout = find_layout(_STSB_NAMES, [], 0, columns) if columns else _STSB
-    return Schema(layout, rows[top].line, warnings=list(map(_title_message, rows[:top])))
-
-
-def _title_message(title: RawRow) -> str:
-    return f"skipping line {title.line} as a title: {reprlib.repr(title.lines[0].strip())}"
+def _report_titles(titles: Sequence[RawRow], header_cells: int, name: str) -> None:
+    """Only a row with fewer cells than the header below it is certain to be a title."""
+    for title in titles:
+        report = logger.info if _filled_cells(title) < header_cells else warnings.warn
+        report(
+            f"{name}: skipping line {title.line} as a title: {reprlib.repr(title.lines[0].strip())}"
+        )
 
 
 def _filled_cells(row: RawRow) -> int:

@@ -1,24 +1,22 @@
 """Delimited text. Candidate dialects are ranked on a sample, and the best reads the file."""
 
-import logging
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
-from hmlgsn_fast.data.columns import Layout, is_numeric
+from hmlgsn_fast._support.formulas import unescaped
+from hmlgsn_fast.data.columns import is_numeric
 from hmlgsn_fast.data.dialects import Dialect, QuoteError, RawRow
 from hmlgsn_fast.data.options import QUOTINGS, Options, option
 from hmlgsn_fast.data.quoting import detect_quoting, may_be_merged_rows, quoted_fraction
-from hmlgsn_fast.data.rows import MAX_COLUMNS, SAMPLE_CHARACTERS, SAMPLE_ROWS, Record
+from hmlgsn_fast.data.rows import MAX_COLUMNS, SAMPLE_ROWS, Record, Table, first_rows
 from hmlgsn_fast.data.schema import Schema, find_header, infer_schema, is_sts_benchmark, modal_width
 
 _DELIMITERS = "\t;,|"  # on a tie the first wins: texts and decimals hold commas more often
 _NO_DELIMITER = "\0"  # decoding refuses a file that holds it
 _MIN_CONSISTENCY = 0.9
-
-logger = logging.getLogger(__name__)
+_SAMPLE_CHARACTERS = 1 << 20
 
 
 class _Rank(NamedTuple):
@@ -30,25 +28,22 @@ class _Rank(NamedTuple):
     explains_quotes: bool
 
 
-def read_table(
-    lines: Iterator[str], options: Options, name: str
-) -> tuple[Layout, Iterator[Record]]:
-    sample, _ = _take_sample(lines)
+def read_table(lines: Iterator[str], options: Options, name: str) -> Table:
+    sample, _ = take_sample(lines)
     dialect = _detect_dialect(sample, options)
-    schema = _reported(infer_schema(_split_sample(dialect, sample)[0], options), name)
+    top, _ = _split_sample(dialect, sample)
+    schema = infer_schema(list(map(_unescaped, top)), options, name)
     body = chain(sample[schema.first_line - 1 :], lines)
     if options.quoting or dialect.quoting == "single":
         rows = dialect.split(body, schema.first_line)
     else:
-        rows = _split_detecting_quoting(body, dialect, schema, name)
-    return schema.layout, _records(rows, schema)
+        rows = _split_detecting_quoting(body, dialect, schema)
+    return schema.layout, _records(map(_unescaped, rows), schema)
 
 
-def read_sheet(
-    rows: Iterator[RawRow], options: Options, name: str
-) -> tuple[Layout, Iterator[Record]]:
+def read_sheet(rows: Iterator[RawRow], options: Options, name: str) -> Table:
     """As `read_table`, for rows that come in cells. Each ends at its last cell that is filled."""
-    sample = list(islice(rows, SAMPLE_ROWS))
+    sample = first_rows(rows, lambda row: row.cells)
     width = max((len(row.cells) for row in sample), default=0)
     if width < options.min_width:
         raise ValueError(f"expected {options.min_width} or more columns and found {width}")
@@ -56,20 +51,16 @@ def read_sheet(
     def padded(row: RawRow) -> RawRow:
         return row._replace(cells=row.cells + [""] * (width - len(row.cells)))
 
-    schema = _reported(infer_schema(list(map(padded, sample)), options), name)
+    schema = infer_schema(list(map(padded, sample)), options, name)
     body = (padded(row) for row in chain(sample, rows) if row.line >= schema.first_line)
     return schema.layout, _records(body, schema)
 
 
-def _reported(schema: Schema, name: str) -> Schema:
-    for note in schema.notes:
-        logger.info("%s: %s", name, note)
-    for warning in schema.warnings:
-        warnings.warn(f"{name}: {warning}", stacklevel=3)
-    return schema
+def _unescaped(row: RawRow) -> RawRow:
+    return row._replace(cells=list(map(unescaped, row.cells))) if "'" in "".join(row.lines) else row
 
 
-def _take_sample(lines: Iterator[str]) -> tuple[list[str], bool]:
+def take_sample(lines: Iterator[str]) -> tuple[list[str], bool]:
     """Take the next lines, and say whether they were the last."""
     sample: list[str] = []
     size = rows = 0
@@ -77,7 +68,7 @@ def _take_sample(lines: Iterator[str]) -> tuple[list[str], bool]:
         sample.append(line)
         size += len(line)
         rows += not line.isspace()
-        if rows >= SAMPLE_ROWS or (size >= SAMPLE_CHARACTERS and (rows > 1 or line.isspace())):
+        if rows >= SAMPLE_ROWS or (size >= _SAMPLE_CHARACTERS and (rows > 1 or line.isspace())):
             return sample, False
     return sample, True
 
@@ -167,7 +158,7 @@ def _rank(dialect: Dialect, sample: Sequence[str], options: Options) -> _Rank | 
 
 
 def _split_detecting_quoting(
-    lines: Iterator[str], dialect: Dialect, schema: Schema, name: str
+    lines: Iterator[str], dialect: Dialect, schema: Schema
 ) -> Iterator[RawRow]:
     """Defer the choice of quoting to the first quote, however late that comes."""
     for number, line in enumerate(lines, schema.first_line):
@@ -179,19 +170,13 @@ def _split_detecting_quoting(
     else:
         return
 
-    sample, at_eof = _take_sample(chain([line], lines))
+    sample, at_eof = take_sample(chain([line], lines))
     dialect = replace(dialect, quoting=detect_quoting(sample, at_eof, dialect, schema))
-    has_warned = False
     for row in dialect.split(chain(sample, lines), number):
-        if not has_warned and may_be_merged_rows(row, dialect, schema):
-            error = QuoteError(
+        if may_be_merged_rows(row, dialect, schema):
+            raise QuoteError(
                 row.line, f"a quote joins {len(row.lines)} lines that could each be a row"
             )
-            # Without scores, any quoted text with a comma and a line break may look like this.
-            if schema.layout.score is not None or dialect.delimiter == "\t":
-                raise error
-            warnings.warn(f"{name}: {error}", stacklevel=2)
-            has_warned = True
         yield row
 
 

@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+from hmlgsn_fast.data.columns import Layout
 from hmlgsn_fast.data.rows import Record
 from hmlgsn_fast.data.scores import is_blank
 
@@ -39,17 +40,17 @@ def column_of_lines(lines: Iterable[str]) -> Column:
     return Column(["text"], "text", texts)
 
 
-def texts_of(records: Iterator[Record], names: Sequence[str], index: int) -> Iterator[RowText]:
+def texts_of(file: str, layout: Layout, records: Iterator[Record]) -> Iterator[RowText]:
     """A null is an empty text, as it would be in CSV."""
-    column = names[index]
+    names, column = layout.names, layout.names[layout.left]
     # Concatenated files repeat their header.
     repeated_header = {name: name for name in names} if len(names) > 1 else None
     for line, cells in records:
         if cells == repeated_header:
             continue
         cell = cells.get(column)
-        if column not in cells or isinstance(cell, list | dict | bytes):
+        if column not in cells or isinstance(cell, list | dict):
             found = reprlib.repr(cell) if column in cells else "missing"
-            raise ValueError(f"line {line}: {reprlib.repr(column)} is {found}; expected a text")
+            raise ValueError(f"{file}: line {line}: {column[:40]!r} is {found}; expected a text")
         text = cell if isinstance(cell, str) else "" if is_blank(cell) else str(cell)
         yield RowText.of(text, line, cells)

@@ -8,9 +8,14 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from hmlgsn_fast._support.decoding import MAX_ROW_CHARACTERS
 from hmlgsn_fast.data import Pair, Triplet, binary_tables, load_classes, load_pairs, open_column
+from hmlgsn_fast.data.options import Options
+from hmlgsn_fast.data.records import read_records
 
 ROWS = [["007", "NA", "billing"], ["8", 'Où, "ça"?\nIci', "login"], ["9", "", "login"]]
 FRAME = pd.DataFrame(ROWS, columns=["id", "text", "label"])
@@ -23,6 +28,24 @@ def workbook(*sheets):
         for row in rows:
             sheet.append(row)
     book.save(file)
+    return file.getvalue()
+
+
+def edited(book, *replacements):
+    with (
+        zipfile.ZipFile(io.BytesIO(book)) as old,
+        zipfile.ZipFile(file := io.BytesIO(), "w") as new,
+    ):
+        for name in old.namelist():
+            content = old.read(name).replace(b"<v />", b"<v></v>").replace(b"<v/>", b"<v></v>")
+            for before, after in replacements:
+                content = content.replace(before, after)
+            new.writestr(name, content)
+    return file.getvalue()
+
+
+def parquet(columns, **options):
+    pq.write_table(pa.table(columns), file := io.BytesIO(), **options)
     return file.getvalue()
 
 
@@ -116,14 +139,90 @@ def test_a_workbooks_cells_read_as_they_are_shown(tmp_path):
     assert cells(tmp_path / "book", "text") == [("1984", ["1984", "007", "2024-02-01", "a\r\nb"])]
 
 
+@pytest.mark.parametrize(
+    ("replacements", "expected"),
+    [
+        ([], ["=) thanks", "=1-1"]),
+        ([(b"<v></v>", b"<v>0</v>")], ["=) thanks", "=1-1"]),  # as XlsxWriter saves them
+        ([(b"<v></v>", b"<v>0</v>"), (b'fullCalcOnLoad="1"', b"")], ["0", "0"]),
+        ([(b"1-1</f><v>", b"1-1</f><v>7")], ["=) thanks", "7"]),
+        ([(b'"A4"', b'"A4" t="str"')], ["=) thanks"]),  # the value is an empty text
+    ],
+)
+def test_a_formula_is_its_stored_value_or_else_its_text(saved, replacements, expected):
+    book = edited(workbook([["text"], ["=) thanks"], ["plain"], ["=1-1"]]), *replacements)
+    assert [text for text, _ in cells(saved(book), "text")] == [expected[0], "plain", *expected[1:]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("column", ["body", "title"])
+def test_a_quoted_line_break_needs_no_warning(saved, column):
+    export = 'id,title,body\n1,Crash,"Steps:\nopen, click, wait"\n'
+    assert cells(saved(export), column)[0][1] == ["1", "Crash", "Steps:\nopen, click, wait"]
+    assert cells(saved(f'{column}\n"a\nb"\n'), column) == [("a\nb", ["a\nb"])]
+
+
+END_OF_TIME = pa.array([datetime.datetime(9999, 12, 31, 23)], pa.timestamp("us", "UTC"))
+NANOSECONDS = pa.timestamp("ns")
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (END_OF_TIME.cast(pa.timestamp("us", "+01:00")), "10000-01-01 00:00:00.000000+0100"),
+        (pa.array([3_000_000], pa.date32()), "10183-09-21"),
+        (pa.array([5], NANOSECONDS), "1970-01-01 00:00:00.000000005"),
+        (
+            pa.array([{"at": [5]}], pa.struct({"at": pa.list_(pa.time64("ns"))})),
+            {"at": ["00:00:00.000000005"]},
+        ),
+        (pa.array([[(b"k", 0)]], pa.map_(pa.binary(), pa.date32())), [["k", "1970-01-01"]]),
+        (pa.array([["é".encode(), b"\xff"]]), ["é", "\\xff"]),
+        (pa.array(["a"]).dictionary_encode(), "a"),
+        (pa.array([float("nan")]), None),
+        (pa.array([7]), 7),
+    ],
+)
+def test_parquet_cells_keep_their_values(saved, column, expected):
+    path = saved(parquet({"text": ["café".encode()], "other": column}))
+    assert cells(path, "text") == [("café", ["café", expected])]
+
+
+def test_a_far_date_in_int96(saved):
+    old = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    path = saved(parquet({"until": END_OF_TIME}, **old))
+    assert cells(path, "until")[0][0] == "9999-12-31 23:00:00.000000"
+
+
+def test_the_limit_on_a_row_holds_in_parquet_and_in_a_workbook(saved, monkeypatch):
+    texts = ["a"] * 20 + ["a" * (MAX_ROW_CHARACTERS + 1)]
+    with pytest.raises(ValueError, match="input: row 21 is over 16,777,216 bytes"):
+        cells(saved(parquet({"text": texts})), "text")
+    monkeypatch.setattr(binary_tables, "MAX_ROW_CHARACTERS", 50)
+    assert len(cells(saved(parquet({"text": ["a" * 30] * 20})), "text")) == 20
+    with pytest.raises(ValueError, match="input: line 2 is over 50 characters"):
+        cells(saved(workbook([["text", "more"], ["a" * 30] * 2])), "text")
+
+
+def test_the_sample_of_huge_rows_is_small():
+    def rows():
+        yield from [("a" * (MAX_ROW_CHARACTERS // 2), "b")] * 2
+        pytest.fail("read too far")
+
+    layout, _ = read_records(enumerate(rows()), Options(), "row {}")
+    assert (layout.left, layout.right) == (0, 1)
+
+
 def test_damaged_foreign_and_oversized_files_are_refused(saved, monkeypatch):
     book, archive = workbook(ROWS), io.BytesIO()
     with zipfile.ZipFile(archive, "w") as file:
         file.writestr("pairs.csv", "a,b")
+    strict = b"schemas.openxmlformats.org/spreadsheetml/2006", b"purl.oclc.org/ooxml/spreadsheetml"
     for content, message in [
         (FRAME.to_parquet()[:-9], "Parquet file is damaged"),
         (book[:-99], "workbook is damaged"),
         (archive.getvalue(), "unpack it"),
+        (edited(book, strict), "Strict Open XML; save it"),
         (workbook([]), "it is empty"),
         (workbook([["a"] * 4097]), "over 4,096 columns"),
     ]:

@@ -48,6 +48,9 @@ def test_usual_forms(read, content):
         (f'{HEADER}a 5" nail,"b, c",1\n', [('a 5" nail', "b, c", 1)]),
         ('1\t"Stop."\tb\n2\tc\td\n', [('"Stop."', "b", 1), ("c", "d", 2)]),
         ('1\t"a, b"\tc\n2\td\te\n', [("a, b", "c", 1), ("d", "e", 2)]),
+        ('text1,text2\n"a,b\nc",d\n', [("a,b\nc", "d", None)]),
+        (f'{HEADER}"Hi, Bo,\nthanks",d,2\n', [("Hi, Bo,\nthanks", "d", 2)]),
+        (f"{HEADER}'@bo,''=1,1\n'tis,'-1,2\n", [("@bo", "'=1", 1), ("'tis", "'-1", 2)]),
         ("[1] A note,{b},1\n", [("[1] A note", "{b}", 1)]),
         (HEADER, []),
     ],
@@ -92,12 +95,6 @@ def test_labels_may_start_late(read):
         ("a b^c d\n", "does not split.*--delimiter", {"delimiter": "^"}, ("a b", "c d")),
         ("x y,a b,c d\n", "--columns", {"columns": "3,2"}, ("c d", "a b")),
         ("p,q,r,score\na,b,c,1\n", "--columns", {"columns": ["R", "p"]}, ("c", "a")),
-        (
-            "слово,буква\n".encode("cp1251"),
-            "--encoding",
-            {"encoding": "cp1251"},
-            ("слово", "буква"),
-        ),
     ],
 )
 def test_an_ambiguity_names_the_option_that_settles_it(read, content, message, options, expected):
@@ -114,7 +111,6 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, content, message, o
         ("By\tBo\nmain-news\tx\t2012\t1\t4\ta\tb\n", "skipping line 1 as a title", 1),
         ("before,after\na b,c d\ne f,g h\n", "line 1 is read as data.*--header", 3),
         ("text1,text2,ann,bo\na,b,3,4\n", "'ann', 'bo'.*without labels.*--columns", 1),
-        ('text1,text2\n"a,b\nc",d\n', "line 2: a quote joins 2 lines", 1),
     ],
 )
 def test_a_doubtful_guess_warns(read, content, message, count):
