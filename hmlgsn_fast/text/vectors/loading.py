@@ -3,18 +3,17 @@
 import codecs
 import re
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
+from hmlgsn_fast._support.decoding import decode
 from hmlgsn_fast._support.files import StrPath, as_path
 from hmlgsn_fast._support.streams import check_format, open_bytes, peek
 from hmlgsn_fast.text.vectors.binary_formats import FASTTEXT_MAGIC, read_fasttext, read_word2vec
 from hmlgsn_fast.text.vectors.cache import CacheEntry
 from hmlgsn_fast.text.vectors.table import VectorTable, WordVectors
-from hmlgsn_fast.text.vectors.table_builder import MAPPED_FROM_BYTES, TableBuilder
-from hmlgsn_fast.text.vectors.text_format import header_of, numbers_in, read_decoded_text, read_text
+from hmlgsn_fast.text.vectors.table_builder import MAPPED_FROM_BYTES, build_table
+from hmlgsn_fast.text.vectors.text_format import MAX_LINE_BYTES, header_of, numbers_in, read_text
 
 _HEAD_BYTES = 1 << 16
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
@@ -37,15 +36,10 @@ def load_vectors(path: StrPath) -> WordVectors:
 
 
 def _read_and_cache(path: Path, entry: CacheEntry | None) -> tuple[VectorTable, str]:
-    with open_bytes(path) as stream, ExitStack() as spools:
-        builder = TableBuilder(spools)
+    with open_bytes(path) as stream:
         try:
-            head, stream = peek(stream, _HEAD_BYTES)
-            if head.startswith(codecs.BOM_UTF8):
-                head = head.removeprefix(stream.read(len(codecs.BOM_UTF8)))
-            _reader_for(head)(stream, builder)
-            table, anomalies = builder.table(), builder.anomalies()
-        except ValueError as error:
+            table, anomalies = _read(stream)
+        except (ValueError, EOFError) as error:
             raise ValueError(f"{path}: {error}") from None
     if entry is None or sum(array.nbytes for array in table.arrays().values()) < MAPPED_FROM_BYTES:
         return table, anomalies
@@ -60,15 +54,21 @@ def _read_and_cache(path: Path, entry: CacheEntry | None) -> tuple[VectorTable, 
     return entry.read() or (table, anomalies)
 
 
-def _reader_for(head: bytes) -> Callable[[BinaryIO, TableBuilder], None]:
+def _read(stream: BinaryIO) -> tuple[VectorTable, str]:
+    head, stream = peek(stream, _HEAD_BYTES)
+    if head.startswith(codecs.BOM_UTF8):
+        head = head.removeprefix(stream.read(len(codecs.BOM_UTF8)))
     if head.startswith(FASTTEXT_MAGIC):
-        return read_fasttext
+        return build_table(*read_fasttext(stream))
     check_format(head, "vectors")
     first, _, body = head.partition(b"\n")
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\r" in first.strip():
-        return read_decoded_text
-    header = header_of(first)
-    return read_word2vec if header and _is_binary(body, dim=header[1]) else read_text
+        # An editor or a shell has put it into UTF-16, or given it lone CR line ends.
+        return build_table(read_text(map(str.encode, decode(stream, None, "the vector file"))))
+    if (header := header_of(first)) and _is_binary(body, dim=header[1]):
+        return build_table(read_word2vec(stream))
+    # Bytes as they are, since real files hold words that are not valid UTF-8.
+    return build_table(read_text(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b"")))
 
 
 def _is_binary(body: bytes, dim: int) -> bool:

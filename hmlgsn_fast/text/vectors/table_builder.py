@@ -1,11 +1,9 @@
 """Validates a reader's rows and collects them into a table."""
 
 import mmap
-import tempfile
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import IO
+from collections.abc import Iterable, Iterator, Sequence
+from tempfile import SpooledTemporaryFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +18,8 @@ MAX_WORD_BYTES = 65_536
 BLOCK_BYTES = 1 << 22
 MAPPED_FROM_BYTES = 1 << 25
 
+Block = tuple[Sequence[bytes], NDArray[np.float32]]  # words and their rows
+
 
 def check_header(words: int, dim: int) -> None:
     """Refuse a size that a header claims, if it is past the limits."""
@@ -29,81 +29,56 @@ def check_header(words: int, dim: int) -> None:
         raise ValueError(f"it claims {dim:,} numbers a word; expected 1 to {MAX_DIM:,}")
 
 
-class Spool:
-    """A float32 matrix that grows as rows arrive, and moves to a temporary file once it is large.
+def stacked(blocks: Iterable[NDArray[np.float32]]) -> NDArray[np.float32]:
+    """The blocks' numbers in one flat array, which is a mapped temporary file if it is large.
 
     Memory thus follows what a file holds, never what it claims.
     """
-
-    def __init__(self, files: ExitStack) -> None:
-        self._files = files
-        self._memory = bytearray()
-        self._file: IO[bytes] | None = None
-
-    def append(self, rows: NDArray[np.float32]) -> None:
-        self._memory += rows.tobytes()
-        if self._file is None and len(self._memory) >= MAPPED_FROM_BYTES:
-            self._file = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        if self._file is not None:
-            self._file.write(self._memory)
-            self._memory.clear()
-
-    def matrix(self, dim: int) -> NDArray[np.float32]:
-        data: bytearray | mmap.mmap = self._memory
-        if self._file is not None:
-            self._file.flush()
-            data = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        return np.frombuffer(data, np.float32).reshape(-1, dim)
+    with SpooledTemporaryFile(MAPPED_FROM_BYTES) as file:
+        for block in blocks:
+            file.write(block.tobytes())
+        is_large = file.tell() > MAPPED_FROM_BYTES
+        file.seek(0)
+        file.flush()
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
+    return np.frombuffer(data, np.float32)
 
 
-class TableBuilder:
-    def __init__(self, files: ExitStack) -> None:
-        self._files = files
-        self._rows = self.spool()
-        self._words: dict[bytes, None] = {}
-        self._dim = 0
-        self._norms = 0.0
+def build_table(
+    blocks: Iterable[Block], subwords: Subwords | None = None
+) -> tuple[VectorTable, str]:
+    """Return the table, and a description of its irregular words if it has any."""
+    words, norms = _Words(), 0.0
+
+    def kept_rows() -> Iterator[NDArray[np.float32]]:
+        nonlocal norms
+        first = 1
+        for spellings, rows in blocks:
+            if not (finite := np.isfinite(rows).all(axis=1)).all():
+                row, word = first + finite.argmin(), excerpt(spellings[finite.argmin()])
+                raise ValueError(f"row {row:,}, for {word}, holds a NaN or an infinity")
+            kept = rows[list(map(words.add, spellings))]
+            norms += float(np.linalg.norm(kept.astype(np.float64), axis=1).sum())
+            first += len(rows)
+            yield kept
+
+    numbers = stacked(kept_rows())
+    if not words.distinct:
+        raise ValueError("it holds no vectors")
+    vocabulary, rows = Vocabulary.of(words.distinct), numbers.reshape(len(words.distinct), -1)
+    buckets = {"buckets": subwords.buckets} if subwords else {}
+    sha256 = digest({**vocabulary.arrays(), "rows": rows, **buckets})
+    return VectorTable(vocabulary, rows, subwords, norms / len(rows), sha256), words.anomalies()
+
+
+class _Words:
+    def __init__(self) -> None:
+        self.distinct: dict[bytes, None] = {}
         self._anomalies: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
-        self.rows_read = 0
-        self.subwords: Subwords | None = None
 
-    def spool(self) -> Spool:
-        return Spool(self._files)
-
-    def add(self, words: Sequence[bytes], rows: NDArray[np.float32]) -> None:
-        finite = np.isfinite(rows).all(axis=1)
-        if not finite.all():
-            place = int(finite.argmin())
-            raise ValueError(
-                f"row {self.rows_read + place + 1:,}, for {excerpt(words[place])}, holds a NaN "
-                "or an infinity"
-            )
-        kept = rows[[self._add_word(word) for word in words]]
-        self._rows.append(kept)
-        self._norms += float(np.linalg.norm(kept.astype(np.float64), axis=1).sum())
-        self._dim = rows.shape[1]
-        self.rows_read += len(words)
-
-    def table(self) -> VectorTable:
-        if not self._words:
-            raise ValueError("it holds no vectors")
-        vocabulary, rows = Vocabulary.of(self._words), self._rows.matrix(self._dim)
-        content = {**vocabulary.arrays(), "rows": rows}
-        if self.subwords is not None:
-            content["buckets"] = self.subwords.buckets
-        return VectorTable(
-            vocabulary, rows, self.subwords, self._norms / len(rows), digest(content)
-        )
-
-    def anomalies(self) -> str:
-        """Describe the irregular words, or return "" if there were none."""
-        return "; ".join(
-            f"{kind}: {count:,}, such as {self._examples[kind]}"
-            for kind, count in self._anomalies.items()
-        )
-
-    def _add_word(self, word: bytes) -> bool:
+    def add(self, word: bytes) -> bool:
+        """Tell whether the word is new."""
         if len(word) > MAX_WORD_BYTES:
             raise ValueError(f"the word {excerpt(word)} is over {MAX_WORD_BYTES:,} bytes long")
         try:
@@ -112,11 +87,17 @@ class TableBuilder:
         except UnicodeDecodeError:
             self._record_anomaly("words with invalid UTF-8, kept with escapes", word)
             word = word.decode(errors="backslashreplace").encode()
-        if word in self._words:
+        if word in self.distinct:
             self._record_anomaly("repeated words, which keep their first vector", word)
             return False
-        self._words[word] = None
+        self.distinct[word] = None
         return True
+
+    def anomalies(self) -> str:
+        return "; ".join(
+            f"{kind}: {count:,}, such as {self._examples[kind]}"
+            for kind, count in self._anomalies.items()
+        )
 
     def _record_anomaly(self, kind: str, word: bytes) -> None:
         self._anomalies[kind] += 1

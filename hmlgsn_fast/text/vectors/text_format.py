@@ -3,13 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hmlgsn_fast._support.decoding import decode
-from hmlgsn_fast.text.vectors.table_builder import BLOCK_BYTES, TableBuilder, check_header, excerpt
+from hmlgsn_fast.text.vectors.table_builder import BLOCK_BYTES, Block, check_header, excerpt
 
 MAX_LINE_BYTES = 1 << 22
 
@@ -30,17 +28,7 @@ def numbers_in(line: bytes) -> int:
     return next((i for i, field in enumerate(fields[::-1]) if not _is_number(field)), len(fields))
 
 
-def read_text(stream: BinaryIO, builder: TableBuilder) -> None:
-    """Read bytes as they are, since real files hold words that are not valid UTF-8."""
-    _read_lines(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), builder)
-
-
-def read_decoded_text(stream: BinaryIO, builder: TableBuilder) -> None:
-    """Read a file that an editor or a shell has put into UTF-16, or given lone CR line ends."""
-    _read_lines(map(str.encode, decode(stream, None, "the vector file")), builder)
-
-
-def _read_lines(lines: Iterable[bytes], builder: TableBuilder) -> None:
+def read_text(lines: Iterable[bytes]) -> Iterator[Block]:
     blocks = _blocks(lines)
     first = next(blocks, [])
     if not first:
@@ -59,10 +47,12 @@ def _read_lines(lines: Iterable[bytes], builder: TableBuilder) -> None:
         (promised, dim), first = header, first[1:]
     check_header(1 if promised is None else promised, dim)
 
+    found = 0
     for block in filter(None, chain([first], blocks)):
-        builder.add(*_parse(block, dim))
-    if promised is not None and promised != builder.rows_read:
-        raise ValueError(f"{promised:,} rows promised, {builder.rows_read:,} found")
+        yield _parse(block, dim)
+        found += len(block)
+    if promised not in (None, found):
+        raise ValueError(f"{promised:,} rows promised, {found:,} found")
 
 
 def _blocks(lines: Iterable[bytes]) -> Iterator[list[Line]]:
@@ -82,7 +72,7 @@ def _blocks(lines: Iterable[bytes]) -> Iterator[list[Line]]:
         yield block
 
 
-def _parse(block: Sequence[Line], dim: int) -> tuple[list[bytes], NDArray[np.float32]]:
+def _parse(block: Sequence[Line], dim: int) -> Block:
     words, numbers = [], []
     for number, line in block:
         word, _, rest = line.partition(b" ")
