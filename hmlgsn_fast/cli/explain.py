@@ -47,7 +47,7 @@ def _as_json(explanation: Explanation) -> dict[str, Any]:
 
 
 def _side_as_json(sentence: Sentence) -> dict[str, Any]:
-    weights = {} if sentence.weights is None else {"weights": sentence.weights.tolist()}
+    weights = {"weights": sentence.weights.tolist()} if sentence.gates else {}
     return {"words": sentence.words, "wins": sentence.wins.tolist(), **weights}
 
 
@@ -64,10 +64,10 @@ def _as_text(explanation: Explanation) -> str:
         if explanation.widths:
             table = _table(_wins(side, explanation.widths))
             sections.append(f"Groups won by each width, {which} sentence\n{table}")
-        if side.weights is not None:
+        if side.gates:
             rows = [["", *side.words]]
-            for k, values in enumerate(side.weights.T.tolist()):
-                rows.append([f"gate {k}" if k else "weight", *(f"{v:z.2f}" for v in values)])
+            for name, values in zip(side.gates, side.weights.T.tolist(), strict=True):
+                rows.append([name, *(f"{value:z.2f}" for value in values)])
             sections.append(
                 f"Each word's weight and signed gates, {which} sentence\n{_table(rows)}"
             )

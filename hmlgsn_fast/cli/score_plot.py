@@ -1,6 +1,8 @@
-"""Scores against labels, as a picture."""
+"""Scores against labels as a picture, and the figure that every `--plot` saves."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from hmlgsn_fast.training.evaluation import Predictions
 
 FORMATS = ("png", "svg", "pdf")
 PANELS_PER_ROW = 3
+TITLE_CHARACTERS = 32  # of a line, so that capitals fit a panel too
 
 
 def check_plot(path: str) -> str:
@@ -22,20 +25,27 @@ def check_plot(path: str) -> str:
     return kind
 
 
-def save_plot(panels: Sequence[tuple[str, Predictions]], path: str) -> None:
+@contextmanager
+def saved_figure(path: str, width: float, height: float) -> Iterator[Any]:
+    """A figure of so many inches, which is saved when the block ends."""
     kind = check_plot(path)
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    columns, rows = min(len(panels), PANELS_PER_ROW), -(-len(panels) // PANELS_PER_ROW)
-    # Whatever the user's matplotlibrc says, `$` in a file's name is a dollar sign.
+    # Whatever the user's matplotlibrc says, `$` in a word or a file's name is a dollar sign.
     with rc_context({"text.parse_math": False, "text.usetex": False}):
-        figure = Figure(figsize=(4.5 * columns, 4.5 * rows), layout="constrained")
+        yield (figure := Figure(figsize=(width, height), layout="constrained"))
+        with atomic_file(path) as file:
+            figure.savefig(file, format=kind, dpi=120, bbox_inches="tight")
+
+
+def save_plot(panels: Sequence[tuple[str, Predictions]], path: str) -> None:
+    columns, rows = min(len(panels), PANELS_PER_ROW), -(-len(panels) // PANELS_PER_ROW)
+    with saved_figure(path, 4.5 * columns, 4.5 * rows) as figure:
         for position, (name, predictions) in enumerate(panels, start=1):
             draw = _histograms if predictions.is_binary else _scatter
-            draw(figure.add_subplot(rows, columns, position), printable(name), predictions)
-        with atomic_file(path) as file:
-            figure.savefig(file, format=kind, dpi=120)
+            title = textwrap.fill(printable(name), TITLE_CHARACTERS)
+            draw(figure.add_subplot(rows, columns, position), title, predictions)
 
 
 def _scatter(axes: Any, name: str, predictions: Predictions) -> None:
@@ -53,7 +63,7 @@ def _histograms(axes: Any, name: str, predictions: Predictions) -> None:
     for value, label in enumerate(("No", "Yes")):
         scores = predictions.unit_scores[predictions.yes == value]
         axes.hist(scores, bins=40, range=(0, 1), alpha=0.6, label=label)
-    best = f"Best F1, {figures['f1']:.3f}"
+    best = f"Threshold {figures['threshold']:.3f} (F1 {figures['f1']:.3f})"
     axes.axvline(figures["threshold"], color="grey", linewidth=1, label=best)
     axes.legend()
     axes.set(title=f"{name}\nAUC {figures['auc']:.3f}", xlabel="Score", ylabel="Pairs")

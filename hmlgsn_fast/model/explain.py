@@ -23,8 +23,13 @@ class Sentence:
     words: list[str]
     # [words, widths]: how many groups each width won. It has no columns without a convolution.
     wins: NDArray[np.int64]
-    # [words, gates], with signed-gate pooling: each word's weight, then its signed gates.
-    weights: NDArray[np.float32] | None = None
+    # [words, gates]: each word's weight, then its signed gates. No columns with other pooling.
+    weights: NDArray[np.float32]
+
+    @property
+    def gates(self) -> list[str]:
+        """The names of the columns of `weights`."""
+        return [f"gate {k}" if k else "weight" for k in range(self.weights.shape[1])]
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ def _read(encoder: Encoder, text: str, which: str) -> tuple[Sentence, Tensor, Te
             f"the {which} sentence has {len(words)} tokens, but explain takes 1 to {MAX_WORDS}"
         )
     vectors = torch.from_numpy(lexicon.lookup(lexicon.tokenize([text]))).to(encoder.device)
-    read, weights = vectors[None], None
+    read, weights = vectors[None], np.zeros((len(words), 0), np.float32)
     if network.config.is_gated:
         weights = reference.word_weights(gates_of(network._network(), read, None))[0].cpu().numpy()
         read = reference.unit_length(read)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -40,6 +41,13 @@ def test_the_plot_takes_a_files_name_as_plain_text(hmlgsn, model):
     assert (refused.status, refused.out) == (2, "")
 
 
+def test_a_long_title_is_wrapped(hmlgsn, model):
+    name = shutil.copy("pairs.csv", "W" * 70 + ".csv")
+    assert hmlgsn("evaluate", name, "--model", "model", "--plot", "plot.svg").status == 0
+    lines = re.findall(r"<!-- (W\S*) -->", Path("plot.svg").read_text())
+    assert ("".join(lines), len(lines)) == (name, 3)
+
+
 def test_yes_or_no_labels_add_their_measures_and_plot_as_histograms(hmlgsn, model):
     pairs = load_pairs("pairs.csv")
     rows = [(pair.left, pair.right, pair.score > 2.5) for pair in pairs]
@@ -50,5 +58,6 @@ def test_yes_or_no_labels_add_their_measures_and_plot_as_histograms(hmlgsn, mode
     taken = model.score(left, right) >= result["threshold"]
     assert result["f1"] == pytest.approx(2 * (taken & same).sum() / (taken.sum() + sum(same)))
     assert f"{result['average_precision']:.3f}" in hmlgsn(*command, "--plot", "same.svg").out
-    assert "Best F1" in Path("same.svg").read_text()
+    label = f"Threshold {result['threshold']:.3f} (F1 {result['f1']:.3f})"
+    assert label in Path("same.svg").read_text()
     assert "auc" not in model.evaluate(pairs)

@@ -61,12 +61,22 @@ def test_parts_of_words_are_marked(hmlgsn):
 
 
 def test_words_are_plain_text_in_the_heat_map(model):
-    side = Sentence([r"$\broken{$", "$x^2$", "<b>\x1b"], np.ones((3, 1), np.int64))
+    side = Sentence([r"$\broken{$", "$x^2$", "<b>\x1b"], np.ones((3, 1), np.int64), np.ones((3, 0)))
     explanation = Explanation(0.5, side, side, (3,), np.eye(3), np.eye(3))
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         save_heat_map(explanation, "map.svg")
     picture = Path("map.svg").read_text()
     assert all(f">{word}<" in picture for word in (r"$\broken{$", "$x^2$", r"&lt;b&gt;\x1b"))
+
+
+@pytest.mark.parametrize("groups", [{}, {"groups": 0}])
+def test_the_heat_map_shows_the_gates(hmlgsn, model, groups):
+    SentenceSimilarity(tiny_parts(pooling="signed-gate", **groups)).save("gated")
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        run = hmlgsn("explain", *CORPUS[2:4], "--model", "gated", "--json", "--plot", "map.svg")
+    picture, weights = Path("map.svg").read_text(), json.loads(run.out)["right"]["weights"]
+    assert picture.count(">gate 1<") == 2
+    assert all(f">{value:z.2f}<" in picture for value in np.ravel(weights))
 
 
 def test_a_model_without_a_convolution_has_one_matrix(hmlgsn, model):
