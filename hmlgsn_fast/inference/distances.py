@@ -1,5 +1,7 @@
 """The network's metrics between many vectors, in NumPy. All but `prepared` take its result."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,7 +42,10 @@ def paired(left: Matrix, right: Matrix, metric: str) -> NDArray[np.float32]:
     if metric == "manhattan":
         return np.einsum("ij->i", np.abs(apart, out=apart))
     squares = np.einsum("ij,ij->i", apart, apart)
-    return squares / 2 if metric == "cosine" else np.sqrt(squares)
+    if metric == "euclidean":
+        return np.sqrt(squares)
+    squares[apart[:, -1] != 0] = 2  # exactly, from an empty text to any other, so that they tie
+    return squares / 2
 
 
 def pairwise(left: Matrix, right: Matrix, metric: str) -> Matrix:
@@ -61,6 +66,6 @@ def similarity(distances: NDArray[np.float64], metric: str, scale: float) -> NDA
     return (1 - distances / 2).clip(min=0) if metric == "cosine" else np.exp(-scale * distances)
 
 
-def rounding(distances: Matrix | np.float32, width: int) -> Matrix | np.float32:
+def rounding(distances: Any, width: int) -> Any:
     """A bound on the float32 error of two ways to sum `width` terms, near these distances."""
-    return (1 + distances) * np.float32((width + 4) * 2.0**-23)
+    return (1 + distances) * ((width + 4) * 2.0**-23)

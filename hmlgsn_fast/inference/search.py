@@ -15,6 +15,7 @@ from hmlgsn_fast.storage.vectors import Block
 
 # With a block of 4,096 rows, the distances of this many queries take 4 MiB.
 QUERIES_PER_STEP = 256
+_FEW_TIES = 64  # for each query, which take less time to measure than to look for
 _POSITION_BITS = 32
 _POSITION_MASK = (1 << _POSITION_BITS) - 1
 
@@ -39,6 +40,8 @@ def nearest(
     """
     metric = encoder.metric
     points = distances.prepared(encoder.encode(queries), metric)
+    if len(points) == 1:
+        return [_nearest_to_one(encoder, points, corpus, k)]
     best = np.empty((len(points), 0), np.int64)
     texts: dict[int, str] = {}
     start = 0
@@ -60,6 +63,25 @@ def nearest(
     ]
 
 
+def _nearest_to_one(encoder: Scorer, point: Matrix, corpus: Iterable[Block], k: int) -> list[Hit]:
+    """The same in lists: after a product has emptied the caches, each NumPy call is slow."""
+    metric, start = encoder.metric, 0
+    best: list[tuple[float, int, str]] = []
+    for texts, block in corpus:
+        estimates, count = distances.pairwise(point, block, metric), min(k, len(block))
+        (ordered := estimates[0].copy()).partition(count - 1)
+        kth = ordered.item(count - 1)
+        [columns] = (estimates[0] <= kth + 2 * distances.rounding(kth, block.shape[1])).nonzero()
+        if len(columns) > count + _FEW_TIES:
+            columns = split_keys(best_keys(point, block, estimates, metric, count)[0])[1]
+        apart = distances.paired(point, block.take(columns, axis=0), metric).tolist()
+        best += [(d, start + at, texts[at]) for d, at in zip(apart, columns.tolist(), strict=True)]
+        best = sorted(best)[:k]
+        start += len(texts)
+    scores = encoder.scores(np.array([found[0] for found in best], np.float32)).tolist()
+    return [Hit(at, score, text) for (_, at, text), score in zip(best, scores, strict=True)]
+
+
 def best_keys(queries: Matrix, block: Matrix, estimates: Matrix, metric: str, k: int) -> Keys:
     """The k nearest rows of `block` for each query, in order.
 
@@ -68,6 +90,8 @@ def best_keys(queries: Matrix, block: Matrix, estimates: Matrix, metric: str, k:
     """
     kth = np.partition(estimates, k - 1)[:, k - 1 : k]
     could_be = estimates <= kth + 2 * distances.rounding(kth, block.shape[1])
+    if np.count_nonzero(could_be) > len(queries) * (k + _FEW_TIES):
+        _drop_late_ties(could_be, queries, block, metric, k)
     rows, columns = np.divmod(np.flatnonzero(could_be), len(block))
     apart = np.empty(len(rows), np.float32)
     for start in range(0, len(rows), distances.ROWS_PER_PASS):
@@ -76,6 +100,24 @@ def best_keys(queries: Matrix, block: Matrix, estimates: Matrix, metric: str, k:
     keys = apart.view(np.int32).astype(np.int64) << _POSITION_BITS | columns
     firsts = rows.searchsorted(np.arange(len(queries)))
     return keys[np.lexsort((keys, rows))[firsts[:, None] + np.arange(k)]]
+
+
+def _drop_late_ties(
+    could_be: NDArray[np.bool_], queries: Matrix, block: Matrix, metric: str, k: int
+) -> None:
+    """Of the rows that are certain to be equally far from a query, leave it only the first k."""
+    is_empty = (queries[:, -1] == 1) & (metric == "cosine")
+    copy_of = np.arange(len(block))
+    firsts: dict[bytes, int] = {}
+    if np.count_nonzero(~is_empty) > 1:  # Finding copies takes as long as measuring them once.
+        for column in np.flatnonzero(could_be[~is_empty].any(axis=0)).tolist():
+            copy_of[column] = firsts.setdefault(block[column].tobytes(), column)
+    for row, empty in zip(could_be, is_empty.tolist(), strict=True):
+        columns = np.flatnonzero(row)
+        # An empty text is at 0 from another, and at 1 from all the rest.
+        kinds = block[columns, -1] if empty else copy_of[columns]
+        order = kinds.argsort(kind="stable")
+        row[columns[order[k:][kinds[order[k:]] == kinds[order[:-k]]]]] = False
 
 
 def split_keys(keys: Keys) -> tuple[NDArray[np.float32], NDArray[np.int64]]:

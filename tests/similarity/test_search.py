@@ -7,7 +7,7 @@ import torch
 
 from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast._support import chunks
-from hmlgsn_fast.inference import search
+from hmlgsn_fast.inference import distances, search
 from tests.models import CORPUS, tiny_parts
 
 WORDS = " ".join(CORPUS).split()
@@ -25,6 +25,18 @@ def model(monkeypatch):
     return SentenceSimilarity(tiny_parts())
 
 
+@pytest.fixture
+def measured(monkeypatch):
+    """How many pairs each call measured exactly."""
+    counts, paired = [], distances.paired
+    monkeypatch.setattr(
+        distances,
+        "paired",
+        lambda *arguments: counts.append(len(arguments[1])) or paired(*arguments),
+    )
+    return counts
+
+
 @pytest.mark.usefixtures("model")
 @pytest.mark.parametrize("metric", ["manhattan", "euclidean", "cosine"])
 @pytest.mark.parametrize("k", [1, 40, 10**12])
@@ -33,6 +45,7 @@ def test_hits_are_those_of_scoring_every_pair(metric, k):
     corpus = [*sentences(100, seed=0), ""]
     queries = [*sentences(6, seed=1), corpus[70], ""]
     for query, hits in zip(queries, model.search(queries, iter(corpus), k), strict=True):
+        assert [hit[::2] for hit in model.search(query, corpus, k)[0]] == [hit[::2] for hit in hits]
         scores = model.score(query, corpus)
         found = [hit.position for hit in hits]
         assert len(set(found)) == min(k, len(corpus))
@@ -45,6 +58,35 @@ def test_a_tie_goes_to_the_earlier_text(model):
     vectors = np.tile(model.encode(["a dog", "a cat"]), (50, 1))
     [hits] = model.search("a cat", ["a dog", "a cat"] * 50, 20, vectors=vectors)
     assert [hit.position for hit in hits] == list(range(1, 40, 2))
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_an_empty_query_ties_with_every_text_and_measures_few(measured, count):
+    corpus = [*sentences(999, seed=0), ""]
+    index = SentenceSimilarity(tiny_parts(metric="cosine")).index(corpus)
+    for hits in index.search([""] * count, 4):
+        assert [hit[:2] for hit in hits] == [(999, 1), (0, 0.5), (1, 0.5), (2, 0.5)]
+    assert sum(measured) <= 10 * count
+
+
+def test_copies_in_the_corpus_are_not_all_measured(measured):
+    model, corpus = SentenceSimilarity(tiny_parts(metric="cosine")), ["a dog", "a cat"] * 500
+    index = model.index(corpus, vectors=np.tile(model.encode(corpus[:2]), (500, 1)))
+    found = index.search(["a cat", "a dog", ""] * 10, 3)
+    assert [[hit.position for hit in hits] for hits in found[:3]] == [
+        [1, 3, 5],
+        [0, 2, 4],
+        [0, 1, 2],
+    ]
+    assert sum(measured) == 30 * 3
+    assert index.search("a cat", 3) == found[:1]
+
+
+def test_a_copy_that_was_ruled_out_does_not_stand_for_the_others():
+    block, estimates = np.ones((500, 3), np.float32), np.zeros((2, 500), np.float32)
+    estimates[1, :7] = np.inf
+    keys = search.best_keys(block[:2], block, estimates, "euclidean", 1)
+    assert search.split_keys(keys)[1].tolist() == [[0], [7]]
 
 
 def test_order_survives_scores_that_underflow():
