@@ -62,5 +62,6 @@ def _detect_encoding(head: bytes, name: str) -> str:
     found = chardet.detect(head, max_bytes=DETECTION_BYTES, include_encodings=_ENCODINGS)
     encoding = "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
     if not encoding.lower().startswith("utf"):
-        logger.info("%s is not UTF-8; reading it as %s, or give --encoding", name, encoding)
+        level = logging.INFO if encoding == "Windows-1252" else logging.WARNING
+        logger.log(level, "%s is not UTF-8; reading it as %s, or give --encoding", name, encoding)
     return encoding

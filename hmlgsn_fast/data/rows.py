@@ -73,7 +73,7 @@ class Rows:
             try:
                 texts = self._text(cells, left), self._text(cells, right)
                 label = None if score is None else parse_score(cells.get(score))
-                tags = _genre(cells.get(genre)), _tag(cells.get(source))
+                tags = genre and _genre(cells.get(genre)), source and _tag(cells.get(source))
                 pair = Pair(*texts, label, *tags)
                 if negative is not None and not is_blank(cells.get(negative)):
                     pair = Triplet(*texts, label, *tags, self._text(cells, negative))

@@ -135,7 +135,7 @@ def _is_padded(line: str, delimiter: str) -> bool:
     """Tell whether spaces follow the delimiters, leaving aside what is quoted."""
     unquoted = '"'.join(line.split('"')[::2]) + " "
     spaces = unquoted.count(delimiter + " ")
-    return 0 < spaces == unquoted.count(delimiter) - unquoted.count(f'"{delimiter}"')
+    return 0 < spaces == unquoted.count(delimiter) - unquoted.count(delimiter + '"')
 
 
 def _rank(dialect: Dialect, sample: Sequence[str], options: Options) -> _Rank | None:

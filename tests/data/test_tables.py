@@ -45,6 +45,7 @@ def test_usual_forms(read, content):
         (f'{HEADER}"one\r\n\ntwo", b ,1\nc,d,2\n', [("one\r\n\ntwo", " b ", 1), ("c", "d", 2)]),
         (f"{HEADER}a\u2028b,c\x85d\x0c,1\n", [("a\u2028b", "c\x85d\x0c", 1)]),
         (f'{HEADER}"say \\"hi\\", Bo",b,1\n', [('say "hi", Bo', "b", 1)]),
+        ('s1, s2, score\na,"b, c", 1\nd, e, 2\n', [("a", "b, c", 1), ("d", "e", 2)]),
         (f'{HEADER}a 5" nail,"b, c",1\n', [('a 5" nail', "b, c", 1)]),
         ('1\t"Stop."\tb\n2\tc\td\n', [('"Stop."', "b", 1), ("c", "d", 2)]),
         ('1\t"a, b"\tc\n2\td\te\n', [("a, b", "c", 1), ("d", "e", 2)]),

@@ -55,8 +55,8 @@ def build_table(
         first = 1
         for spellings, rows in blocks:
             if not (finite := np.isfinite(rows).all(axis=1)).all():
-                row, word = first + finite.argmin(), excerpt(spellings[finite.argmin()])
-                raise ValueError(f"row {row:,}, for {word}, holds a NaN or an infinity")
+                word = excerpt(spellings[place := int(finite.argmin())])
+                raise ValueError(f"row {first + place:,}, for {word}, holds a NaN or an infinity")
             kept = rows[list(map(words.add, spellings))]
             norms += float(np.linalg.norm(kept.astype(np.float64), axis=1).sum())
             first += len(rows)
