@@ -33,9 +33,7 @@ SOURCES = ("build_tools", "csrc", "hmlgsn_fast", "triton_kernels", "setup.py", "
 LICENCES = ("LICENSE", "LICENSES", "NOTICE", "docs/model-card.md")
 NEEDED = ("torch", "triton", "numpy", "pip", "setuptools", "pybind11", "pytest", "hypothesis")
 # Without these the layers are still checked, and the report says what was left out.
-FOR_TEXT = (
-    "chardet", "nltk", "platformdirs", "puremagic", "safetensors", "tokenizers", "tqdm", "wordllama"
-)  # fmt: skip
+FOR_TEXT = ("chardet", "nltk", "platformdirs", "safetensors", "tokenizers", "tqdm", "wordllama")
 
 # Seconds from the start by which each stage must end, so that a hang costs no later stage its turn.
 BUILD_BY, CHECK_BY, BENCHMARKS_BY, TESTS_BY = 170, 280, 400, 565

@@ -7,31 +7,31 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
-
-import puremagic
 
 from hmlgsn_fast._support.files import StrPath, as_path
 
 SIGNATURE_BYTES = 512
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_BINARY_BYTES = re.compile(rb"[\x00-\x08]")
-_BY_EXTENSION = {  # as puremagic names the formats
-    ".zip": "a zip archive or a workbook, not {wanted}; unpack it, or save it as CSV",
-    ".xls": "an Excel workbook or another Office file, not {wanted}; save it as CSV",
-    ".tar": "a tar archive, not {wanted}; unpack it",
-    ".pickle": "a Python pickle, which is never opened; export its {wanted}",
-    **dict.fromkeys((".bz2", ".xz", ".zst"), "compressed, but not with gzip; unpack it"),
+_BY_MIME_TYPE: dict[str | None, str] = {
+    "application/zip": "a zip archive or a workbook, not {wanted}; unpack it, or save it as CSV",
+    "application/x-tar": "a tar archive, not {wanted}; unpack it",
+    "application/vnd.apache.parquet": "a Parquet table, not {wanted}",
+    "application/pdf": "a PDF, not {wanted}",
+    **dict.fromkeys(
+        ("application/x-bzip2", "application/x-xz", "application/zstd"),
+        "compressed, but not with gzip; unpack it",
+    ),
 }
-_BY_PATTERN = {  # formats that puremagic 1.x lacks, or cannot tell from text
+_BY_PATTERN = {  # formats that chardet does not name
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[^>\n]*>\s*<|\?xml )": (
         "a web page (HTML or XML), not {wanted}; download the file itself"
     ),
     rb"version https://git-lfs": "a Git LFS pointer, not {wanted}; run `git lfs pull`",
-    rb"PAR1\x15": "a Parquet table, not {wanted}",
-    rb"%PDF-\d": "a PDF, not {wanted}",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook or another Office file, not {wanted}; save it as CSV",
+    rb"\x80[\x02-\x05]": "a Python pickle, which is never opened; export its {wanted}",
 }
 
 
@@ -61,19 +61,15 @@ def peek(stream: BinaryIO, count: int) -> tuple[bytes, BinaryIO]:
 
 def check_format(head: bytes, wanted: str) -> None:
     """Raise a ValueError if these first bytes belong to a known format that is not read here."""
+    import chardet  # Loading a model imports this module, and should not wait for chardet.
+
     head = head[:SIGNATURE_BYTES]
-    found = [cause for pattern, cause in _BY_PATTERN.items() if re.match(pattern, head)]
-    if _BINARY_BYTES.search(head):  # many signatures are ordinary letters, such as "BZh"
-        with suppress(puremagic.PureError):
-            extensions = {
-                match.extension
-                for match in puremagic.magic_string(head)
-                # Any text that opens with "(" would pass for a pickle of protocol 0.
-                if not (match.extension == ".pickle" and match.byte_match.isascii())
-            }
-            found += [cause for key, cause in _BY_EXTENSION.items() if key in extensions]
-    if found:
-        raise ValueError(f"this is {found[0].format(wanted=wanted)}")
+    found = next((cause for pattern, cause in _BY_PATTERN.items() if re.match(pattern, head)), None)
+    mime_type = chardet.detect(head, include_encodings=["utf-8"], no_match_encoding=None)[
+        "mime_type"
+    ]
+    if found := found or _BY_MIME_TYPE.get(mime_type):
+        raise ValueError(f"this is {found.format(wanted=wanted)}")
 
 
 class _Stream(io.RawIOBase):
