@@ -166,10 +166,8 @@ def as_torch(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
     """What torch's layer returns, from `module._run`. None where torch's own code should run."""
     is_pair = module._cell.states > 1
     initial = () if hx is None else hx if is_pair and isinstance(hx, (tuple, list)) else (hx,)
-    if isinstance(given, PackedSequence):
-        results = _on_packed(module, given, initial)
-    elif not isinstance(given, Tensor):
-        return None
+    if not isinstance(given, Tensor):
+        results = _on_packed(module, given, initial) if isinstance(given, PackedSequence) else None
     elif given.dim() == 2:
         results = _on_unbatched(module, given, initial)
     else:

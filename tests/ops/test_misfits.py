@@ -76,7 +76,7 @@ def sound_calls():
         lambda: hf.HMLGSN(33, 2, hidden_size=3, dropout=0).encode_ids(ids, None, table),
         lambda: hf.ConvBank(33, 2)(x, lengths),
         lambda: hf.ConvBank(33, 2, pool=None)(x),
-        lambda: lstm(packed, (state, state)),
+        lambda: lstm(packed, (state, state))[0].data,
         lambda: hf.GRU(33, 3, 2, bias=False)(x),
     ]
     with mock.patch.object(cpu, "_chosen", mock.Mock(wraps=cpu.native())) as spy:

@@ -81,7 +81,7 @@ class Linear : Stacked<T> {
     });
   }
 
-  // Writes whole lines.
+  // May write whole lines.
   void apply(int workers, const Row<T>* given, int64_t count, bool backward) const {
     apply(workers, given, count, 0, features, 0, whole_lines<T>(columns_), backward);
   }
@@ -108,7 +108,11 @@ class Linear : Stacked<T> {
     }
     auto weights = [&](int64_t column) { return weights_of(column) + in.first_feature; };
     if (packing_ == Packing::kNever) {
-      return dot_products(in.rows, in.count, in.depth, first, end, weights);
+      for (const int64_t stop : {std::min(end, rows), std::min(end, columns_)}) {
+        dot_products(in.rows, in.count, weights(first), features, in.depth, first, stop);
+        first = std::max(first, stop);
+      }
+      return;
     }
     const Panels<T> few(in.depth, kNRPanels * kLine<T>);
     const bool is_small = in.count > 0 && in.count <= kTransposingRows;
@@ -127,10 +131,8 @@ class Linear : Stacked<T> {
     }
   }
 
-  // Columns that only fill the last line repeat the last one.
   const T* weights_of(int64_t column) const {
-    column = std::min(column, columns_ - 1);
-    return column < rows ? upper + column * features : lower + (column - rows) * features;
+    return column < rows || !lower ? upper + column * features : lower + (column - rows) * features;
   }
 
   void pack(int64_t panel, int64_t first_feature, int64_t depth, T* lines) const {
