@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from hmlgsn_fast import nn as layers
 from hmlgsn_fast import reference
+from hmlgsn_fast.cells import CELLS
 from hmlgsn_fast.diagnostics import peers
 from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
 
@@ -189,7 +190,7 @@ def _initial_state(task: Task, layer: Any) -> list[Tensor]:
     if not task.initial_state:
         return []
     shape = layer.num_layers * (1 + layer.bidirectional), len(task.lengths), layer.hidden_size
-    return [torch.randn(shape) for _ in range(layer._cell.states)]
+    return [torch.randn(shape) for _ in range(CELLS[layer.mode.lower()].states)]
 
 
 def _tensors(result: Any) -> list[Tensor]:

@@ -74,7 +74,9 @@ def _read(encoder: Encoder, text: str, which: str) -> tuple[Sentence, Tensor, Te
     vectors = torch.from_numpy(lexicon.lookup(lexicon.tokenize([text]))).to(encoder.device)
     read, weights = vectors[None], np.zeros((len(words), 0), np.float32)
     if network.config.is_gated:
-        weights = reference.word_weights(gates_of(network._network(), read, None))[0].cpu().numpy()
+        weights = (
+            reference.word_weights(gates_of(network._kernel_network(), read, None))[0].cpu().numpy()
+        )
         read = reference.unit_length(read)
     if (cnn := network.cnn) is None:
         no_wins = np.zeros((len(words), 0), np.int64)

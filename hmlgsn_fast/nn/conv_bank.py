@@ -96,10 +96,10 @@ class ConvBank(Convolutions):
             raise ValueError("there are no widths; give at least one")
         if pool not in ("words", None):
             raise ValueError(f"pool is {pool!r}; choose 'words' or None")
-        self._hold(convs, activation, backend)
+        self._hold_convs(convs, activation, backend)
         self.input_size, self.padding, self.pool = _features(convs[0]), padding, pool
 
-    def _options(self) -> Options:
+    def _conv_options(self) -> Options:
         return Options(self.activation, self.pool or "nothing", self.padding)
 
     def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:

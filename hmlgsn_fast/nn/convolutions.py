@@ -20,7 +20,7 @@ _KINDS = (nn.Conv1d, nn.Conv2d)
 class Convolutions(nn.Module):
     input_size: int
 
-    def _hold(self, convs: Sequence[Any], activation: str, backend: str) -> None:
+    def _hold_convs(self, convs: Sequence[Any], activation: str, backend: str) -> None:
         nn.Module.__init__(self)
         check_choice("activation", activation, reference.ACTIVATIONS)
         check_choice("backend", backend, BACKENDS)
@@ -52,13 +52,14 @@ class Convolutions(nn.Module):
             for conv, bias in zip(convs, biases, strict=True)
         ]
 
-    def _options(self) -> Options:
+    def _conv_options(self) -> Options:
         return Options(self.activation)
 
-    def _filters(self) -> Filters | None:
+    def _kernel_filters(self) -> Filters | None:
         """None if a child must be called."""
         children: Any = self._modules["convs"]
-        weights, biases, registered = [], [], True
+        kind, weights, biases = type(self), [], []
+        registered = kind.weights is Convolutions.weights and kind.biases is Convolutions.biases
         for conv in children._modules.values():
             if not is_plain(conv, *_KINDS):
                 return None
@@ -68,13 +69,13 @@ class Convolutions(nn.Module):
             registered &= type(conv) is _KINDS[0] and weight is not None and bias is not None
         if not registered:
             weights, biases = self.weights, self.biases
-        return Filters(weights, biases, self._options(), self.backend)
+        return Filters(weights, biases, self._conv_options(), self.backend)
 
     def _convolve(self, x: Tensor, lengths: Lengths, need_winner: bool) -> tuple[Tensor, Any]:
         check_words(x, self.input_size)
-        if filters := self._filters():
+        if filters := self._kernel_filters():
             return convolve(filters, x, lengths, need_winner)
-        lengths, options = checked_lengths(lengths, x), self._options()
+        lengths, options = checked_lengths(lengths, x), self._conv_options()
         convs = [partial(_call, conv) for conv in self.convs]
         if options.pool != "widths":
             return reference.conv_bank(x, convs, self.widths, lengths, *options)

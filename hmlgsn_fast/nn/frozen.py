@@ -40,29 +40,50 @@ def freeze(model: Model, precision: str = "float32") -> Model:
         raise TypeError(f"model must be an nn.Module, not {type(model).__name__}")
     check_choice("precision", precision, frozen.PRECISIONS)
     dispatch.kernels("cpu", torch.device("cpu"))  # raises if there are none
-    model = copy.deepcopy(model).eval().requires_grad_(False)
+    model = _copied(model).eval().requires_grad_(False)
     layers = [each for each in model.named_modules() if isinstance(each[1], _LAYERS)]
+    packed = set()
     for name, layer in layers:
         label = f"{name or 'the model'} ({type(layer).__name__})"
         if reason := _reason_to_leave(layer, precision):
             _log.warning("left %s: %s", label, reason)
         else:
+            packed |= {*layer.parameters()}
             _FROZEN[type(layer)]._take_over(layer, precision)
+            packed -= {*layer.parameters()}
             _log.info("froze %s", label)
+    for name, values in model.named_parameters():
+        if values in packed:
+            _log.warning("%s was shared with a frozen layer, which will not see it change", name)
     if not layers:
         _log.warning("froze nothing: there is no recurrent layer, GroupCNN or ConvBank")
     return model
 
 
+def _copied(model: Model) -> Model:
+    """`deepcopy` refuses what a module keeps of a computation, such as a pruned weight."""
+    held = (value for module in model.modules() for value in vars(module).values())
+    kept = (t for value in held for t in (value if isinstance(value, tuple | list) else [value]))
+    memo = {id(t): t.detach().clone() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
+    return copy.deepcopy(model, memo)
+
+
+def _weight_names(layer: Any) -> list[str]:
+    if isinstance(layer, nn.RNNCellBase):
+        return ["weight_ih", "weight_hh", "bias_ih", "bias_hh"][: 4 if layer.bias else 2]
+    names = vars(layer).get("_flat_weights_names") or vars(layer).get("_names", [])
+    return [name for name in names if layer.bias or name.startswith("weight")]
+
+
 def _reason_to_leave(layer: Any, precision: str) -> str | None:
     if isinstance(layer, _Frozen):
         return "it is frozen already"
-    if nn.utils.parametrize.is_parametrized(layer) or layer._forward_pre_hooks:
-        return "a parametrisation or a hook may set its weights; fold that into them first"
+    if layer._forward_pre_hooks or not {*_weight_names(layer)} <= layer._parameters.keys():
+        return "a parametrisation, a hook or a wrapper may set its weights; fold that in first"
     if type(layer) not in _FROZEN or "forward" in vars(layer) or vars(layer).get("proj_size"):
         return "there is no kernel for its class, its forward or its projections"
     if not all(is_plain(conv, nn.Conv1d, nn.Conv2d) for conv in getattr(layer, "convs", ())):
-        return "one of its convolutions has hooks, or a forward of its own"
+        return "one of its convolutions has hooks, global or its own, or another forward"
     if not all(p.is_cpu and p.dtype is torch.float32 for p in layer.parameters()):
         return "only float32 on a CPU is frozen"
     if precision != "float32" and not all(p.isfinite().all() for p in layer.parameters()):
@@ -79,11 +100,11 @@ class _Frozen(nn.Module):
     @classmethod
     def _take_over(cls, layer: Any, precision: str) -> None:
         packed = cls._pack(layer, frozen.PRECISIONS[precision])
-        state, gone = vars(layer), {*layer._parameters, *layer._modules, *_VIEWS_OF_WEIGHTS}
+        state, gone = vars(layer), frozenset({*_weight_names(layer), *_HOLDERS_OF_WEIGHTS})
         for name in gone:
-            state.pop(name, None)
-        state.update(_parameters={}, _modules={}, _packed=packed, _gone=frozenset(gone))
-        state["_precision"] = precision
+            for names in (state, layer._parameters, layer._modules):
+                names.pop(name, None)
+        state.update(_packed=packed, _gone=gone, _precision=precision)
         layer.__class__ = cls
 
     @classmethod
@@ -143,9 +164,9 @@ class _Frozen(nn.Module):
 class _FrozenConvolutions(_Frozen, Convolutions):
     @classmethod
     def _pack(cls, layer: Any, dtype: torch.dtype) -> frozen.PackedFilters:
-        return frozen.PackedFilters(layer.weights, layer.biases, layer._options())
+        return frozen.PackedFilters(layer.weights, layer.biases, layer._conv_options())
 
-    def _filters(self) -> Filters:
+    def _kernel_filters(self) -> Filters:
         return Filters((), (), None, "cpu", self._packed)  # type: ignore[arg-type]
 
 
@@ -163,7 +184,7 @@ class FrozenRecurrent(_Frozen, Recurrent):
         stack = rnn.Stack(layer.cell, "states", 1, 1 + layer.bidirectional)
         return frozen.pack_stack(stack, layer.weights, dtype)
 
-    def _layer(self) -> Layer:
+    def _kernel_layer(self) -> Layer:
         return Layer((), self.cell, "cpu", self._packed)
 
 
@@ -178,10 +199,8 @@ class _FrozenTorch(_Frozen):
 
     @classmethod
     def _pack(cls, layer: Any, dtype: torch.dtype) -> frozen.PackedStack:
-        weights: list[Tensor]
-        if isinstance(layer, nn.RNNCellBase):
-            weights, layout = list(layer.parameters()), rnn.ONE_STEP
-        else:
+        weights, layout = [getattr(layer, name) for name in _weight_names(layer)], rnn.ONE_STEP
+        if isinstance(layer, nn.RNNBase):
             weights, layout = torch_rnn.flat_weights(layer), rnn.BY_STEP
         directions = 2 if getattr(layer, "bidirectional", False) else 1
         stack = rnn.Stack(cls._cell.name, "states", 0, directions, layout=layout)
@@ -191,16 +210,19 @@ class _FrozenTorch(_Frozen):
 class _FrozenStack(_FrozenTorch):
     def forward(self, input: Any, hx: Any = None) -> Any:
         """As torch's, with `input` and `hx`."""
-        return torch_rnn.as_torch(self, input, hx) or self._refuse(
+        return torch_rnn.as_torch(self, input, hx, _run) or self._refuse(
             "it takes only tensors on the CPU, with states of as many dimensions", ValueError
         )
 
-    def _run(self, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool) -> Any:
-        words = x.transpose(0, 1) if batch_first else x
-        results = frozen.call(
-            self._packed.forward, (words,), None, initial, batch_sizes, "states", self._cell.states
-        )
-        return [results[0].transpose(0, 1), *results[1:]] if batch_first else results
+
+def _run(
+    layer: Any, cell: cells.Cell, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool
+) -> Any:
+    words = (x.transpose(0, 1) if batch_first else x,)
+    results = frozen.call(
+        layer._packed.forward, words, None, initial, batch_sizes, "states", cell.states
+    )
+    return [results[0].transpose(0, 1), *results[1:]] if batch_first else results
 
 
 class FrozenGRU(_FrozenStack, nn.GRU):  # type: ignore[misc]
@@ -244,4 +266,11 @@ _FROZEN: dict[type, type[_Frozen]] = {
     nn.LSTMCell: FrozenLSTMCell,
 }
 _LAYERS = (Convolutions, Recurrent, nn.RNNBase, nn.RNNCellBase)
-_VIEWS_OF_WEIGHTS = ("weights", "biases", "all_weights", "_flat_weights", "_flat_weight_refs")
+_HOLDERS_OF_WEIGHTS = (
+    "convs",
+    "weights",
+    "biases",
+    "all_weights",
+    "_flat_weights",
+    "_flat_weight_refs",
+)

@@ -69,7 +69,7 @@ class GroupCNN(Convolutions):
         return layer
 
     def _init_from(self, convs: list[nn.Conv1d], activation: str, backend: str) -> None:
-        self._hold(convs, activation, backend)
+        self._hold_convs(convs, activation, backend)
         self.input_size, self.groups = convs[0].in_channels, convs[0].out_channels
 
     def to_convs(self) -> list[nn.Conv1d]:

@@ -134,7 +134,7 @@ class HMLGSN(nn.Module):
         """
         if isinstance(xa, Proxy):
             return as_fx_node(self, "forward", xa, lengths_a, xb, lengths_b)
-        net, sides = self._network(), [(xa, lengths_a), (xb, lengths_b)]
+        net, sides = self._kernel_network(), [(xa, lengths_a), (xb, lengths_b)]
         for x, _ in sides:
             check_words(x, self.config.input_size)
         if xa.shape[0] != xb.shape[0]:
@@ -155,7 +155,7 @@ class HMLGSN(nn.Module):
         """
         if isinstance(x, Proxy):
             return as_fx_node(self, "encode", x, lengths)
-        return encoder.encode(self._network(), x, lengths)
+        return encoder.encode(self._kernel_network(), x, lengths)
 
     def encode_packed(self, words: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:
         """As `encode`, with no padding.
@@ -164,7 +164,7 @@ class HMLGSN(nn.Module):
             words: the sentences' word vectors end to end, [sum(lengths), input_size].
             lengths: the words in each sentence.
         """
-        return encoder.encode_unpadded(self._network(), words, lengths)
+        return encoder.encode_unpadded(self._kernel_network(), words, lengths)
 
     def encode_ids(self, ids: Tensor, lengths: Lengths, embedding: nn.Module | Tensor) -> Tensor:
         """`encode(embedding(ids), lengths)`, with one product for each distinct word on a CPU.
@@ -187,7 +187,7 @@ class HMLGSN(nn.Module):
         if isinstance(embedding, Tensor):
             look_up, vocabulary = partial(functional.embedding, weight=embedding), len(embedding)
         if type(self).encode is HMLGSN.encode and _is_a_table(embedding):
-            sentences = encoder.encode_by_word(self._network(), ids, lengths, look_up)
+            sentences = encoder.encode_by_word(self._kernel_network(), ids, lengths, look_up)
             if sentences is not None:
                 return sentences
         encode: Any = self.encode if ids.dim() == 2 else self.encode_packed
@@ -201,13 +201,13 @@ class HMLGSN(nn.Module):
         """The score, in [0, 1], for each of `distances`."""
         return reference.similarity(distances, self.config.metric, self.config.scale)
 
-    def _network(self) -> encoder.Network:
+    def _kernel_network(self) -> encoder.Network:
         children: Any = self._modules
         config, cnn, rnn = self.config, children.get("cnn"), children.get("rnn")
         if cnn is not None and is_plain(cnn, GroupCNN, FrozenGroupCNN):
-            cnn = cnn._filters() or cnn
+            cnn = cnn._kernel_filters() or cnn
         if rnn is not None and is_plain(rnn, BiGRU, Recurrent, FrozenBiGRU, FrozenRecurrent):
-            rnn = rnn._layer()
+            rnn = rnn._kernel_layer()
         gates = children.get("gates")
         ending = (children.get("output"), gates, None if gates is None else self.signs)
         return encoder.Network(config, config.dropout if self.training else 0, cnn, rnn, *ending)

@@ -82,10 +82,10 @@ class Recurrent(nn.Module):
         if isinstance(x, Proxy):
             return as_fx_node(self, "forward", x, lengths)
         check_words(x, self.input_size)
-        states, final = recur(self._layer(), [x], lengths, "states", 1)
+        states, final = recur(self._kernel_layer(), [x], lengths, "states", 1)
         return states, final
 
-    def _layer(self) -> Layer:
+    def _kernel_layer(self) -> Layer:
         return Layer(self.weights, self.cell, self.backend)
 
     def flatten_parameters(self) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +17,7 @@ from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.rnn import torch_stack
 
 Model = TypeVar("Model", bound=nn.Module)
+_CELLS = {str(cell.operator).upper(): cell for cell in cells.CELLS.values()}  # by torch's `mode`
 _log = logging.getLogger("hmlgsn_fast")
 
 
@@ -32,34 +34,11 @@ class _Fused:
         if is_dynamo_compiling():
             if route.compiler_skips_rnns():
                 return torch.compiler.disable(_Fused.forward)(self, input, hx)
-        elif results := as_torch(self, input, hx):
+        elif results := as_torch(self, input, hx, _run):
             return results
         elif isinstance(input, Proxy):
             return as_fx_node(self, "forward", input, hx)  # type: ignore[arg-type]
         return super().forward(input, hx)  # type: ignore[misc]
-
-    def _run(self: Any, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool) -> Any:
-        if not x.is_cpu or self.proj_size:
-            return None
-        weights = flat_weights(self)
-        results = torch_stack(
-            self._cell,
-            x,
-            batch_sizes,
-            initial,
-            weights,
-            self.bias,
-            self.num_layers,
-            self.dropout,
-            self.training,
-            self.bidirectional,
-            batch_first,
-        )
-        # The kernels check the weights against the initial states, where there are any.
-        if results is None or not (initial or results[1].shape[2] == self.hidden_size):
-            _check_weights(self, weights)
-            return None
-        return results
 
     def __prepare_scriptable__(self) -> Any:
         """TorchScript cannot call the kernels, so it gets torch's layer on the same parameters."""
@@ -87,8 +66,6 @@ class GRU(_Fused, nn.GRU):  # type: ignore[misc]
         dtype: their type.
     """
 
-    _cell = cells.GRU
-
 
 class LSTM(_Fused, nn.LSTM):  # type: ignore[misc]
     """`nn.LSTM`, with the same arguments, call and `state_dict`, on fused CPU kernels.
@@ -107,8 +84,6 @@ class LSTM(_Fused, nn.LSTM):  # type: ignore[misc]
         device: where the parameters are made.
         dtype: their type.
     """
-
-    _cell = cells.LSTM
 
 
 _REPLACEMENTS: dict[type, type] = {nn.GRU: GRU, nn.LSTM: LSTM}
@@ -162,35 +137,57 @@ def _reason_to_leave(module: nn.Module) -> str | None:
     return None
 
 
-def as_torch(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
-    """What torch's layer returns, from `module._run`. None where torch's own code should run."""
-    is_pair = module._cell.states > 1
+def as_torch(module: Any, given: Any, hx: Any, run: Callable[..., Any]) -> tuple[Any, Any] | None:
+    """What torch's layer returns, from a `run` like `_run`. None where torch's code should run."""
+    cell = _CELLS[module.mode]
+    is_pair = cell.states > 1
     initial = () if hx is None else hx if is_pair and isinstance(hx, (tuple, list)) else (hx,)
-    if not isinstance(given, Tensor):
-        results = _on_packed(module, given, initial) if isinstance(given, PackedSequence) else None
-    elif given.dim() == 2:
-        results = _on_unbatched(module, given, initial)
+    if isinstance(given, Tensor) and given.dim() != 2:
+        results = run(module, cell, given, None, initial, module.batch_first)
+    elif isinstance(given, Tensor) and _are_states(initial, 2):
+        results = run(module, cell, given[:, None], None, [h[:, None] for h in initial], False)
+        results = results and [result[:, 0] for result in results]
+    elif isinstance(given, PackedSequence) and given.data.is_cpu and _are_states(initial, 3):
+        x, batch_sizes, order, inverse = given
+        results = run(module, cell, x, batch_sizes, _reordered(initial, order), False)
+        results = results and [given._replace(data=results[0]), *_reordered(results[1:], inverse)]
     else:
-        results = module._run(given, None, initial, module.batch_first)
+        return None
     return results and (results[0], tuple(results[1:]) if is_pair else results[1])
 
 
-def _on_packed(module: Any, given: PackedSequence, initial: Any) -> Any:
-    x, batch_sizes, order, inverse = given
-    if not x.is_cpu or not all(isinstance(h, Tensor) and h.dim() == 3 for h in initial):
-        return None
-    initial = initial if order is None else [h.index_select(1, order) for h in initial]
-    if (results := module._run(x, batch_sizes, initial, False)) is None:
-        return None
-    finals = [h if inverse is None else h.index_select(1, inverse) for h in results[1:]]
-    return PackedSequence(results[0], batch_sizes, order, inverse), *finals
+def _are_states(initial: Any, dims: int) -> bool:
+    return all(isinstance(state, Tensor) and state.dim() == dims for state in initial)
 
 
-def _on_unbatched(module: Any, x: Tensor, initial: Any) -> Any:
-    if not x.is_cpu or not all(isinstance(h, Tensor) and h.dim() == 2 for h in initial):
+def _reordered(states: Any, order: Tensor | None) -> Any:
+    return states if order is None else [state.index_select(1, order) for state in states]
+
+
+def _run(
+    module: Any, cell: cells.Cell, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool
+) -> Any:
+    if not x.is_cpu or module.proj_size:
         return None
-    results = module._run(x.unsqueeze(1), None, [h.unsqueeze(1) for h in initial], False)
-    return results and [result.squeeze(1) for result in results]
+    weights = flat_weights(module)
+    results = torch_stack(
+        cell,
+        x,
+        batch_sizes,
+        initial,
+        weights,
+        module.bias,
+        module.num_layers,
+        module.dropout,
+        module.training,
+        module.bidirectional,
+        batch_first,
+    )
+    # The kernels check the weights against the initial states, where there are any.
+    if results is None or not (initial or results[1].shape[2] == module.hidden_size):
+        _check_weights(module, weights)
+        return None
+    return results
 
 
 def flat_weights(module: Any) -> list[Tensor]:
@@ -205,11 +202,13 @@ def flat_weights(module: Any) -> list[Tensor]:
 
 def _check_weights(module: Any, weights: list[Any]) -> None:
     """Before torch is left to find the fault: its LSTM on oneDNN reads weights of any shape."""
+    if torch.jit.is_tracing():  # which would warn of each comparison
+        return
     hidden, directions = module.hidden_size, 2 if module.bidirectional else 1
     for name, weight in zip(module._flat_weights_names, weights, strict=False):
         inputs = module.input_size if "_l0" in name else directions * hidden
         columns = {"weight_ih": (inputs,), "weight_hh": (hidden,)}.get(name[:9], ())
         if isinstance(weight, Tensor) and weight.shape != (
-            shape := (module._cell.gates * hidden, *columns)
+            shape := (_CELLS[module.mode].gates * hidden, *columns)
         ):
             raise RuntimeError(f"{name} has shape {tuple(weight.shape)}, but must be {shape}")

@@ -111,10 +111,8 @@ def _obstacle(*tensors: Tensor) -> str | None:
 def _conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: Any) -> Any:
     if x.dim() not in (2, 3) or weight.dim() != 3 or not _have_sizes(settings, 1):
         return "its arguments do not fit"
-    if x.dim() == 3:
-        return _convolve(x, weight, bias, *settings)
-    out = _convolve(x[None], weight, bias, *settings)
-    return out if type(out) is str else out[0]
+    out = _convolve(x if x.dim() == 3 else x[None], weight, bias, *settings)
+    return out if type(out) is str else _copy(out if x.dim() == 3 else out[0])
 
 
 def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: Any) -> Any:
@@ -131,7 +129,7 @@ def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: An
     ):
         return "it pads the features, or is channels-last"
     out = _convolve(x[:, 0].mT, weight[:, 0].mT, bias, *settings)
-    return out if type(out) is str else out.unsqueeze(3)
+    return out if type(out) is str else _copy(out.unsqueeze(3))
 
 
 def _have_sizes(settings: Sequence[Any], dims: int) -> bool:
@@ -168,7 +166,11 @@ def _convolve(
         out, _ = conv.convolve(filters, words.contiguous(), None)
     except (TypeError, ValueError):
         return "its arguments do not fit"
-    return out[:, :windows].mT.clone(memory_format=torch.contiguous_format)
+    return out[:, :windows].mT
+
+
+def _copy(view: Tensor) -> Tensor:
+    return view.clone(memory_format=torch.contiguous_format)
 
 
 def _pays(x: Tensor, weight: Tensor) -> bool:

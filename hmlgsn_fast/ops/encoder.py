@@ -41,7 +41,7 @@ def encode(net: Network, x: Tensor, lengths: Lengths) -> Tensor:
     """Sentence vectors, from padded words."""
     config = net.config
     check_words(x, config.input_size)
-    uses_torch = net.dropout or config.residual or config.is_gated
+    uses_torch = net.dropout or net.output is not None or net.gates is not None
     if not uses_torch and type(net.rnn) is Layer and type(net.cnn) is Filters:
         return _read(net, x, lengths, config.pooling)  # the operators check the lengths
     lengths = checked_lengths(lengths, x)
@@ -113,8 +113,10 @@ def _takes_unpadded(net: Network, x: Tensor) -> bool:
     """Whether each layer will run on the CPU kernels."""
     if not x.is_cpu or route.choose((x,)) not in route.EAGER:
         return False
-    layers = [layer for layer in (net.cnn, net.rnn) if layer is not None]
-    return all(type(one) in (Filters, Layer) and dispatch.is_cpu(one.backend, x) for one in layers)
+    cnn, rnn = net.cnn, net.rnn
+    return (cnn is None or (type(cnn) is Filters and dispatch.is_cpu(cnn.backend, x))) and (
+        rnn is None or (type(rnn) is Layer and dispatch.is_cpu(rnn.backend, x))
+    )
 
 
 def _sentences(net: Network, x: Tensor, lengths: Tensor | None) -> Tensor:

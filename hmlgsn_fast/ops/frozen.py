@@ -89,7 +89,8 @@ def call(forward: Callable[..., Any], words: Any, lengths: Any, initial: Any, *r
             return forward(words, lengths, initial, *rest)
         except cpu.Misfit:
             pass  # The checks say why.
-    words = [x.float() for x in words] if route.in_autocast() else words
+    if route.in_autocast():
+        words, initial = ([t.float() for t in tensors] for tensors in (words, initial))
     lengths = lengths_for(words[0], lengths)
     try:
         with torch.profiler.record_function("hmlgsn::frozen_forward"):

@@ -133,7 +133,7 @@ def _word_positions(lengths: Tensor) -> tuple[Tensor, Tensor]:
     """Each unpadded word's sentence, and its position there."""
     sentence = torch.repeat_interleave(lengths)
     starts = lengths.cumsum(0) - lengths
-    return sentence, torch.arange(len(sentence), device=lengths.device) - starts[sentence]
+    return sentence, torch.arange(sentence.numel(), device=lengths.device) - starts[sentence]
 
 
 def _as_tensor(lengths: Tensor | Sequence[int]) -> Tensor:

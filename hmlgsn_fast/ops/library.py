@@ -40,9 +40,19 @@ def torch_gradients(
     forward: Callable[..., tuple[Tensor, ...]],
     inputs: Sequence[Tensor],
     grads: Sequence[Tensor | None],
-) -> list[Tensor]:
+) -> list[Tensor | None]:
     """The backward pass of `forward` in plain torch, which can itself be differentiated."""
-    with torch.autocast(inputs[0].device.type, enabled=False):
-        outputs, pull_back, *_ = torch.func.vjp(forward, *inputs)
-        given = zip(grads, outputs, strict=True)
-        return list(pull_back(tuple(torch.zeros_like(out) if g is None else g for g, out in given)))
+    keeps_graph = torch.is_grad_enabled()
+    with torch.autocast(inputs[0].device.type, enabled=False), torch.enable_grad():
+        # One input may be another, or have been computed from another.
+        aliases = [tensor.view_as(tensor) for tensor in inputs]
+        pairs = zip(forward(*aliases), grads, strict=True)
+        given = [(out, grad) for out, grad in pairs if grad is not None and out.requires_grad]
+        if not given:
+            return [None] * len(inputs)
+        outputs, seeds = zip(*given, strict=True)
+        wanted = [alias for alias in aliases if alias.requires_grad]
+        found = iter(
+            torch.autograd.grad(outputs, wanted, seeds, create_graph=keeps_graph, allow_unused=True)
+        )
+    return [next(found) if alias.requires_grad else None for alias in aliases]

@@ -80,7 +80,7 @@ def torch_step(
     """The same for `torch.gru_cell` and `torch.lstm_cell`."""
     if not (taken := _eager_route(x, initial, weights)):
         return None
-    if taken == route.FUNCTION and not weights[0].requires_grad:
+    if taken == route.FUNCTION and not (weights[0].requires_grad and weights[1].requires_grad):
         x, initial = x.clone(), [state.clone() for state in initial]
     stack = _torchs(cell.name, len(weights) > 2, False, ONE_STEP)
     try:

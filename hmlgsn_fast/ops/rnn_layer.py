@@ -15,7 +15,7 @@ from hmlgsn_fast.ops import dispatch, frozen, onnx, rnn, route
 from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.backends import torch as torch_backend
 from hmlgsn_fast.ops.checks import check_alike
-from hmlgsn_fast.ops.lengths import Lengths, is_readable, lengths_for
+from hmlgsn_fast.ops.lengths import Lengths, checked_lengths, is_readable, lengths_for
 from hmlgsn_fast.ops.library import define
 
 
@@ -46,15 +46,16 @@ def recur(
 
     check_choice("backend", backend, dispatch.BACKENDS)
     check_alike(x, weights)
-    lengths = lengths_for(x, lengths)
+    lengths = lengths_for(x, lengths) if x.is_cpu else checked_lengths(lengths, x)
     if on_cpu:
         return rnn.run(taken, stack, lengths, None, inputs, weights)
-    if taken == route.OPERATOR and backend != "reference":
+    has_operator = CELLS[cell].operator is not None
+    if taken == route.OPERATOR and backend != "reference" and (x.is_cpu or has_operator):
         # A trace is checked against one in inference.
         save = x.is_cpu and route.needs_gradient((*inputs, *weights)) and not torch.jit.is_tracing()
         return _forward_op(inputs, weights, lengths, cell, keep, finals, save, backend)[:-1]
     arguments = (inputs, lengths, weights, cell, keep)
-    if taken not in route.EAGER or CELLS[cell].operator is None or x.is_meta:
+    if taken not in route.EAGER or not has_operator or x.is_meta:
         run = onnx.rnn if route.is_exporting_onnx() else reference.stepwise_rnn
         results = torch_backend.recur(*arguments, run)
     elif backend in ("cuda", "triton") or (x.is_cuda and _needs_cudnn(x, backend)):

@@ -11,7 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
-from torch.nn.utils import parametrizations
+from torch.nn.utils import parametrizations, prune
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 
@@ -295,3 +295,29 @@ def test_it_says_what_it_left_and_why(caplog):
 def test_bad_input_is_refused(arguments):
     with pytest.raises(ValueError, match="frozen"):
         hf.freeze(nn.LSTM(4, 6))(*arguments)
+
+
+def test_pruned_weights_and_kept_states_are_copied_and_taken_by_name(caplog):
+    cell, gru, x = nn.GRUCell(8, 8, bias=False), nn.GRU(8, 8), torch.randn(3, 8)
+    prune.remove(prune.l1_unstructured(cell, "weight_ih", 0.5), "weight_ih")  # it now comes last
+    model = nn.ModuleList([cell, prune.l1_unstructured(gru, "weight_hh_l0", 0.5)])
+    model.state, cell.start = gru(x), nn.Parameter(torch.ones(3, 8))
+    fixed = hf.freeze(model)
+    torch.testing.assert_close(fixed[0](x, fixed[0].start), cell(x, cell.start))
+    torch.testing.assert_close(fixed[1](x), gru(x))
+    assert [message[:6] for message in caplog.messages] == ["left 1"]
+
+
+def test_weights_that_something_else_can_set_are_left_or_warned_of(caplog):
+    dropped, convs = nn.LSTM(4, 4), nn.ModuleList([nn.Conv1d(4, 2, 3, bias=False)])
+    dropped.weight_hh_l0 = 0.5 * dropped._parameters.pop("weight_hh_l0")
+    fixed = hf.freeze(nn.ModuleList([dropped, convs, hf.ConvBank.from_convs(convs)]))
+    assert type(fixed[0]) is nn.LSTM
+    assert "a wrapper may set" in caplog.messages[0]
+    assert "1.0.weight was shared" in caplog.messages[1]
+
+
+def test_autocast_may_have_lowered_a_state():
+    fixed, x, state = hf.freeze(nn.GRUCell(2, 3)), torch.ones(1, 2), torch.ones(1, 3)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(fixed(x.bfloat16(), state.bfloat16()), fixed(x, state))

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import prune
+from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 import hmlgsn_fast as hf
@@ -233,3 +234,32 @@ def test_help_names_every_argument(kind):
         for name, parameter in inspect.signature(function).parameters.items():
             if name != "self" and "VAR" not in parameter.kind.name:
                 assert f"{name}:" in function.__doc__ or f"`{name}`" in function.__doc__, function
+
+
+def test_what_subclasses_and_users_add_is_obeyed():
+    class Stateful(hf.LSTM):
+        def forward(self, x):
+            out, (self._hidden, self._cell) = super().forward(x)
+            return out
+
+    class Zeroed(hf.ConvBank):
+        weights = property(lambda self: [0 * conv.weight for conv in self.convs])
+
+    x, lstm, bank, net = torch.randn(2, 7, 6), Stateful(6, 3), Zeroed(6, 3), make_network()
+    assert torch.equal(lstm(x), lstm(x))
+    assert torch.equal(bank(x), bank(-x))
+    net.output = nn.Linear(net.output_size + 6, 4)
+    assert net.encode(x).shape == (2, 4)
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_second_derivatives_under_saved_tensor_hooks(kind):
+    def penalty_gradients():
+        out = tree_leaves(getattr(layer, "encode", layer)(x))[0]
+        (slope,) = torch.autograd.grad(out.sin().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *layer.parameters()])
+
+    layer, x = kind(*LAYERS[kind]).eval(), torch.randn(2, 7, 6, requires_grad=True)
+    expected = penalty_gradients()
+    with torch.autograd.graph.save_on_cpu():
+        torch.testing.assert_close(penalty_gradients(), expected)

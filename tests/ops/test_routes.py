@@ -156,8 +156,14 @@ def test_all_obey_a_global_hook(way):
     assert seen == 3 * [*net.cnn.convs, net.cnn, net.rnn]
 
 
-def test_encode_with_gradients_makes_few_python_calls():
-    net, x, lengths, calls = hf.HMLGSN(6).eval(), torch.ones(2, 4, 6), torch.tensor([4, 1]), []
+@pytest.mark.parametrize("training", [False, True])
+def test_encode_with_gradients_makes_few_python_calls(training):
+    net, x, lengths, calls = (
+        hf.HMLGSN(6).train(training),
+        torch.ones(2, 4, 6),
+        torch.tensor([4, 1]),
+        [],
+    )
     net.encode(x, lengths)
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
     try:
