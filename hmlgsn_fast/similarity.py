@@ -158,12 +158,18 @@ class SentenceSimilarity:
         return Index(encoder, texts, points)
 
     def duplicates(
-        self, texts: Iterable[str], threshold: float, *, progress: bool = False
+        self,
+        texts: Iterable[str],
+        threshold: float,
+        any_numbers: bool = False,
+        *,
+        progress: bool = False,
     ) -> list[list[int]]:
         """Groups of two or more positions: a text to keep, then the later ones that repeat it.
 
         A text joins the nearest earlier text that is kept, if their score is at least `threshold`,
-        and is otherwise kept itself. The result is exact.
+        and is otherwise kept itself. The two must have the same numbers and codes, unless
+        `any_numbers`. Blank texts are never duplicates. The result is exact.
         """
         from tqdm import tqdm
 
@@ -171,7 +177,7 @@ class SentenceSimilarity:
         groups: dict[int, list[int]] = {}
         bar = tqdm(desc="comparing", total=len(texts), unit=" texts", disable=not progress)
         with bar, counting_cuts():
-            for found, _ in originals(self._encoder, texts, threshold):
+            for found, _ in originals(self._encoder, texts, threshold, any_numbers=any_numbers):
                 for position, original in enumerate(found.tolist(), done):
                     if original != position:
                         groups.setdefault(original, [original]).append(position)

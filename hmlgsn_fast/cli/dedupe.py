@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import logging
-import warnings
 
 from hmlgsn_fast.cli import options, tables
 from hmlgsn_fast.cli.terminal import progress_bar
@@ -23,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0.9,
         metavar="SCORE",
         help="the least score of a duplicate against the row kept (default: 0.9)",
+    )
+    parser.add_argument(
+        "--any-numbers", action="store_true", help="join texts even if numbers or codes differ"
     )
     parser.add_argument("--drop", action="store_true", help="write only the rows kept, as they are")
     options.add_table_output(parser)
@@ -45,13 +47,12 @@ def run(args: argparse.Namespace) -> None:
     encoder = options.load_encoder(args)
     with options.open_corpus(path, args) as column:
         rows = list(column.texts)
-    if args.column is not None and (blank := sum(not row.strip() for row in rows)) > 1:
-        warnings.warn(f"{blank:,} rows have no text, so they count as duplicates", stacklevel=2)
 
     found: list[int] = []
     scores: list[float] = []
+    runs = originals(encoder, list(map(str, rows)), args.threshold, any_numbers=args.any_numbers)
     with progress_bar("comparing", unit="texts", total=len(rows)) as bar, counting_cuts():
-        for positions, values in originals(encoder, list(map(str, rows)), args.threshold):
+        for positions, values in runs:
             found += positions.tolist()
             scores += values.tolist()
             bar.update(len(positions))

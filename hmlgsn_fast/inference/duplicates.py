@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import re
 from collections.abc import Iterable, Iterator
 from numbers import Real
 
@@ -13,33 +14,40 @@ from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.distances import Matrix
 from hmlgsn_fast.inference.scorer import Scorer
 from hmlgsn_fast.inference.search import best_keys, split_keys
+from hmlgsn_fast.text.normalize import normalize_words
 
 # A tile of distances takes 16 MiB.
 NEW_ROWS = 1024
 KEPT_ROWS = 4096
 _INFINITY_BITS = 0x7F800000
 
+# A word with its inner punctuation, and a number's sign or leading point.
+_WORD = re.compile(r"(?:(?<!\w)[-\u2212]?\.?(?=\d))?\w+(?:[-.,/:]\w+)*")
+_DIGIT = re.compile(r"\d")
+# "hf-10" is "hf10", but "1-2" is not "12".
+_HYPHEN = re.compile(r"(?<=[^\W\d])-|-(?=[^\W\d])")
+
 Positions = NDArray[np.int64]
 
 
 def originals(
-    encoder: Scorer, texts: list[str], threshold: float
+    encoder: Scorer, texts: list[str], threshold: float, *, any_numbers: bool = False
 ) -> Iterator[tuple[Positions, NDArray[np.float64]]]:
     """For each run of texts, the position of the text kept in place of each, and its score.
 
     A text is kept unless it reaches `threshold` with an earlier text that was kept. So a chain of
-    small changes never joins two unlike texts.
+    small changes never joins two unlike texts. Only texts of one `_kinds` can join.
     """
     limit = _largest_distance(encoder, threshold)
-    metric = encoder.metric
+    metric, kinds = encoder.metric, _kinds(texts, any_numbers)
     kept: list[tuple[Positions, Matrix]] = []
     for start in range(0, len(texts), NEW_ROWS):
         points = distances.prepared(encoder.encode(texts[start : start + NEW_ROWS]), metric)
         own = np.arange(start, start + len(points))
-        found, apart = _nearest_kept(points, kept, metric, limit)
+        found, apart = _nearest_kept(points, kinds[own], kept, kinds, metric, limit)
 
         close = _is_close(distances.pairwise(points, points, metric), limit, points)
-        close &= np.tri(len(points), k=-1, dtype=bool)
+        close &= np.tri(len(points), k=-1, dtype=bool) & (kinds[own, None] == kinds[own])
         is_kept = apart > limit
         for row in np.flatnonzero(close.any(axis=1)).tolist():
             if len(earlier := np.flatnonzero(close[row] & is_kept)):
@@ -57,15 +65,35 @@ def originals(
         yield np.where(is_kept, own, found), encoder.scores(np.where(is_kept, np.float32(0), apart))
 
 
+def _kinds(texts: list[str], any_numbers: bool) -> Positions:
+    """For each text, the first that has the same numbers and codes. A blank one stands alone."""
+    firsts: dict[tuple[str, ...], int] = {}
+    kinds = np.arange(len(texts))
+    for position, text in enumerate(texts):
+        if plain := " ".join(normalize_words(text)):
+            words = [] if any_numbers or not _DIGIT.search(plain) else _WORD.findall(plain)
+            codes = sorted(_HYPHEN.sub("", word) for word in words if _DIGIT.search(word))
+            kinds[position] = firsts.setdefault(tuple(codes), position)
+    return kinds
+
+
 def _nearest_kept(
-    points: Matrix, kept: Iterable[tuple[Positions, Matrix]], metric: str, limit: np.float32
+    points: Matrix,
+    own_kinds: Positions,
+    kept: Iterable[tuple[Positions, Matrix]],
+    kinds: Positions,
+    metric: str,
+    limit: np.float32,
 ) -> tuple[Positions, NDArray[np.float32]]:
     """Positions and distances, which are right wherever the distance is within `limit`."""
     found, apart = np.full(len(points), -1), np.full(len(points), np.inf, np.float32)
     for positions, block in kept:
         estimates = distances.pairwise(points, block, metric)
         rows = np.flatnonzero(_is_close(estimates.min(axis=1), limit, points))
-        keys = best_keys(points[rows], block, estimates[rows], metric, 1)
+        estimates = np.where(own_kinds[rows, None] == kinds[positions], estimates[rows], np.inf)
+        is_close = _is_close(estimates.min(axis=1), limit, points)
+        rows = rows[is_close]
+        keys = best_keys(points[rows], block, estimates[is_close], metric, 1)
         exact, columns = split_keys(keys[:, 0])
         is_nearer = exact < apart[rows]
         rows = rows[is_nearer]

@@ -74,6 +74,13 @@ def test_dedupe_writes_every_row_or_only_those_kept(hmlgsn):
     assert "out.xlsx will hold CSV" in hmlgsn(*dedupe, "-o", "out.xlsx").err
 
 
+def test_dedupe_keeps_other_numbers_and_blank_rows(hmlgsn):
+    dedupe = ("dedupe", "-", "--drop", "--threshold", 0.01, *MODEL)
+    text = "a dog hf10\n\na dog hf100\n\n"
+    assert hmlgsn(*dedupe, stdin=text).out == text
+    assert hmlgsn(*dedupe, "--any-numbers", stdin=text).out == "a dog hf10\n\n\n"
+
+
 def test_dedupe_scores_each_row_against_the_row_kept(hmlgsn, model):
     rows = records(hmlgsn("dedupe", "corpus.txt", "--threshold", 0.3, "--format", "jsonl", *MODEL))
     kept = {row["group"]: row["text"] for row in rows if row["kept"]}

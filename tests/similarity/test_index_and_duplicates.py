@@ -72,10 +72,14 @@ def test_an_index_keeps_its_model_through_fit():
     assert index.search("a dog") == before != model.search("a dog", CORPUS)
 
 
-@pytest.mark.parametrize("share", [0.5, 0.97])
-def test_duplicates_are_those_of_a_plain_loop(model, share):
-    scores = np.array([model.score(text, TEXTS) for text in TEXTS])
+@pytest.mark.parametrize("any_numbers", [False, True])
+@pytest.mark.parametrize("share", [0.5, 0.9])
+def test_duplicates_are_those_of_a_plain_loop(model, share, any_numbers):
+    texts = [text and f"{n % 3} {text}" for n, text in enumerate(TEXTS)]
+    scores = np.array([model.score(text, texts) for text in texts])
     threshold = float(np.quantile(scores, share)) + 1e-5
+    may_join = [[a and b and (any_numbers or a[0] == b[0]) for a in texts] for b in texts]
+    scores[~np.array(may_join, object).astype(bool)] = 0
     groups = {}
     for position, row in enumerate(scores):
         best = max(groups, key=row.__getitem__, default=None)
@@ -84,11 +88,38 @@ def test_duplicates_are_those_of_a_plain_loop(model, share):
         )
     expected = [group for group in groups.values() if len(group) > 1]
     assert max(map(len, expected)) > 2
-    assert model.duplicates(TEXTS, threshold) == expected
+    assert model.duplicates(texts, threshold, any_numbers=any_numbers) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "joins"),
+    [
+        ("hf10", "hf100", False),
+        ("hf10b", "hf10w", False),
+        ("kx-10", "tg-10", False),
+        ("1.5", "15", False),
+        ("1-2", "12", False),
+        ("-5", "5", False),
+        (".5", "5", False),
+        ("10", "", False),
+        ("HF-10", "hf10", True),
+        ("(hf10).", "hf\uff11\uff10", True),
+        ("hf10, 16gb", "16GB hf10", True),
+    ],
+)
+def test_numbers_and_codes_keep_texts_apart(first, second, joins):
+    model = SentenceSimilarity(tiny_parts(metric="cosine"))
+    texts = [f"a dog {first}", f"a dog {second}"]
+    assert model.duplicates(texts, 0.01) == [[0, 1]] * joins
+    assert model.duplicates(texts, 0.01, any_numbers=True) == [[0, 1]]
+
+
+def test_blank_texts_are_never_duplicates(model):
+    assert model.duplicates(["", " ", "a dog", "\u200b", ""], 0.01, any_numbers=True) == []
 
 
 def test_a_threshold_of_one_finds_equal_texts(model):
-    assert model.duplicates(TEXTS, 1) == [*([n, n + 104] for n in range(20)), [90, 103]]
+    assert model.duplicates(TEXTS, 1) == [[n, n + 104] for n in range(20)]
     assert model.duplicates([], 0.5) == []
 
 
