@@ -4,7 +4,7 @@ import reprlib
 import unicodedata
 import warnings
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from hmlgsn_fast.data.scores import is_blank
@@ -15,6 +15,8 @@ class Classes:
     texts: list[str]
     labels: list[Hashable]
     name: str
+    # How a file first wrote each label, where `labels` holds the result of `class_of_cell`.
+    spellings: dict[Any, Hashable] = field(default_factory=dict)
 
     @classmethod
     def of(cls, texts: list[str], labels: Iterable[Any], name: str) -> Self:

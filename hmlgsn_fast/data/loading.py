@@ -87,7 +87,7 @@ def open_texts(path: StrPath, *, encoding: str | None = None) -> Iterator[Iterat
         if binary_tables.reader_of(signature):
             raise ValueError(
                 f"{name}: this is Parquet, a workbook or a zip archive, not lines of text; "
-                "a table needs --column NAME"
+                "a table needs --column NAME, or --input-column NAME for the queries of search"
             )
         lines = within_limit(decode(stream, encoding, name))
         yield _iter_prefixing_errors(name, (line.rstrip("\r\n") for line in lines))
@@ -108,8 +108,13 @@ def load_classes(path: StrPath, columns: Sequence[str], **options: Any) -> Class
             raise ValueError(f"{name}: the texts and the labels are one column; name two")
         with _prefix_errors(name):
             texts = list(texts_of(records, layout.names, layout.left))
-    labels = (text.cells.get(layout.names[layout.right]) for text in texts)
-    return Classes.of(list(map(str, texts)), map(class_of_cell, labels), name)
+    cells = [text.cells.get(layout.names[layout.right]) for text in texts]
+    classes = Classes.of(list(map(str, texts)), map(class_of_cell, cells), name)
+    for cell in cells:
+        classes.spellings.setdefault(
+            class_of_cell(cell), cell.strip() if type(cell) is str else cell
+        )
+    return classes
 
 
 @contextmanager
