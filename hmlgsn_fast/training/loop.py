@@ -22,7 +22,7 @@ from hmlgsn_fast.training.checkpoint import Checkpoints, State
 from hmlgsn_fast.training.distributed import ProcessGroup
 from hmlgsn_fast.training.losses import Loss
 from hmlgsn_fast.training.recipe import Recipe
-from hmlgsn_fast.training.validation import Validation, describe
+from hmlgsn_fast.training.validation import Validation, describe, is_too_coarse
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Progress:
     step: int = 0
     loss_sum: float = 0.0  # over this epoch's steps so far
     best_epoch: int = 0
-    # The measure on dev, then a figure that settles its ties on tiny sets.
+    # The measure on dev, then the smooth figure.
     best_metric: list[float] = field(default_factory=lambda: [-math.inf])
 
 
@@ -75,7 +75,7 @@ class Loop:
             self._restore(state)
             logger.info("resuming %s after %d steps", stage, self.progress.step)
         elif may_keep_start:
-            logger.info("at the start: %s", self._validate(epoch=0))
+            logger.info("at the start: %s", self._validate(0, self.ema))
 
         total = epochs * self.steps_per_epoch
         is_shown = show_bar and self.group.is_main and sys.stderr.isatty()
@@ -88,7 +88,7 @@ class Loop:
                 if not into_epoch:
                     loss = self.group.mean(self.progress.loss_sum) / self.steps_per_epoch
                     self.progress.loss_sum = 0.0
-                    report = self._validate(epoch)
+                    report = self._validate(epoch, self.ema)
                     checkpoints.save(stage, self._state())
                     logger.info(
                         "%s, epoch %d/%d: loss %.4f, %s", stage, epoch, epochs, loss, report
@@ -136,17 +136,18 @@ class Loop:
         self.progress.loss_sum += loss.item()
 
     @torch.no_grad()
-    def _validate(self, epoch: int) -> str:
-        """Keep the (averaged) weights if they are the best so far, and say how they did."""
+    def _validate(self, epoch: int, weights: Weights) -> str:
+        """Keep `weights` (if empty, the live ones) if they are the best yet; say how they did."""
         live = _cloned(self.weights)
-        _assign(self.weights, self.ema)
-        value, tie_break = self.dev.of_student(self.student)
-        if self.group.any(math.isnan(tie_break)):
+        _assign(self.weights, weights)
+        value, smooth = self.dev.of_student(self.student)
+        if self.group.any(math.isnan(smooth)):
             raise ValueError(f"training diverged in epoch {epoch}; lower training.learning_rate")
-        metric = [-2.0 if value is None else round(value, 6), tie_break]
+        metric = [-2.0 if value is None else round(value, 6), smooth]
         # Rank 0's, so that rounding on another machine cannot split the decision.
         metric = self.group.broadcast(lambda: metric)
-        if metric > self.progress.best_metric:
+        order = -1 if is_too_coarse(self.dev) else 1
+        if metric[::order] > self.progress.best_metric[::order]:
             self.progress.best_epoch, self.progress.best_metric = epoch, metric
             _assign(self.best, self.weights)
         _assign(self.weights, live)
@@ -175,6 +176,9 @@ class Loop:
             like = torch.empty_like(weight if tensor.dim() else tensor, device=weight.device)
             self.optimizer.state[weight][moment[0]] = like.copy_(tensor)
         self.progress = Progress(**state.progress)
+        if len(self.progress.best_metric) > 1:  # An older release may have measured otherwise.
+            self.progress.best_metric = [-math.inf]
+            self._validate(self.progress.best_epoch, self.best)
 
 
 def _optimizer(weights: dict[str, nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:

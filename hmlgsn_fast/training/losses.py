@@ -8,12 +8,11 @@ from hmlgsn_fast.training.distributed import ProcessGroup
 from hmlgsn_fast.training.matches import Matches
 from hmlgsn_fast.training.recipe import Teacher
 from hmlgsn_fast.training.student import Examples, Student
+from hmlgsn_fast.training.validation import TEMPERATURE
 
 # Exact neighbours cost the square of the pool, so a larger one is first split into clusters.
 CLUSTER_SIZE = 10_000
 ROWS_PER_PASS = 1024
-# On scores in 0..1. It is twice this on cosines.
-TEMPERATURE = 0.05
 # A few examples are repeated, or an epoch would be a step or two.
 MIN_EPOCH_SIZE = 2048
 MAX_REPEATS = 8
