@@ -64,11 +64,10 @@ class HMLGSNModule(InputModule):
         return self.network.output_size
 
     def save(self, output_path: str, *args: Any, **kwargs: Any) -> None:
-        """Write a model folder. Training makes the calibration stale, so it is then left out."""
+        """Write a model folder. After training, the stale calibration and router are left out."""
         is_trained = self._parts.fingerprint() != self._calibrated_for
-        save_model(
-            replace(self._parts, calibration=None) if is_trained else self._parts, output_path
-        )
+        stale = replace(self._parts, calibration=None, router=None)
+        save_model(stale if is_trained else self._parts, output_path)
 
     @classmethod
     def load(cls, model_name_or_path: str, subfolder: str = "", *args: Any, **kwargs: Any) -> Self:

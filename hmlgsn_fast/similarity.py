@@ -18,6 +18,7 @@ from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast._support.files import StrPath
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.duplicates import originals
+from hmlgsn_fast.inference.router import Prediction
 from hmlgsn_fast.inference.search import Hit, checked_vectors, nearest, with_array_rows
 from hmlgsn_fast.model.encoder import Encoder, padded_word_vectors
 from hmlgsn_fast.model.parts import ModelParts, load_model, save_model
@@ -185,6 +186,14 @@ class SentenceSimilarity:
                 bar.update(len(found))
         return sorted(groups.values())
 
+    def predict(self, texts: Texts, reject: bool = False) -> list[Prediction]:
+        """A `(label, confidence)` for each text, from a model that `fit_classes` has trained.
+
+        The confidence, in 0..1, is how near the text is to that class's centre. With `reject`, the
+        label is None below a cut that kept 95% of the dev texts.
+        """
+        return self._encoder.predict(_listed(texts, "texts"), reject)
+
     def word_vectors(self, texts: Texts) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """The input of `network` and of its ONNX export: words [B, T, D], padded, and lengths."""
         return padded_word_vectors(self._encoder.parts.lexicon, _listed(texts, "texts"))
@@ -233,10 +242,10 @@ class SentenceSimilarity:
         dev: tuple[Iterable[str], Iterable[Hashable]] | None = None,
         **options: Any,
     ) -> Self:
-        """As `fit`, with its options, so that texts of one class become nearest neighbours.
+        """As `fit`, with its options, so that texts of one class are near, and `predict` works.
 
-        `dev` is `(texts, labels)`. The epoch kept is the one in which most of those texts are in
-        the class of their nearest training text.
+        `dev` is `(texts, labels)`. It chooses the epoch, and the cut for `reject`. A label that is
+        not a str or a number is stored, and predicted, as `str(label)`.
         """
         inspect.signature(self.fit).bind(texts, dev, **options)  # a TypeError for any other option
         if dev is not None and not (isinstance(dev, tuple | list) and len(dev) == 2):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,10 +16,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sentences", nargs="*", metavar="SENTENCE")
-    parser.add_argument(
-        "-i", "--input", metavar="FILE", help="a text a line, or a table; - is stdin"
-    )
+    options.add_texts(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -39,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hmlgsn_fast.data.texts import RowText, column_of_lines
+    from hmlgsn_fast.data.texts import RowText
     from hmlgsn_fast.similarity import parts_of
     from hmlgsn_fast.storage.vectors import save_vectors
 
@@ -50,12 +46,7 @@ def run(args: argparse.Namespace) -> None:
     options.protect_inputs(args.output, args.input, model=args.model)
     sharding.refuse_shared_streams(args.input)
 
-    options.check_sentences_or_input(args)
-    if args.column is not None and not args.input:
-        raise ValueError("--column names a column of --input FILE")
-
-    given = nullcontext(column_of_lines(args.sentences))
-    with options.open_corpus(args.input, args) if args.input else given as column:
+    with options.open_input(args) as column:
         model = options.load_model(args)
         names = tables.unused(("text", "vector"), column.others)
 

@@ -21,6 +21,7 @@ BINARY = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="files of labelled pairs")
+    options.add_classes(parser, of="each FILE")
     options.add_model(parser)
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each file")
     parser.add_argument(
@@ -35,24 +36,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.cli import score_plot
-    from hmlgsn_fast.data import load_pairs
-    from hmlgsn_fast.training.evaluation import evaluate_in_full
+    from hmlgsn_fast.training.evaluation import evaluate_classes, evaluate_in_full
 
+    if args.plot and args.classes:
+        raise ValueError("--plot draws the scores of pairs; leave it out with --classes")
     if args.plot:
         score_plot.check_plot(args.plot)
         options.protect_inputs(args.plot, *args.files, model=args.model)
-    files = [load_pairs(path, **options.pair_options(args)) for path in args.files]
-    parts = options.load_encoder(args).parts
+    files = list(map(options.example_reader(args), args.files))
+    encoder = options.load_encoder(args)
+    report = _class_report if args.classes else _report
 
     panels = []
-    for path, pairs in zip(args.files, files, strict=True):
-        result, predictions = evaluate_in_full(parts, pairs)
-        panels.append((pairs.name, predictions))
+    for path, examples in zip(args.files, files, strict=True):
+        if args.classes:
+            result = evaluate_classes(encoder, examples)
+        else:
+            result, predictions = evaluate_in_full(encoder.parts, examples)
+            panels.append((examples.name, predictions))
         print(
-            json.dumps({"file": path, **result}) if args.json else _report(path, result), flush=True
+            json.dumps({"file": path, **result}) if args.json else report(path, result), flush=True
         )
     if args.plot:
         score_plot.save_plot(panels, args.plot)
+
+
+def _class_report(path: str, result: dict[str, Any]) -> str:
+    lines = [f"{path}: {result['texts']:,} texts"]
+    lines.append("accuracy {accuracy:.3f}, macro F1 {macro_f1:.3f}".format_map(result))
+    lines += map("{texts:>6,}  {label} taken for {predicted}".format_map, result["confused"])
+    return "".join(printable(line) + "\n" for line in lines)
 
 
 def _report(path: str, result: dict[str, Any]) -> str:

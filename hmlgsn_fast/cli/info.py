@@ -41,6 +41,8 @@ def run(args: argparse.Namespace) -> None:
         "backends": available_backends(),
         "model": {
             "source": args.model or "bundled",
+            "base_model": parts.origin[0],
+            "terms": parts.origin[1],
             "inference": "folded" if encoder.is_folded else "modules",
             "precision": encoder.precision,
             "vocabulary": parts.lexicon.size,
@@ -48,6 +50,7 @@ def run(args: argparse.Namespace) -> None:
             "dim": parts.network.output_size,
             "calibrated": parts.calibration is not None,
             "score_range": parts.score_range,
+            "classes": len(parts.router.labels) if parts.router else 0,
         },
         "network": asdict(parts.network.config),
     }

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hmlgsn_fast.cli import tables
@@ -40,6 +41,13 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_texts(parser: argparse.ArgumentParser, metavar: str = "SENTENCE") -> None:
+    parser.add_argument("sentences", nargs="*", metavar=metavar)
+    parser.add_argument(
+        "-i", "--input", metavar="FILE", help="a text a line, or a table; - is stdin"
+    )
+
+
 def add_column(parser: argparse.ArgumentParser, *, of: str) -> None:
     group = parser.add_argument_group("tables (each but the column is detected unless given)")
     group.add_argument(
@@ -48,6 +56,21 @@ def add_column(parser: argparse.ArgumentParser, *, of: str) -> None:
         help=f"read {of} as a table, with the texts in this column; a name, or a position from 1",
     )
     _add_dialect(group)
+
+
+def add_classes(parser: argparse.ArgumentParser, *, of: str) -> None:
+    parser.add_argument(
+        "--classes",
+        type=_two_columns,
+        metavar="TEXT,LABEL",
+        help=f"read {of} as texts with classes, in these columns",
+    )
+
+
+def _two_columns(text: str) -> list[str]:
+    if len(columns := text.split(",")) != 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not two columns, as in text,label")
+    return columns
 
 
 def add_pair_options(parser: argparse.ArgumentParser) -> None:
@@ -86,6 +109,17 @@ def pair_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"score_range": score_range, "columns": args.columns, **dialect_options(args)}
 
 
+def example_reader(args: argparse.Namespace) -> Callable[[str], Any]:
+    """Reads a file of pairs, or of classes if the flag of `add_classes` was given."""
+    from hmlgsn_fast.data import load_classes, load_pairs
+
+    if not args.classes:
+        return partial(load_pairs, **pair_options(args))
+    if args.columns or args.score_range:
+        raise ValueError("--columns and --score-range describe pairs, not --classes")
+    return partial(load_classes, columns=args.classes, **dialect_options(args))
+
+
 def dialect_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("delimiter", "quoting", "header", "encoding")}
 
@@ -122,32 +156,40 @@ def output_format(args: argparse.Namespace, default: str) -> str:
     return args.format or tables.format_of(args.output, default)
 
 
-def check_sentences_or_input(args: argparse.Namespace) -> None:
+def open_input(args: argparse.Namespace, flag: str = "column") -> AbstractContextManager[Column]:
+    """The texts that the arguments of `add_texts` give."""
+    from hmlgsn_fast.data.texts import column_of_lines
+
     if bool(args.sentences) == bool(args.input):
         raise ValueError("give either sentences, each in quotes, or --input FILE")
+    if args.input:
+        return open_corpus(args.input, args, flag)
+    if vars(args)[flag] is not None:
+        raise ValueError(f"--{flag.replace('_', '-')} names a column of --input FILE")
+    return nullcontext(column_of_lines(args.sentences))
 
 
 @contextmanager
-def open_corpus(path: str, args: argparse.Namespace) -> Iterator[Column]:
-    """The column that the flags of `add_column` ask for, or else the file's lines as a column."""
+def open_corpus(path: str, args: argparse.Namespace, flag: str = "column") -> Iterator[Column]:
+    """The column that `flag` names, or else the file's lines as a column."""
     from hmlgsn_fast.data import open_column, open_texts
     from hmlgsn_fast.data.texts import column_of_lines
 
-    if args.column is not None:
-        with open_column(path, args.column, **dialect_options(args)) as column:
+    if (name := vars(args)[flag]) is not None:
+        with open_column(path, name, **dialect_options(args)) as column:
             yield column
         return
-    if (args.delimiter, args.quoting, args.header) != (None, None, None):
+    has_table = args.column is not None or vars(args).get("input_column") is not None
+    if not has_table and (args.delimiter, args.quoting, args.header) != (None, None, None):
         raise ValueError("--delimiter, --quoting and --header describe a table; give --column too")
-    warn_if_table(path, "give --column NAME to read one column")
+    if tables.format_of(path, ""):
+        warnings.warn(
+            f"{path} is named as a table, but each whole line is read as a text; "
+            f"give --{flag.replace('_', '-')} NAME to read one column",
+            stacklevel=2,
+        )
     with open_texts(path, encoding=args.encoding) as lines:
         yield column_of_lines(lines)
-
-
-def warn_if_table(path: str, remedy: str) -> None:
-    if tables.format_of(path, ""):
-        message = f"{path} is named as a table, but each whole line is read as a text; {remedy}"
-        warnings.warn(message, stacklevel=2)
 
 
 def load_model(args: argparse.Namespace) -> SentenceSimilarity:

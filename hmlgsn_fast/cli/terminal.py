@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hmlgsn_fast._support import torchrun
 from hmlgsn_fast._support.printable import printable
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 _logger = logging.getLogger("hmlgsn_fast")
+
+Item = TypeVar("Item")
 
 
 def report(message: str) -> None:
@@ -31,6 +33,13 @@ def progress_bar(description: str, *, unit: str, total: int | None = None) -> tq
 
     is_shown = sys.stderr.isatty() and _logger.isEnabledFor(logging.INFO)
     return tqdm(desc=description, unit=f" {unit}", total=total, leave=False, disable=not is_shown)
+
+
+def counted(items: Iterable[Item], description: str) -> Iterator[Item]:
+    with progress_bar(description, unit="sentences") as bar:
+        for item in items:
+            yield item
+            bar.update()
 
 
 @contextmanager

@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import tomllib
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = sorted(path.stem for path in RECIPES.glob("*.toml"))
     parser.epilog = f"The recipes are files to copy and edit, in {RECIPES}."
     parser.add_argument("files", nargs="+", metavar="TRAIN", help="files of pairs or triplets")
-    parser.add_argument(
-        "--classes",
-        type=_two_columns,
-        metavar="TEXT,LABEL",
-        help="read TRAIN and --dev as texts with classes, in these columns",
-    )
+    options.add_classes(parser, of="TRAIN and --dev")
     parser.add_argument("--out", required=True, metavar="FOLDER", help="where to save the model")
     parser.add_argument(
         "--dev",
@@ -57,7 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--start",
         "--model",
         metavar="MODEL",
-        help="a model to continue from: en-small, say, or a folder; under torchrun write --model",
+        help="a model to continue from: en-small, a folder, or the non-commercial en-first "
+        "(the default); under torchrun write --model",
     )
     parser.add_argument(
         "--pretrain", nargs="+", default=[], metavar="FILE", help="pairs to train on first"
@@ -72,19 +66,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hmlgsn_fast.data import load_classes, load_pairs
+    from hmlgsn_fast.data import load_pairs
     from hmlgsn_fast.model.parts import load_model
     from hmlgsn_fast.text.vectors import load_vectors
     from hmlgsn_fast.training import train
 
     sharding.refuse_shared_streams(*args.files, *args.pretrain, args.dev, args.vectors)
     settings = dict(args.set) | ({"training.epochs": args.epochs} if args.epochs else {})
-    reading = options.pair_options(args)
-    load: Callable[[str], Any] = partial(load_pairs, **reading)
-    if args.classes:
-        if args.columns or args.score_range:
-            raise ValueError("--columns and --score-range describe pairs, not --classes")
-        load = partial(load_classes, columns=args.classes, **options.dialect_options(args))
+    load = options.example_reader(args)
     parts = train(
         list(map(load, args.files)),
         None if args.dev is None else load(args.dev),
@@ -92,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
         settings=settings,
         start=None if args.start is None else load_model(args.start),
         vectors=None if args.vectors is None else load_vectors(args.vectors),
-        pretrain=[load_pairs(path, **reading) for path in args.pretrain],
+        pretrain=[load_pairs(path, **options.pair_options(args)) for path in args.pretrain],
         teacher=args.teacher,
         seed=args.seed,
         out=args.out,
@@ -102,12 +91,6 @@ def run(args: argparse.Namespace) -> None:
     )
     if torchrun.rank() == 0:
         print(json.dumps({"model": args.out, "dev": parts.history["dev"]}))
-
-
-def _two_columns(text: str) -> list[str]:
-    if len(columns := text.split(",")) != 2:
-        raise argparse.ArgumentTypeError(f"{text!r} is not two columns, as in text,label")
-    return columns
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast._support.lazy import lazy
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.folded import FoldedEncoder, warn_of_float32
+from hmlgsn_fast.inference.router import Prediction, Router
 from hmlgsn_fast.model.parts import ModelParts
 from hmlgsn_fast.text.cuts import counting_cuts
 from hmlgsn_fast.text.lexicon import Lexicon
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 
 # Working memory follows this, not the size of the input.
 PAIRS_PER_CHUNK = 2048
+# Fewer texts than this have no lowest 5%.
+MIN_HELD_OUT = 20
 
 
 class Encoder:
@@ -96,6 +101,33 @@ class Encoder:
         if calibration is None:
             return distances.similarity(wide, self.metric, self.parts.config.scale).clip(0.0, 1.0)
         return np.asarray(calibration(wide), np.float64).clip(0.0, 1.0)
+
+    def features(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """The router's input: the sentence vector, then the mean word vector, each of length 1.
+
+        The mean is of untuned vectors, which have not been overfitted to a few texts of each class.
+        """
+        halves = self.encode(texts), self.parts.lexicon.untuned.means(texts)
+        return np.hstack([distances.normalized(half) for half in halves])
+
+    def router(self, reject: bool = False) -> Router:
+        """The model's router, if it has one. With `reject`, warns of a cut that is unreliable."""
+        if (router := self.parts.router) is None:
+            raise ValueError(
+                "this model has no classes to predict; train it with "
+                "`hmlgsn train --classes TEXT,LABEL` (fit_classes in Python), and use the result"
+            )
+        if reject and router.held_out < MIN_HELD_OUT:
+            warnings.warn(
+                f"the cut for rejecting rests on {router.held_out} texts, so it may reject many "
+                f"that fit a class; train again with {MIN_HELD_OUT} or more dev texts (--dev)",
+                stacklevel=4,
+            )
+        return router
+
+    def predict(self, texts: Sequence[str], reject: bool = False) -> list[Prediction]:
+        router, chunks = self.router(reject), map(self.features, chunked(texts, len))
+        return [found for features in chunks for found in router.predict(features, reject)]
 
     def _current_folded(self) -> FoldedEncoder | None:
         parts, folded = self.parts, self._folded

@@ -17,13 +17,29 @@ from hmlgsn_fast._support.lazy import lazy
 from hmlgsn_fast.config import NetworkConfig
 from hmlgsn_fast.inference.calibration import Calibration
 from hmlgsn_fast.inference.folded import PRECISIONS
+from hmlgsn_fast.inference.router import Router
 from hmlgsn_fast.model.shapes import first_difference, shapes_of
-from hmlgsn_fast.storage.folder import NETWORK, StoredModel, locate_model, read_folder, write_folder
+from hmlgsn_fast.storage.folder import (
+    BUNDLED,
+    NETWORK,
+    ROUTER,
+    StoredModel,
+    locate_model,
+    read_folder,
+    write_folder,
+)
 from hmlgsn_fast.storage.manifest import FORMAT_VERSION, MANIFEST, damaged
 from hmlgsn_fast.text.lexicon import Lexicon
 
 if TYPE_CHECKING:
     from hmlgsn_fast.nn import HMLGSN
+
+# NOTICE has them in full.
+TERMS = {
+    "en-first": "non-commercial use only, unlike en-small",
+    "en-small": "no known bar to commercial use, but keep NOTICE with it",
+    "none": "those of its word vectors and training data",
+}
 
 
 @dataclass
@@ -39,6 +55,7 @@ class ModelParts:
     history: dict[str, Any] = field(default_factory=dict)
     # Of folded inference.
     precision: str = "float32"
+    router: Router | None = None
 
     if not TYPE_CHECKING:
 
@@ -59,6 +76,12 @@ class ModelParts:
     @property
     def stored_weights(self) -> Arrays:
         return vars(self)["_stored"][1]
+
+    @property
+    def origin(self) -> tuple[str, str]:
+        """The bundled model that this one is, or was fine-tuned from, and the terms that brings."""
+        name = str(self.history.get("base_model", "unknown"))
+        return name, TERMS.get(name, "not recorded, so see NOTICE")
 
     def copy(self) -> Self:
         """Parts that can be trained apart from these. The immutable ones are shared."""
@@ -83,6 +106,10 @@ class ModelParts:
     def to_stored(self) -> StoredModel:
         """Raises a ValueError if the result would not load as this model."""
         lexicon, files = self.lexicon.to_stored()
+        router = None
+        if self.router is not None:
+            router, arrays = self.router.to_stored()
+            files[ROUTER] = _finite(arrays)
         manifest = {
             "format_version": FORMAT_VERSION,
             "network": asdict(self.config),
@@ -90,6 +117,7 @@ class ModelParts:
             "calibration": None if self.calibration is None else self.calibration.to_dict(),
             "score_range": [float(bound) for bound in self.score_range],
             "precision": self.precision,
+            "router": router,
             "history": self.history,
         }
         return StoredModel(manifest, {NETWORK: _finite(self._arrays(checked=True)), **files})
@@ -114,6 +142,9 @@ class ModelParts:
         check_choice("its precision", precision, PRECISIONS)
         absent: Any = None
         parts = cls(absent, lexicon, calibration, (low, high), dict(manifest["history"]), precision)
+        if (router := manifest.get("router")) is not None:
+            width = config.output_size + lexicon.dim
+            parts.router = Router.from_stored(router, _finite(files.get(ROUTER, {})), width)
         del parts.network
         vars(parts)["_stored"] = config, arrays
         return parts
@@ -150,6 +181,8 @@ def load_model(source: StrPath | None = None, precision: str | None = None) -> M
     except (ValueError, TypeError, AttributeError, ArithmeticError) as error:
         raise ValueError(f"the model in {folder} cannot be loaded: {error}") from error
     parts.precision = precision or parts.precision
+    if folder.parent == BUNDLED:
+        parts.history["base_model"] = folder.name
     return parts
 
 

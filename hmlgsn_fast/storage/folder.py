@@ -21,6 +21,7 @@ BUNDLED = Path(__file__).parents[1] / "bundled"
 # A name's weights never change once released. The first is the model that has no name.
 BUNDLED_NAMES = ("en-first", "en-small")
 NETWORK = "network.safetensors"
+ROUTER = "router.safetensors"
 
 
 class StoredModel(NamedTuple):

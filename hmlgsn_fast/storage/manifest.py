@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 MANIFEST = "hmlgsn.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_MANIFEST_BYTES = 16 << 20
 # Larger files are memory-mapped tables: hashing one would cost more than the rest of start-up.
 MAX_HASHED_BYTES = 64 << 20

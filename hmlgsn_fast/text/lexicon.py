@@ -75,6 +75,11 @@ class Lexicon:
             f"{self._source.identity} {self._scale!r}".encode() + tuned
         ).hexdigest()
 
+    @lazy
+    def untuned(self) -> "Lexicon":
+        """The vectors as they were before any training."""
+        return Lexicon(self._source, self._scale)
+
     @classmethod
     def default(cls, *, mean_norm: float | None = None) -> Self:
         """WordLlama's table and tokeniser. `mean_norm` rescales the table."""
@@ -153,6 +158,16 @@ class Lexicon:
         rows = self.rows(np.where(unseen, 0, tokens.ids))
         rows[unseen] = self.unseen_rows(tokens.unseen)[tokens.ids[unseen] - self.size]
         return rows
+
+    def means(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """Each text's mean word vector; zeros if it has no words. Encoding reports any cuts."""
+        means, done = np.zeros((len(texts), self.dim), np.float32), 0
+        for tokens in self.runs([text[:MAX_TEXT_CHARACTERS] for text in texts]):
+            lengths, rows = tokens.lengths, np.flatnonzero(tokens.lengths)
+            sums = np.add.reduceat(self.lookup(tokens), (lengths.cumsum() - lengths)[rows])
+            means[done + rows] = sums / lengths[rows, None]
+            done += len(lengths)
+        return means
 
     def with_rows(self, ids: ArrayLike, rows: ArrayLike) -> Self:
         """Return a lexicon in which these ids have these vectors, rounded as they will be saved."""

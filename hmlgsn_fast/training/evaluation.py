@@ -1,23 +1,25 @@
 """A model's scores against labels, beside those of a plain mean of its word vectors."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from hmlgsn_fast.data import Pairs
+from hmlgsn_fast.data import Classes, Pairs
+from hmlgsn_fast.data.classes import class_of_cell
+from hmlgsn_fast.inference.distances import normalized
 from hmlgsn_fast.model.encoder import Encoder
 from hmlgsn_fast.model.parts import ModelParts
-from hmlgsn_fast.ops.lengths import mean_of_words
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training import metrics, overlap
 from hmlgsn_fast.training.metrics import Floats
 
 PAIRS_PER_PASS = 512
+MOST_CONFUSED = 10
 BASELINE_FIGURES = ("pearson", "spearman", "auc", "average_precision", "f1")
 
 Rows = NDArray[np.bool_] | slice
@@ -134,6 +136,34 @@ def evaluate_in_full(parts: ModelParts, pairs: Pairs) -> tuple[dict[str, Any], P
     return result, predictions
 
 
+def evaluate_classes(encoder: Encoder, classes: Classes) -> dict[str, Any]:
+    """Figures of the router on a file's classes. Macro F1 is over the classes in the file."""
+    router, wanted = encoder.router(), classes.labels
+    if not wanted:
+        raise ValueError(f"{classes.name} has no texts with labels")
+    known = {class_of_cell(label): label for label in router.labels}
+    found = [class_of_cell(label) for label, _ in encoder.predict(classes.texts)]
+    names = classes.spellings | known
+    if unknown := [names[label] for label in wanted if label not in known]:
+        warnings.warn(
+            f"{classes.name}: {len(unknown):,} of {len(wanted):,} texts are in classes that the "
+            f"model does not have, such as {unknown[0]!r}; they count as wrong",
+            stacklevel=2,
+        )
+    cells, sizes, given = Counter(zip(wanted, found, strict=True)), Counter(wanted), Counter(found)
+    confused = [
+        {"label": names[label], "predicted": names[other], "texts": count}
+        for (label, other), count in cells.most_common()
+        if label != other
+    ]
+    return {
+        "texts": len(wanted),
+        "accuracy": sum(cells[c, c] for c in sizes) / len(wanted),
+        "macro_f1": sum(2 * cells[c, c] / (sizes[c] + given[c]) for c in sizes) / len(sizes),
+        "confused": confused[:MOST_CONFUSED],
+    }
+
+
 def labelled(pairs: Pairs) -> Pairs:
     """The pairs that have a score, with a count of those that do not."""
     kept = pairs.labelled()
@@ -162,8 +192,6 @@ def mean_vector_cosines(lexicon: Lexicon, pairs: Pairs) -> Floats:
     for start in range(0, len(pairs), PAIRS_PER_PASS):
         chunk = pairs[start : start + PAIRS_PER_PASS]
         with warnings.catch_warnings(action="ignore"):  # scoring the same texts has warned already
-            tokens = lexicon.tokenize([p.left for p in chunk] + [p.right for p in chunk])
-        words, lengths = torch.from_numpy(lexicon.lookup(tokens)), torch.from_numpy(tokens.lengths)
-        left, right = mean_of_words(words, lengths).chunk(2)
-        cosines.append(torch.cosine_similarity(left, right))
-    return torch.cat(cosines).double().numpy()
+            means = lexicon.means([p.left for p in chunk] + [p.right for p in chunk])
+        cosines.append(np.einsum("ij,ij->i", *np.split(normalized(means), 2)))
+    return np.concatenate(cosines, dtype=float)

@@ -5,13 +5,16 @@ import json
 import logging
 import random
 import warnings
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from hmlgsn_fast.data import Classes, Pair, Pairs, Triplet
 from hmlgsn_fast.data.options import option
+from hmlgsn_fast.inference.router import LABEL_TYPES
 from hmlgsn_fast.training import overlap
 from hmlgsn_fast.training.evaluation import labelled
 from hmlgsn_fast.training.splits import (
@@ -43,6 +46,7 @@ class Matches:
     train: list[Match]
     groups: dict[str, int]  # of every training text; those of one group match
     validation: Validation
+    labels: Sequence[Hashable] = ()  # of each group, if the groups are classes
 
     def digest(self) -> str:
         made_of = [self.train, self.groups, self.validation.texts]
@@ -109,7 +113,14 @@ def of_classes(files: Sequence[Classes], dev_file: Classes | None, seed: int) ->
         seen[groups[text]] += 1
     candidates = sorted(places, key=places.__getitem__)[: max(MAX_CANDIDATES, len(seen))]
     validation = RetrievalValidation(list(dev), candidates, groups | dev, "accuracy")
-    return Matches([Match(text) for text in groups], groups, validation)
+    spellings = ChainMap(*(file.spellings for file in files))
+    labels = [_storable(spellings.get(label, label)) for label in numbers]
+    return Matches([Match(text) for text in groups], groups, validation, labels)
+
+
+def _storable(label: Hashable) -> Hashable:
+    plain = label.item() if isinstance(label, np.generic) else label
+    return plain if type(plain) in LABEL_TYPES else str(label)
 
 
 def _matching(file: Pairs) -> list[Pair]:

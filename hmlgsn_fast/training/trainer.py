@@ -29,10 +29,18 @@ from hmlgsn_fast.training.loop import Loop
 from hmlgsn_fast.training.losses import Loss, PairLoss, RankingLoss, TeacherLoss
 from hmlgsn_fast.training.matches import Matches
 from hmlgsn_fast.training.recipe import Recipe, load_recipe
+from hmlgsn_fast.training.routing import fit_router
 from hmlgsn_fast.training.seeding import global_seed
 from hmlgsn_fast.training.splits import Splits, make_splits, sentences, synonym_copies
 from hmlgsn_fast.training.student import Examples, Student
-from hmlgsn_fast.training.validation import NAMES, Validation, describe
+from hmlgsn_fast.training.validation import (
+    MIN_FOR_COUNTING,
+    NAMES,
+    RetrievalValidation,
+    Validation,
+    describe,
+    is_too_coarse,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -103,6 +111,7 @@ def train(
         if start is None:
             parts = initialize.new_model(chosen, vectors, seed, cased=cased)
         else:
+            logger.info("base model: %s; terms: %s", *start.origin)
             parts = initialize.trainable_copy(start)
         checkpoints.identity = {
             "recipe": asdict(replace(chosen, name="")),
@@ -120,6 +129,16 @@ def train(
             parts = run.fit_pairs(parts, splits, teacher)
         if start is not None:
             parts = replace(_better_of(parts, start, run.validation), precision=start.precision)
+        if has_classes:
+            assert isinstance(splits, Matches)
+            assert isinstance(splits.validation, RetrievalValidation)
+            parts.router = fit_router(parts, splits.validation, splits.labels, refit=dev is None)
+        elif start is not None and start.router and not parts.router:
+            warnings.warn(
+                "training on pairs has moved the vectors, so the model can no longer predict; "
+                "train it on the classes again",
+                stacklevel=2,
+            )
         if folder is not None and group.is_main:
             save_model(parts, folder)
             checkpoints.remove()
@@ -260,6 +279,7 @@ class _Run:
         earlier = {} if self.start is None else self.start.history
         history = {
             "version": __version__,
+            "base_model": "none" if self.start is None else self.start.origin[0],
             "recipe": asdict(self.recipe),
             "seed": self.seed,
             "teacher": teacher if isinstance(teacher, str) else None,
@@ -333,6 +353,7 @@ def _better_of(trained: ModelParts, start: ModelParts, validation: Validation) -
         initialize.trainable_copy(start),
         calibration=start.calibration,
         score_range=trained.score_range,
+        router=start.router,
     )
     unchanged.network.cpu().eval()
     figures, measure = validation.figures(unchanged), validation.measure
@@ -341,12 +362,21 @@ def _better_of(trained: ModelParts, start: ModelParts, validation: Validation) -
         start.fingerprint(),
         start.calibration,
     )
-    if not is_same and (before is None or (after is not None and after >= before)):
+    # The loop has compared them by the smooth figure, so a coarse measure may fall by chance:
+    # by the largest standard error of a share.
+    slack = 0.5 / validation.size**0.5 if is_too_coarse(validation) else 0
+    if not is_same and (before is None or (after is not None and after >= before - slack)):
         return trained
     shown = "" if before is None else f" of {before:.4f}"
+    advice = "check the labels, or lower training.learning_rate"
+    if validation.size < MIN_FOR_COUNTING:
+        advice = (
+            f"with {validation.size} dev examples that may be chance, so give more "
+            f"(--dev), or try another --seed; otherwise {advice}"
+        )
     warnings.warn(
         f"training did not beat the starting model's dev {NAMES[measure]}{shown}, "
-        "so that model is returned unchanged",
+        f"so that model is returned unchanged; {advice}",
         stacklevel=3,
     )
     return replace(unchanged, history={**start.history, "dev": figures})

@@ -33,6 +33,17 @@ def test_search_carries_the_other_columns_and_reuses_saved_vectors(hmlgsn):
     assert hmlgsn(*search, "--vectors", "t.npy") == hmlgsn(*search)
 
 
+def test_search_carries_the_columns_of_both_tables(hmlgsn):
+    Path("q.csv").write_text("id;name;2;rank\n01;the train;x;y\n")
+    Path("t.csv").write_text("id,question,query_rank\n007,a dog,a\n008,the train,b\n")
+    search = ("search", "-i", "q.csv", "--corpus", "t.csv", "--column", "question", "-k", 1, *MODEL)
+    assert hmlgsn(*search, "--input-column", "name").out.splitlines() == [
+        "query,query_id,query_2,query_rank_2,rank,similarity,line,text,id,query_rank",
+        "the train,01,x,y,1,1.0,3,the train,008,b",
+    ]
+    assert "give --input-column" in hmlgsn(*search).err
+
+
 def test_encode_carries_the_other_columns(hmlgsn, model):
     rows = records(hmlgsn("encode", "-i", "t.csv", "--column", "question", *MODEL))
     assert [(row["id"], row["text"]) for row in rows] == list(

@@ -17,7 +17,7 @@ from hmlgsn_fast.cli import main
 from hmlgsn_fast.storage.manifest import FORMAT_VERSION
 
 HOME = Path(__file__).parent
-V1, V2 = HOME / "v1", HOME / "v2"
+V1, V2, V3 = HOME / "v1", HOME / "v2", HOME / "v3"
 VERSIONS = [HOME / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]
 
 pytestmark = pytest.mark.filterwarnings("ignore:some texts have no word")
@@ -80,6 +80,16 @@ def test_pickled_results():
     assert values["hits"][0][0]._asdict() == {"position": 0, "score": 1, "text": "a dog"}
 
 
+def test_a_router_and_its_predictions():
+    pickled, wanted = (
+        pickle.loads((V3 / f"pickles/{name}.pkl").read_bytes())
+        for name in ("router", "predictions")
+    )
+    for model in (pickled, hf.SentenceSimilarity.load(V3 / "router")):
+        found = model.predict(expected(V3)["texts"], reject=True)
+        assert found == [(each.label, pytest.approx(each.confidence, abs=1e-5)) for each in wanted]
+
+
 def test_a_pickled_index():
     saved = pickle.loads((V2 / "pickles/index.pkl").read_bytes())
     [hits], [wanted] = saved["index"].search(saved["query"]), saved["hits"]
@@ -131,7 +141,7 @@ def test_a_sentence_transformers_module_saved_by_torch(tmp_path):
 
 @pytest.mark.parametrize(
     ("home", "run"),
-    [(home, run) for home in VERSIONS for run in expected(home / "interrupted")],
+    [(home, run) for home in (V1, V2) for run in expected(home / "interrupted")],
     ids=lambda value: Path(value).name,
 )
 def test_an_interrupted_run_is_finished(home, run, tmp_path, monkeypatch, capsys):

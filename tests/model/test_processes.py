@@ -8,6 +8,7 @@ import pytest
 
 from tests.models import EXAMPLES
 
+ROUTER = EXAMPLES.parent / "tests/compatibility/v3/router"
 WITHOUT_TORCH = """
 import pickle, sys
 sys.modules["torch"] = None  # as if it were not installed
@@ -15,14 +16,16 @@ import hmlgsn_fast as hf
 from hmlgsn_fast._support.threads import thread_count
 from hmlgsn_fast.cli import main
 
-corpus, pairs = sys.argv[1:]
+corpus, pairs, router = sys.argv[1:]
 hf.SentenceSimilarity.load(precision="int16").save("model")
 model = pickle.loads(pickle.dumps(hf.SentenceSimilarity.load("model")))
 texts = ["A dog runs.", "A cat sleeps.", "A dog runs."]
 assert model.score(texts[0], texts).round(5).tolist().count(1) == 2
 assert model.index(texts).search(texts[1])[0][0].position == 1
 assert model.duplicates(texts, 0.99) == [[0, 2]]
+assert hf.SentenceSimilarity.load(router).predict("the man")[0].label == "people"
 for command in (
+    ["predict", "-i", corpus, "--model", router],
     ["score", "a", "b"],
     ["score", "-i", pairs],
     ["encode", "-i", corpus, "-o", "corpus.npy"],
@@ -100,7 +103,7 @@ def run(script, *arguments, cwd=None):
 
 
 def test_inference_and_its_commands_work_without_torch(tmp_path):
-    run(WITHOUT_TORCH, EXAMPLES / "corpus.txt", EXAMPLES / "pairs.csv", cwd=tmp_path)
+    run(WITHOUT_TORCH, EXAMPLES / "corpus.txt", EXAMPLES / "pairs.csv", ROUTER, cwd=tmp_path)
 
 
 def test_forked_children_work_whatever_the_parent_has_done_or_is_doing():
