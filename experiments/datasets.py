@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 # SemEval's test sets that STS Benchmark did not draw on.
 GENERAL = ("2012/OnWN", "2012/SMTeuroparl", "2012/SMTnews", "2013/FNWN", "2013/OnWN")
+HWU64 = ("train", "train_5", "train_10", "valid", "test")
+ABT_BUY = ("train", "valid", "test")
 SUGARCREPE = {
     "dev": ("replace_obj", "replace_att"),
     "test": ("replace_rel", "swap_obj", "swap_att"),
@@ -72,6 +75,24 @@ class Datasets:
     def clinc(self) -> dict[str, list[list[str]]]:
         """Rows of a request and its intent: "train", "val" and "test", and each after "oos_"."""
         return dict(json.loads((self.folder / "clinc/data_full.json").read_bytes()))
+
+    @functools.cached_property
+    def hwu64(self) -> dict[str, list[list[str]]]:
+        """Rows as CLINC150's, by the folder's name."""
+
+        def lines(split: str, name: str) -> list[str]:
+            return (self.folder / "hwu64" / split / name).read_text("utf-8").splitlines()
+
+        return {
+            split: list(map(list, zip(lines(split, "seq.in"), lines(split, "label"), strict=True)))
+            for split in HWU64
+        }
+
+    def abt_buy(self, split: str) -> list[tuple[str, str, bool]]:
+        """A product's name in each shop, and whether they are one product."""
+        lines = (self.folder / f"abt-buy/{split}.txt").read_text("utf-8").splitlines()
+        rows = (re.sub("COL name VAL | COL description [^\t]*", "", line) for line in lines)
+        return [(abt, buy, label == "1") for abt, buy, label in (row.split("\t") for row in rows)]
 
     @functools.cached_property
     def sugarcrepe(self) -> dict[str, list[tuple[str, str, str]]]:

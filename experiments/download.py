@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.datasets import SUGARCREPE
+from experiments.datasets import ABT_BUY, HWU64, SUGARCREPE
 
 
 class Source(NamedTuple):
@@ -34,6 +34,8 @@ _SEMEVAL = (
     *("2012/00-readme.train.txt", "2012/00-readme.test.txt", "2013/00-readme.test.txt"),
 )
 _SUGARCREPE = tuple(f"{name}.json" for names in SUGARCREPE.values() for name in names)
+_HWU64 = tuple(f"{split}/{name}" for split in HWU64 for name in ("seq.in", "label"))
+_ABT_BUY = tuple(f"{split}.txt" for split in ABT_BUY)
 _SNLI = tuple(f"dataset/eSNLI/{a}.{b}" for a in ("s1", "s2", "labels") for b in ("dev", "test"))
 _WIKI_NLI = tuple(f"data/{name}/train.tsv" for name in ("base", "edit_other", "edit_premise"))
 _NEGATION = tuple(
@@ -62,6 +64,16 @@ DATA_SETS = {
         "CLINC150, by Larson et al. 2019; CC BY 3.0",
         (Source("clinc/oos-eval", "data", ("data_full.json",)),),
         "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
+    ),
+    "hwu64": DataSet(
+        "HWU64, by Liu et al. 2019; check its licence (believed CC BY 4.0)",
+        (Source("jianguoz/Few-Shot-Intent-Detection", "Datasets/HWU64", _HWU64),),
+        "afa4d31932749d91686b7c083deb0c22cbf4c6d7fd6c11c01207b837e135be37",
+    ),
+    "abt-buy": DataSet(
+        "Abt-Buy, by Köpcke et al. 2010, as split by Mudgal et al. 2018; check its licence",
+        (Source("megagonlabs/ditto", "data/er_magellan/Textual/Abt-Buy", _ABT_BUY),),
+        "e1534a67ec0a61146775f0a406b262bbfce162333fba822ae080770bf8ef2227",
     ),
     "sugarcrepe": DataSet(
         "SugarCrepe++, by Dumpala et al. 2024; CC BY 4.0",

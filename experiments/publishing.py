@@ -1,12 +1,17 @@
 """Results as committed JSON, and the tables of the docs that are written from them."""
 
+import argparse
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from experiments.datasets import Datasets
 from hmlgsn_fast._support.files import atomic_file
+from hmlgsn_fast._support.markdown import table
 
 DOCS = Path(__file__).parents[1] / "docs"
 RESULTS = Path(__file__).with_name("results")
@@ -45,3 +50,29 @@ def filled(page: str, blocks: Mapping[str, str]) -> str:
 
 def update_page(name: str, blocks: Mapping[str, str]) -> None:
     write(DOCS / name, filled((DOCS / name).read_text(encoding="utf-8"), blocks).encode())
+
+
+def pivot(runs: list[Results], style: str) -> str:
+    """A table of each run's `value`, at its `row` and `column`."""
+    cells = {(run["row"], run["column"]): format(run["value"], style) for run in runs}
+    rows, columns = (dict.fromkeys(names) for names in zip(*cells, strict=True))
+    return table(["", *columns], ([r, *(cells.get((r, c), "") for c in columns)] for r in rows))
+
+
+def publish(
+    name: str,
+    description: str,
+    measure: Callable[[Datasets, bool], Results],
+    blocks: Callable[[Results], dict[str, str]],
+) -> None:
+    """The command line of an experiment whose tables are in accuracy.md."""
+    parser = argparse.ArgumentParser(prog=f"python -m experiments.{name}", description=description)
+    parser.add_argument("--data", type=Path, required=True, help="what `make data` filled")
+    parser.add_argument("--dev", action="store_true", help="use the dev splits, and write nothing")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    results = measure(Datasets(args.data.expanduser()), args.dev)
+    print(*blocks(results).values(), sep="\n")
+    if not args.dev:
+        write_results(RESULTS / f"{name}.json", results)
+        update_page("accuracy.md", blocks(results))

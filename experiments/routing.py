@@ -1,152 +1,130 @@
-"""Routing on CLINC150: each test request takes the intent of its nearest training text."""
+"""Routing on CLINC150 and HWU64: `predict` beside logistic regressions, and each kind of label."""
 
-import argparse
-import json
+import functools
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_union
 
 from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast._support.markdown import table
-from hmlgsn_fast.inference.distances import normalized
-from hmlgsn_fast.text.lexicon import Lexicon
-from hmlgsn_fast.training import teacher
 
-from .datasets import MINILM, Datasets
-from .publishing import RESULTS, Results, update_page, write_results
-from .scorers import unit_means
+from .datasets import Datasets
+from .publishing import Results, pivot, publish
+from .scorers import peer_encoders
 
-# Intents, and training texts for each. The smaller sets are seeded samples.
-SIZES = {
-    "150 intents, 100 texts each": (150, 100),
-    "150, 10 each": (150, 10),
-    "15, 100 each": (15, 100),
-    "15, 10 each": (15, 10),
-}
-Encode = Callable[[Sequence[str]], NDArray[np.float32]]
-Intents = dict[str, list[str]]
+Rows = Sequence[Sequence[str]]  # a text and its intent
+MODELS = ("en-small", "en-first")
+PENALTIES = (10, 100)  # scikit-learn's C, chosen for each peer on dev
 
 
-def by_intent(rows: Sequence[Sequence[str]]) -> Intents:
+def columns(rows: Rows) -> tuple[list[str], list[str]]:
+    return [text for text, _ in rows], [intent for _, intent in rows]
+
+
+def by_intent(rows: Rows) -> dict[str, list[str]]:
     intents = defaultdict(list)
     for text, intent in rows:
         intents[intent].append(text)
     return dict(intents)
 
 
-def flat(intents: Intents) -> tuple[list[str], list[str]]:
-    rows = [(text, intent) for intent, texts in intents.items() for text in texts]
-    return [text for text, _ in rows], [intent for _, intent in rows]
+def sample(rows: Rows, each: int) -> Rows:
+    rng, intents = random.Random(0), by_intent(rows)
+    return [(text, intent) for intent in intents for text in rng.sample(intents[intent], each)]
 
 
-def trainers(intents: Intents) -> dict[str, Callable[[SentenceSimilarity], object]]:
+def sets(data: Datasets, dev: bool) -> Iterator[tuple[str, Rows, Rows, Rows]]:
+    """A name, then training, dev and test rows."""
+    clinc, hwu = data.clinc, data.hwu64
+    for size in (5, 10, "all"):
+        train = sample(clinc["train"], size) if isinstance(size, int) else clinc["train"]
+        yield f"CLINC150, {size}", train, clinc["val"], clinc["val" if dev else "test"]
+    for size, name in ((5, "train_5"), (10, "train_10"), ("all", "train")):
+        yield f"HWU64, {size}", hwu[name], hwu["valid"], hwu["valid" if dev else "test"]
+
+
+def regression(encode: Callable[[list[str]], Any], *splits: Rows) -> float:
+    train, dev, test = ((encode(texts), labels) for texts, labels in map(columns, splits))
+    fits = (LogisticRegression(C=c, max_iter=200).fit(*train) for c in PENALTIES)
+    return float(max(fits, key=lambda fit: fit.score(*dev)).score(*test))
+
+
+def rejection(model: SentenceSimilarity, train: Rows, test: Rows, strays: Rows) -> Results:
+    """Beside it, a cut on the nearest training text's score that keeps as many test requests."""
+    index, sides = model.index(columns(train)[0]), (columns(test)[0], columns(strays)[0])
+    kept, missed = (np.mean([p.label is not None for p in model.predict(x, True)]) for x in sides)
+    inside, outside = ([hit.score for [hit] in index.search(x, 1)] for x in sides)
+    nearest = np.mean(outside < np.quantile(inside, 1 - kept))
+    return {"kept": float(kept), "rejected": float(1 - missed), "nearest": float(nearest)}
+
+
+def trainers(rows: Rows) -> dict[str, Callable[[SentenceSimilarity], object]]:
     """The same texts under each kind of label. A text is in one matching pair."""
-    rng, (texts, labels) = random.Random(0), flat(intents)
-    triplets = []
-    for intent, own in intents.items():
-        others = [text for text, label in zip(texts, labels, strict=True) if label != intent]
-        triplets += [(a, b, rng.choice(others)) for a, b in zip(own[::2], own[1::2], strict=True)]
+    rng, triplets = random.Random(0), []
+    for intent, own in by_intent(rows).items():
+        others = [text for text, label in rows if label != intent]
+        triplets += [(a, b, rng.choice(others)) for a, b in zip(own[::2], own[1::2], strict=False)]
     yes_or_no = [row for a, b, c in triplets for row in ((a, b, True), (a, c, False))]
     return {
-        "`en-small`": lambda model: None,
-        "after `fit_classes`": lambda model: model.fit_classes(texts, labels),
-        "after `fit` on matching pairs": lambda model: model.fit([row[:2] for row in triplets]),
-        "after `fit` on triplets": lambda model: model.fit(triplets),
-        "after `fit` on yes-or-no pairs": lambda model: model.fit(yes_or_no),
+        "no training": lambda model: None,
+        "classes": lambda model: model.fit_classes(*columns(rows)),
+        "matching pairs": lambda model: model.fit([row[:2] for row in triplets]),
+        "triplets": lambda model: model.fit(triplets),
+        "yes-or-no pairs": lambda model: model.fit(yes_or_no),
     }
 
 
-def peer_vectors(texts: list[str]) -> dict[str, dict[str, NDArray[np.float32]]]:
-    peers: dict[str, Encode] = {
-        "WordLlama, not trained": lambda x: unit_means(Lexicon.default(), x).numpy(),
-        "all-MiniLM-L6-v2, not trained": lambda x: teacher.embed(teacher.load(MINILM), x).numpy(),
-    }
-    return {
-        name: dict(zip(texts, normalized(encode(texts)), strict=True))
-        for name, encode in peers.items()
-    }
+def measure(data: Datasets, dev: bool) -> Results:
+    results: Results = defaultdict(list)
+    peers, strays = peer_encoders(), data.clinc["oos_val" if dev else "oos_test"]
+    for name, train, valid, test in sets(data, dev):
+        (texts, labels), (queries, wanted) = columns(train), columns(test)
+        load = functools.partial(SentenceSimilarity.load, MODELS[0])
 
+        def add(kind: str, row: str, value: float, column: str = name) -> None:
+            results[kind].append({"row": row, "column": column, "value": float(value)})
+            print(kind, results[kind][-1], flush=True)
 
-def routed(model: SentenceSimilarity, train: Intents, test: Intents, strays: list[str]) -> Results:
-    (texts, labels), (queries, wanted) = flat(train), flat(test)
-    index = model.index(texts)
-    hits = [hit for [hit] in index.search(queries, 1)]
-    is_right = np.array([labels[hit.position] for hit in hits]) == wanted
-    scores = np.array([hit.score for hit in hits])
-    return {
-        "accuracy": float(is_right.mean()),
-        "right": float(np.median(scores[is_right])),
-        "wrong": float(np.median(scores[~is_right])),
-        "out_of_scope": float(np.median([hit.score for [hit] in index.search(strays, 1)])),
-        "saturated": float((scores > 0.999).mean()),
-    }
-
-
-def measure(data: dict[str, Any], split: str) -> list[Results]:
-    all_train, all_test = by_intent(data["train"]), by_intent(data[split])
-    strays = [text for text, _ in data[f"oos_{split}"]]
-    peers = peer_vectors(flat(all_train)[0] + flat(all_test)[0])
-    runs: list[Results] = []
-    for size, (intents, each) in SIZES.items():
-        rng = random.Random(0)
-        train = {i: rng.sample(all_train[i], each) for i in rng.sample(list(all_train), intents)}
-        test = {intent: all_test[intent] for intent in train}
-        for name, fit in trainers(train).items():
-            model, began = SentenceSimilarity.load("en-small"), time.process_time()
-            fit(model)
-            run = {"model": name, "size": size, "cpu_seconds": time.process_time() - began}
-            runs.append(run | routed(model, train, test, strays))
-            print(json.dumps(runs[-1]), flush=True)
-        (texts, labels), (queries, wanted) = flat(train), flat(test)
-        for name, vectors in peers.items():
-            left, right = (np.array([vectors[text] for text in side]) for side in (queries, texts))
-            is_right = np.array(labels)[(left @ right.T).argmax(axis=1)] == wanted
-            runs.append({"model": name, "size": size, "accuracy": float(is_right.mean())})
-    return runs
+        for start in MODELS:
+            began = time.process_time()
+            model = SentenceSimilarity.load(start).fit_classes(texts, labels)
+            add("seconds", f"`{start}`", time.process_time() - began)
+            found = np.array([label for label, _ in model.predict(queries)])
+            add("predict", f"`predict`, from `{start}`", np.mean(found == wanted))
+            if start == MODELS[0] and name.startswith("CLINC"):
+                given = load().fit_classes(texts, labels, columns(valid))
+                for cut, each in (("held-out texts", model), ("the dev split", given)):
+                    figures = rejection(each, train, test, strays)
+                    results["reject"].append({"set": name, "cut": cut, **figures})
+        grams: tuple[dict[str, Any], ...] = ({}, {"analyzer": "char_wb", "ngram_range": (3, 3)})
+        tfidf = make_union(*(TfidfVectorizer(sublinear_tf=True, **kind) for kind in grams))
+        for peer, encode in {"TF-IDF": tfidf.fit(texts).transform, **peers}.items():
+            add("predict", f"{peer}, logistic regression", regression(encode, train, valid, test))
+        for kind, fit in trainers(train).items() if name.endswith("10") else ():
+            fit(model := load())
+            found = np.array([labels[hit.position] for [hit] in model.search(queries, texts, 1)])
+            add("kinds", kind, np.mean(found == wanted))
+    return results
 
 
 def blocks(results: Results) -> dict[str, str]:
-    runs, accuracy = results["runs"], defaultdict(list)
-    for run in runs:
-        accuracy[run["model"]].append(f"{run['accuracy']:.3f}")
-    medians = ("right", "wrong", "out_of_scope")
-    scores = [
-        (
-            run["model"],
-            *(f"{run[key]:.2f}" for key in medians),
-            f"{run['saturated']:.1%}",
-            f"{run['cpu_seconds']:.0f}",
-        )
-        for run in runs
-        if run["size"] == next(iter(SIZES)) and "right" in run
-    ]
-    header = ("", "right", "wrong", "out of scope", "above 0.999", "CPU seconds to train")
+    shares = ("kept", "rejected", "nearest")
+    rejected = ([r["set"], r["cut"], *(f"{r[k]:.1%}" for k in shares)] for r in results["reject"])
+    header = ("", "cut chosen on", "in scope, kept", "out of scope, rejected", "by nearest text")
     return {
-        "routing": table(("", *SIZES), ((name, *cells) for name, cells in accuracy.items())),
-        "routing-scores": table(header, scores),
+        "routing": pivot(results["predict"], ".3f"),
+        "routing-seconds": pivot(results["seconds"], ".0f"),
+        "routing-reject": table(header, rejected),
+        "routing-kinds": pivot(results["kinds"], ".3f"),
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m experiments.routing", description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder that holds clinc/")
-    parser.add_argument("--dev", action="store_true", help="use the dev split, and write nothing")
-    args = parser.parse_args()
-    torch.set_num_threads(1)
-    data = Datasets(args.data.expanduser()).clinc
-    results = {"runs": measure(data, "val" if args.dev else "test")}
-    print(*blocks(results).values(), sep="\n")
-    if not args.dev:
-        write_results(RESULTS / "routing.json", results)
-        update_page("accuracy.md", blocks(results))
-
-
 if __name__ == "__main__":
-    main()
+    publish("routing", __doc__, measure, blocks)

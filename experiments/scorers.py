@@ -1,51 +1,51 @@
 """Our models and their peers behind one signature, so that all are measured alike."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from hmlgsn_fast.data import Pair, Pairs
-from hmlgsn_fast.model.encoder import Encoder
-from hmlgsn_fast.model.parts import ModelParts
+from experiments.datasets import MINILM
+from hmlgsn_fast.data import Pair
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training import metrics, teacher
-from hmlgsn_fast.training.evaluation import mean_vector_cosines
 from hmlgsn_fast.training.metrics import Floats
 
 Scorer = Callable[[Sequence[str], Sequence[str]], Floats]
+# From texts to unit vectors.
+Encode = Callable[[Sequence[str]], NDArray[np.float32]]
 
 
-def of_model(parts: ModelParts) -> Scorer:
-    encoder = Encoder(parts)
-    return lambda left, right: encoder.scores(encoder.distances(left, right))
+def cosines(encode: Encode) -> Scorer:
+    return lambda left, right: np.einsum("ij,ij->i", encode(left), encode(right), dtype=float)
 
 
-def of_mean(lexicon: Lexicon) -> Scorer:
-    return lambda left, right: mean_vector_cosines(lexicon, Pairs(map(Pair, left, right), (0, 1)))
+def means(lexicon: Lexicon) -> Encode:
+    return lambda texts: unit_means(lexicon, texts).numpy()
 
 
-def of_transformer(name: str) -> Scorer:
-    load = functools.cache(lambda: teacher.load(name))
+def transformer(name: str) -> Encode:
+    """It is slow, so it encodes each text once."""
+    model, known = teacher.load(name), dict[str, NDArray[np.float32]]()
 
-    def cosines(left: Sequence[str], right: Sequence[str]) -> Floats:
-        rows = {text: row for row, text in enumerate(dict.fromkeys([*left, *right]))}
-        vectors = teacher.embed(load(), list(rows)).double()
-        first, second = (vectors[[rows[text] for text in side]] for side in (left, right))
-        return (first * second).sum(dim=1).numpy()
+    def encode(texts: Sequence[str]) -> NDArray[np.float32]:
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
+            known.update(zip(new, teacher.embed(model, new).numpy(), strict=True))
+        return np.array([known[text] for text in texts])
 
-    return cosines
+    return encode
 
 
 def unit_means(lexicon: Lexicon, texts: Sequence[str]) -> Tensor:
-    tokens = lexicon.tokenize(texts)
-    ids, lengths = torch.from_numpy(tokens.ids), torch.from_numpy(tokens.lengths)
-    table = torch.from_numpy(lexicon.rows(range(lexicon.size)))
-    return F.normalize(F.embedding_bag(ids, table, lengths.cumsum(0) - lengths), dim=1)
+    return F.normalize(torch.from_numpy(lexicon.means(texts)), dim=1)
+
+
+def peer_encoders() -> dict[str, Encode]:
+    return {"WordLlama": means(Lexicon.default()), "MiniLM": transformer(MINILM)}
 
 
 def correlations(score: Scorer, pairs: Sequence[Pair]) -> dict[str, Any]:

@@ -1,25 +1,20 @@
 """Measures the bundled models and their peers on test data, for docs/model-card.md."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 from sklearn.metrics import v_measure_score
 
 from experiments import scorers, triples
 from experiments.datasets import GENERAL, MINILM, SUGARCREPE, Datasets
 from experiments.publishing import Results
+from experiments.scorers import Encode
 from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast._support.markdown import table
 from hmlgsn_fast.model.parts import load_model
+from hmlgsn_fast.storage.folder import BUNDLED_NAMES
 from hmlgsn_fast.text.lexicon import Lexicon
-from hmlgsn_fast.training import teacher
-
-# From texts to unit vectors.
-Encode = Callable[[Sequence[str]], NDArray[np.float32]]
 
 MODELS = {
     "en-small": "`en-small`",
@@ -40,6 +35,8 @@ PUBLIC = {
     "… swapped attributes": ("sugarcrepe", "swap_att"),
     "CLINC150 routing, accuracy": ("clinc", "routing"),
     "CLINC150 clustering, V-measure": ("clinc", "clustering"),
+    "HWU64 routing, accuracy": ("hwu64", "routing"),
+    "HWU64 clustering, V-measure": ("hwu64", "clustering"),
 }
 MODEL_LABELLED = {
     "270 triples": ("test", "all"),
@@ -55,14 +52,12 @@ MODEL_LABELLED = {
 
 
 def candidate(name: str) -> tuple[scorers.Scorer, Encode]:
-    if name == "minilm":
-        load = cache(lambda: teacher.load(MINILM))
-        return scorers.of_transformer(MINILM), lambda texts: teacher.embed(load(), texts).numpy()
-    if name in ("wordllama", "en-small-mean"):
-        lexicon = Lexicon.default() if name == "wordllama" else load_model("en-small").lexicon
-        return scorers.of_mean(lexicon), lambda texts: scorers.unit_means(lexicon, texts).numpy()
-    model = SentenceSimilarity.load(name)
-    return model.score, lambda texts: model.encode(texts, normalize=True)
+    if name in BUNDLED_NAMES:
+        model = SentenceSimilarity.load(name)
+        return model.score, lambda texts: model.encode(texts, normalize=True)
+    lexicon = load_model("en-small").lexicon if name == "en-small-mean" else Lexicon.default()
+    encode = scorers.transformer(MINILM) if name == "minilm" else scorers.means(lexicon)
+    return scorers.cosines(encode), encode
 
 
 def measure(name: str, datasets: Datasets) -> Results:
@@ -76,6 +71,7 @@ def measure(name: str, datasets: Datasets) -> Results:
             k: float(triples.is_right(score, rows).mean()) for k, rows in captions.items()
         },
         "clinc": _intents(encode, datasets.clinc["train"], datasets.clinc["test"]),
+        "hwu64": _intents(encode, datasets.hwu64["train"], datasets.hwu64["test"]),
     }
 
 

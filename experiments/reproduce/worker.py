@@ -36,14 +36,14 @@ class Worker:
         self._vectors_path = vectors
 
     def jobs(self) -> dict[str, Callable[[], Results]]:
-        peers: dict[str, Callable[[], scorers.Scorer]] = {
-            "wordllama": lambda: scorers.of_mean(Lexicon.default()),
-            "word-mean": lambda: scorers.of_mean(Lexicon.from_vectors(self._vectors)),
-            "minilm": lambda: scorers.of_transformer(MINILM),
+        peers: dict[str, Callable[[], scorers.Encode]] = {
+            "wordllama": lambda: scorers.means(Lexicon.default()),
+            "word-mean": lambda: scorers.means(Lexicon.from_vectors(self._vectors)),
+            "minilm": lambda: scorers.transformer(MINILM),
         }
         jobs: dict[str, Callable[[], Results]] = {
-            f"{data}-{peer}.0": functools.partial(self._measure, data, scorer)
-            for peer, scorer in peers.items()
+            f"{data}-{peer}.0": functools.partial(self._measure, data, encoder)
+            for peer, encoder in peers.items()
             for data in ("sick", "stsb", "msrvid")
         }
         for run in RUNS:
@@ -51,7 +51,7 @@ class Worker:
                 jobs[f"{run.name}.{seed}"] = functools.partial(self._train, run, seed)
             if run.recipe == "distilled":
                 jobs["sick-teacher.0"] = functools.partial(
-                    self._measure, "sick", lambda: scorers.of_transformer(str(self._teacher()))
+                    self._measure, "sick", lambda: scorers.transformer(str(self._teacher()))
                 )
         return jobs
 
@@ -70,8 +70,8 @@ class Worker:
     def _vectors(self) -> WordVectors:
         return load_vectors(self._vectors_path)
 
-    def _measure(self, data: str, scorer: Callable[[], scorers.Scorer]) -> Results:
-        return scorers.correlations(scorer(), getattr(self.datasets, data).test)
+    def _measure(self, data: str, encoder: Callable[[], scorers.Encode]) -> Results:
+        return scorers.correlations(scorers.cosines(encoder()), getattr(self.datasets, data).test)
 
     def _train(self, run: Run, seed: int) -> Results:
         split: Split = getattr(self.datasets, run.data)

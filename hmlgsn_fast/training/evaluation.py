@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hmlgsn_fast.data import Classes, Pairs
+from hmlgsn_fast._support.chunks import chunked
+from hmlgsn_fast.data import Classes, Pair, Pairs
 from hmlgsn_fast.data.classes import class_of_cell
 from hmlgsn_fast.inference.distances import normalized
 from hmlgsn_fast.model.encoder import Encoder
@@ -18,7 +19,6 @@ from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training import metrics, overlap
 from hmlgsn_fast.training.metrics import Floats
 
-PAIRS_PER_PASS = 512
 MOST_CONFUSED = 10
 BASELINE_FIGURES = ("pearson", "spearman", "auc", "average_precision", "f1")
 
@@ -101,7 +101,8 @@ def evaluate(parts: ModelParts, pairs: Pairs) -> dict[str, Any]:
 def evaluate_in_full(parts: ModelParts, pairs: Pairs) -> tuple[dict[str, Any], Predictions]:
     given, pairs = len(pairs), labelled(on_scale(pairs, parts.score_range))
     predictions = Predictions.of(parts, pairs)
-    cosines = mean_vector_cosines(parts.lexicon, pairs)
+    runs = chunked(pairs, lambda pair: len(pair.left) + len(pair.right))
+    cosines = np.concatenate([_mean_cosines(parts.lexicon, run) for run in runs])
     baseline = replace(predictions, scores=cosines, distances=-cosines)
 
     def report(rows: Rows) -> dict[str, Any]:
@@ -187,11 +188,7 @@ def on_scale(pairs: Pairs, score_range: tuple[float, float]) -> Pairs:
     return Pairs(pairs, score_range, pairs.name, range_stated=False)
 
 
-def mean_vector_cosines(lexicon: Lexicon, pairs: Pairs) -> Floats:
-    cosines = []
-    for start in range(0, len(pairs), PAIRS_PER_PASS):
-        chunk = pairs[start : start + PAIRS_PER_PASS]
-        with warnings.catch_warnings(action="ignore"):  # scoring the same texts has warned already
-            means = lexicon.means([p.left for p in chunk] + [p.right for p in chunk])
-        cosines.append(np.einsum("ij,ij->i", *np.split(normalized(means), 2)))
-    return np.concatenate(cosines, dtype=float)
+def _mean_cosines(lexicon: Lexicon, pairs: list[Pair]) -> Floats:
+    with warnings.catch_warnings(action="ignore"):  # scoring the same texts has warned already
+        means = lexicon.means([p.left for p in pairs] + [p.right for p in pairs])
+    return np.einsum("ij,ij->i", *np.split(normalized(means), 2)).astype(float)

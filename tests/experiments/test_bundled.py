@@ -11,7 +11,8 @@ from experiments.bundled import build, corpora, training_data, vocabulary
 from experiments.bundled.contrasts import Generator
 from experiments.bundled.training_data import TrainingData
 from experiments.datasets import Datasets
-from experiments.scorers import of_model, unit_means
+from experiments.scorers import unit_means
+from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training.overlap import sentence_key
 from hmlgsn_fast.training.splits import sentences
@@ -73,7 +74,8 @@ def test_a_short_build_learns_to_tell_contrasts_from_paraphrases(data, monkeypat
         model = build.gated_model(data, build.tuned_table(data, steps=5), steps=60)
     assert (model.precision, model.config.pooling) == ("int16", "signed-gate")
     made = [triple.sentences for triple in data.triples]
-    assert triples.is_right(of_model(model), made).mean() > 0.4  # a mean of words gets a tenth
+    score = SentenceSimilarity(model).score
+    assert triples.is_right(score, made).mean() > 0.4  # a mean of words gets a tenth
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from experiments import publishing, routing, scorers, triples
+from experiments import matching, publishing, routing, scorers, triples
 from experiments.bundled import report as bundled
 from experiments.datasets import Datasets
 from experiments.reproduce import report as papers
@@ -13,7 +13,10 @@ from hmlgsn_fast.training.recipe import load_recipe
 @pytest.mark.parametrize(
     ("page", "reports"),
     [
-        ("accuracy.md", {"papers.json": papers, "routing.json": routing}),
+        (
+            "accuracy.md",
+            {"papers.json": papers, "routing.json": routing, "matching.json": matching},
+        ),
         ("model-card.md", {"bundled.json": bundled}),
     ],
 )

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+from experiments import routing
+from experiments.datasets import Datasets
 from hmlgsn_fast import SentenceSimilarity, load_pairs
 from hmlgsn_fast.data import Classes
 from hmlgsn_fast.inference.calibration import Calibration
 from hmlgsn_fast.model.encoder import Encoder
 from hmlgsn_fast.similarity import parts_of
-from hmlgsn_fast.training import losses, matches, train
+from hmlgsn_fast.training import losses, matches, train, validation
 from hmlgsn_fast.training.distributed import ProcessGroup
 from hmlgsn_fast.training.student import Student
 from hmlgsn_fast.training.validation import RetrievalValidation
@@ -128,24 +130,61 @@ def test_a_drawn_positive_is_any_other_member_of_the_class():
 def test_validation_ranks_the_first_right_answer_and_skips_the_query_itself():
     places = {"q": 0.0, "near": 1.0, "nearer": 0.5, "right": 2.0, "r": 10.0, "s": 9.0}
     groups = {"q": 0, "right": 0, "near": 1, "nearer": 2, "r": 3, "s": 3}
-    validation = RetrievalValidation(["q", "r"], list(places), groups, "mrr")
-    figures, _ = validation._measured(lambda ts: np.float32([[places[t]] for t in ts]), "manhattan")
+    made = RetrievalValidation(["q", "r"], list(places), groups, "mrr")
+    config = tiny_parts(metric="manhattan", scale=0.1).config
+    figures, chance = made._measured(lambda ts: np.float32([[places[t]] for t in ts]), config)
+    apart = torch.tensor([[2, 1, 0.5, 10, 9], [1, 10, 9, 9.5, 8]])  # the right answer first
+    logits = (-0.1 * apart).exp() / losses.TEMPERATURE
+    assert chance == pytest.approx(logits.softmax(1)[:, 0].mean().item(), rel=1e-4)
     assert figures == {"queries": 2, "accuracy": 0.5, "mrr": pytest.approx((1 / 3 + 1) / 2)}
 
 
 @pytest.mark.parametrize("kind", ["classes", "pairs"])
-def test_misleading_examples_never_give_a_worse_model(kind):
+def test_harmful_training_never_gives_a_worse_model(kind):
     model = tiny_model().fit_classes(TEXTS, LABELS, settings=QUICK)
     start, (queries, wanted) = parts_of(model), made_up(40, seed=2)
-    by_first_word = [text.split()[0] for text in TEXTS]
+    settings = QUICK
     if kind == "classes":
-        labels = [KEYS[FILLERS.index(word) % 4] for word in by_first_word]
-        examples, dev = Classes(TEXTS, labels, ""), Classes(queries, wanted, "")
+        examples, dev = Classes(TEXTS, LABELS, ""), Classes(queries, wanted, "")
+        settings = QUICK | {"training.learning_rate": 30.0, "vectors.learning_rate": 1.0}
     else:
         examples = load_pairs(zip(CORPUS[::2], CORPUS[1::2], strict=True))
         dev = load_pairs(zip(queries[:-4], queries[4:], strict=True))
     with pytest.warns(UserWarning, match="did not beat .* dev (accuracy|MRR).*unchanged"):
-        assert same_weights(train(examples, dev, start=start, settings=QUICK), start)
+        assert same_weights(train(examples, dev, start=start, settings=settings), start)
+
+
+@pytest.mark.parametrize(("least", "epoch"), [(7, 2), (6, 0)])
+def test_a_small_dev_set_is_judged_by_the_smooth_figure(least, epoch, monkeypatch, recwarn):
+    """One lucky rank at the start must not outweigh a steady gain."""
+    figures = iter([(0.95, 0.3), (0.94, 0.5), (0.93, 0.6)])
+    monkeypatch.setattr(RetrievalValidation, "of_student", lambda *_: next(figures))
+    monkeypatch.setattr(validation, "MIN_FOR_COUNTING", least)
+    history = parts_of(tiny_model().fit(PAIRS, settings=QUICK)).history
+    assert history.get("best_epoch", 0) == epoch
+    assert any("6 dev examples" in str(each.message) for each in recwarn) == (epoch == 0)
+
+
+def test_a_measure_that_falls_beyond_chance_overrules_the_smooth_figure(monkeypatch):
+    shares = iter([0.6, 0.9])  # the trained model's, then the starting one's, on 6 pairs
+    monkeypatch.setattr(RetrievalValidation, "figures", lambda *_: {"mrr": next(shares)})
+    with pytest.warns(UserWarning, match="returned unchanged"):
+        tiny_model().fit(PAIRS, settings=QUICK)
+
+
+def test_a_small_set_of_real_matches_is_not_thrown_away(public_data):
+    """Other pairs share a dev pair's intent, so its rank hardly moves while routing gains much."""
+    data = Datasets(public_data("clinc")).clinc
+    rows, (queries, wanted) = routing.sample(data["train"], 10), routing.columns(data["val"][::5])
+    texts, labels = routing.columns(rows)
+
+    def routed(model):
+        found = [labels[hit.position] for [hit] in model.search(queries, texts, 1)]
+        return np.mean(np.array(found) == wanted)
+
+    model = SentenceSimilarity.load("en-small")
+    before = routed(model)
+    assert routed(model.fit(list(zip(texts[::2], texts[1::2], strict=True)))) > before + 0.05
 
 
 def test_a_resumed_run_ends_bit_equal(steps, tmp_path):
