@@ -26,7 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--any-numbers", action="store_true", help="join texts even if numbers or codes differ"
     )
-    parser.add_argument("--drop", action="store_true", help="write only the rows kept, as they are")
+    parser.add_argument(
+        "--drop", action="store_true", help="write only the rows kept; CSV has '@bob for @bob"
+    )
     options.add_table_output(parser)
     options.add_model(parser)
     options.add_device(parser)
