@@ -12,6 +12,7 @@ ROUTER = EXAMPLES.parent / "tests/compatibility/v3/router"
 WITHOUT_TORCH = """
 import pickle, sys
 sys.modules["torch"] = None  # as if it were not installed
+sys.modules["scipy"] = None  # which NLTK takes if it is there, and which trips on that None
 import hmlgsn_fast as hf
 from hmlgsn_fast._support.threads import thread_count
 from hmlgsn_fast.cli import main
