@@ -13,7 +13,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --d
 NATIVE := $(shell find csrc -type f) setup.py $(wildcard build_tools/*.py)
 CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-slow test-all gradcheck lint bench bench-docs bench-streaming
+.PHONY: demo test test-slow test-all gradcheck lint bench bench-docs
 .PHONY: gpu-check gpu-rehearse gpu-counts data reproduce bundled-model
 
 demo: $(VENV)/.installed
@@ -41,10 +41,7 @@ lint: $(VENV)/.dev
 
 bench-docs: PUBLISH = --publish
 bench bench-docs: $(VENV)/.bench
-	TOKENIZERS_PARALLELISM=false OPENBLAS_NUM_THREADS=1 $(BIN)/python -m bench $(PUBLISH) $(ARGS)
-
-bench-streaming: $(VENV)/.dev
-	$(BIN)/python -m bench.streaming
+	$(BIN)/python -m bench $(PUBLISH) $(ARGS)
 
 gpu-check:
 	$(PYTHON) tools/gpu_check.py $(ARGS)

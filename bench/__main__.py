@@ -1,42 +1,51 @@
 """Times the CPU kernels against their peers, and writes the figures to results/."""
 
 import argparse
+import os
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from hmlgsn_fast.diagnostics.benchmark import failure_of
 
-from . import (
-    drop_in,
-    encoder,
-    footprint,
-    layer,
-    limits,
-    report,
-    results,
-    sweep,
-    text,
-    text_processes,
-)
+from . import jobs, layers, limits, models, processes, report, results, sweep, text
 from .case import Case, Reading, Row, Unavailable
 
 SECTIONS: dict[str, Sequence[Case | Reading]] = {
-    "layer": layer.CASES,
-    "encoder": encoder.CASES,
-    "drop-in": drop_in.CASES,
+    "layer": layers.LAYER_CASES,
+    "encoder": layers.ENCODER_CASES,
+    "drop-in": layers.DROP_IN_CASES,
+    "frozen": layers.FROZEN_CASES,  # rows of the three before it
+    "models": models.CASES,
     "sweep": sweep.CASES,
-    "text": [*text.CASES, *text_processes.CASES],
+    "text": [*text.CASES, *processes.SCORING],
     "limits": limits.CASES,
-    "footprint": footprint.CASES,
-    "streaming": footprint.STREAMING,
+    "footprint": processes.FOOTPRINT,
+    "jobs": jobs.CASES,
+    "streaming": processes.STREAMING,
 }
 USUAL = [name for name in SECTIONS if name != "streaming"]  # which takes minutes, and a gigabyte
-ORDER = [(case.table, case.row) for cases in SECTIONS.values() for case in cases]
+ALL = list(dict.fromkeys(case for cases in SECTIONS.values() for case in cases))
+ORDER = [(case.table, case.row) for case in ALL]
+
+
+def label(case: Case | Reading) -> str:
+    return f"{case.table}: {case.row}"
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    torch.set_num_threads(1)
+    tokenisers = mock.patch.dict(os.environ, TOKENIZERS_PARALLELISM="false", RAYON_NUM_THREADS="1")
+    with tokenisers, threadpool_limits(1, "blas"):
+        yield
 
 
 def parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[Case | Reading]]:
@@ -60,8 +69,8 @@ def parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[Case | R
         pattern = re.compile(args.k, re.IGNORECASE)
     except re.error as error:
         parser.error(f"-k is not a regular expression: {error}")
-    cases = [case for name in dict.fromkeys(args.sections or USUAL) for case in SECTIONS[name]]
-    if not (cases := [case for case in cases if pattern.search(_name(case))]):
+    chosen = {case for name in args.sections or USUAL for case in SECTIONS[name]}
+    if not (cases := [case for case in ALL if case in chosen and pattern.search(label(case))]):
         parser.error("no row matches; --list shows their names")
     return args, cases
 
@@ -69,7 +78,7 @@ def parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[Case | R
 def main(argv: Sequence[str] | None = None) -> int:
     args, cases = parse(argv)
     if args.list:
-        print(*map(_name, cases), sep="\n")
+        print(*map(label, cases), sep="\n")
         return 0
     machine = results.machine(args.quick)
     published = results.load(results.ROOT) if args.publish else None
@@ -79,19 +88,19 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"publish a whole run, or delete {results.PUBLISHED} first"
         )
 
-    torch.set_num_threads(1)
     rows: list[Row] = []
     failures, start = [], time.monotonic()
     for case in cases:
         try:
-            rows.append(case.measure(args.quick))
+            with one_thread():
+                rows.append({"table": case.table, "row": case.row, **case.measure(args.quick)})
             outcome = report.summary(rows[-1])
         except Unavailable as reason:
             outcome = f"left out; {reason}"
         except Exception as error:  # One row should not cost the others their run.
             outcome = f"FAILED; {failure_of(error)}"
-            failures.append(f"{_name(case)}: {outcome}")
-        print(f"[{time.monotonic() - start:3.0f} s] {_name(case)}: {outcome}", file=sys.stderr)
+            failures.append(f"{label(case)}: {outcome}")
+        print(f"[{time.monotonic() - start:3.0f} s] {label(case)}: {outcome}", file=sys.stderr)
 
     run = {"machine": machine, "rows": rows}
     print(report.tables(run), *failures, sep="\n")
@@ -99,10 +108,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.publish:
         results.publish(results.merged(published, run, ORDER), results.ROOT)
     return int(bool(failures))
-
-
-def _name(case: Case | Reading) -> str:
-    return f"{case.table}: {case.row}"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The kernels against the machine: its matrix rate, its second core, and ten times the work."""
+"""The kernels against the machine: its fastest product, its second core, and ten times the work."""
 
 import json
 from collections.abc import Callable
@@ -10,59 +10,66 @@ import numpy as np
 import torch
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
+from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, Candidate
+from hmlgsn_fast.diagnostics.onnx_peers import onnx_runtime, written
+from hmlgsn_fast.diagnostics.tasks import Task, Trial
 from hmlgsn_fast.model.encoder import Encoder
+from hmlgsn_fast.model.onnx_graph import Graph
 from hmlgsn_fast.model.parts import ModelParts, load_model
 from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file
 
-from .case import Case, gflops
-from .encoder import make_network
-from .layer import make_layer
-from .workloads import (
-    FEATURES,
-    GROUPS,
-    GRU_FLOP,
-    HIDDEN,
-    LARGE,
-    LAYER_FLOP,
-    TENFOLD,
-    WIDTHS,
-    Workload,
-)
+from .case import Case
+from .workloads import BATCHES, FEATURES, GROUPS, GRU_FLOP, HIDDEN, LARGE, LAYER_FLOP, WIDTHS, paper
 
-MM, MM_FLOP = "torch.mm, 1024³", 2 * 1024**3
-ONE_THREAD, ONE_TENTH = "one thread", "1,024 sentences, ten times"
-WORDS = sum(LARGE.word_counts)
+LIMIT, RATES, SCALING = "The machine's limit", f"Arithmetic rate, {LARGE}", "Scaling"
+MM, TILE = "`torch.mm`", "our tile"
+PRODUCT_FLOP, SIDES = 2 * 1024**3, (1024, 256)  # a square matrix, by as many rows as that takes
+WORDS = sum(BATCHES[LARGE])
 
 Run = Callable[[], Any]
 
 
-def layer_forward(work: Workload = LARGE) -> Run:
-    return partial(make_layer(), work.x, work.lengths)
+def _numpy(x: torch.Tensor, weight: torch.Tensor) -> Run:
+    return partial(np.matmul, x.numpy(), weight.numpy(), out=np.empty_like(x.numpy()))
 
 
-def layer_backward() -> Run:
-    layer, x = make_layer(), LARGE.x.clone().requires_grad_()
-    return _backward(layer(x, LARGE.lengths), [x, *layer.parameters()])
+def _onnx(x: torch.Tensor, weight: torch.Tensor) -> Run:
+    graph = Graph()
+    return onnx_runtime(written(graph, {"x": x}, {graph.op("MatMul", "x", weight): 2}, None)).run
 
 
-def _gru_only() -> tuple[hf.HMLGSN, torch.Tensor]:
-    x = torch.cat([LARGE.x, LARGE.x[:, :, :GROUPS]], dim=2)
-    return hf.HMLGSN(FEATURES + GROUPS, groups=0).eval(), x
+def _tile(x: torch.Tensor, weight: torch.Tensor) -> Run:
+    """A convolution of width 1 is one product. Its time includes packing the weights."""
+    return partial(hf.ConvBank(*weight.shape, (1,), activation="identity", pool=None), x[None])
 
 
-def gru_forward() -> Run:
-    net, x = _gru_only()
-    return partial(net.encode, x, LARGE.lengths)
+PRODUCTS: dict[str, Callable[..., Run]] = {
+    MM: lambda x, weight: partial(torch.mm, x, weight, out=torch.empty_like(x)),
+    "NumPy": _numpy,
+    ONNX_RUNTIME: _onnx,
+    TILE: _tile,
+}
 
 
-def gru_backward() -> Run:
-    net, x = _gru_only()
-    return _backward(net.encode(x, LARGE.lengths), list(net.parameters()))
+def _product(name: str, side: int, _: object) -> Candidate:
+    x = torch.randn(PRODUCT_FLOP // (2 * side * side), side)
+    return Candidate(PRODUCTS[name](x, torch.randn(side, side)), outputs=None)
 
 
-def encoder_forward() -> Run:
-    return partial(make_network()[0].encode, LARGE.x, LARGE.lengths)
+_PRODUCTS = {f"{name}, {n}": partial(_product, name, n) for name in PRODUCTS for n in SIDES}
+
+
+def forward(task: Task) -> Run:
+    trial = Trial(task)
+    return trial.model(trial.layer).run
+
+
+def backward(task: Task, to_input: bool) -> Run:
+    trial = Trial(task)
+    trial.x.requires_grad_(to_input)
+    model = trial.model(trial.layer)
+    out, leaves = model.run(), model.leaves[not to_input :]
+    return partial(torch.autograd.grad, out, leaves, torch.randn_like(out), retain_graph=True)
 
 
 def folded() -> Run:
@@ -72,61 +79,36 @@ def folded() -> Run:
     spellings = (token[1:] for token in vocabulary if token[1:].isalpha())
     one_token = (word for word in spellings if lexicon.pieces(word) == [f"\u2581{word}"])
     words = iter(np.random.default_rng(0).choice(list(islice(one_token, 3000)), WORDS))
-    texts = [" ".join(islice(words, count)) for count in LARGE.word_counts]
+    texts = [" ".join(islice(words, count)) for count in BATCHES[LARGE]]
     return partial(Encoder(ModelParts(hf.HMLGSN(lexicon.dim), lexicon)).encode, texts)
 
 
-def _backward(out: torch.Tensor, leaves: list[torch.Tensor]) -> Run:
-    return partial(torch.autograd.grad, out, leaves, torch.randn_like(out), retain_graph=True)
-
-
-def against_mm(make: Callable[[], Run]) -> Benchmark:
-    a, b, out = torch.randn(3, 1024, 1024)
-    runs: dict[str, Run] = {OURS: make(), MM: partial(torch.mm, a, b, out=out)}
-    return Benchmark({name: Candidate(run, outputs=None) for name, run in runs.items()})
-
-
-def two_threads(make: Callable[[], Run]) -> Benchmark:
-    run = make()
-    return Benchmark(
-        {
-            OURS: Candidate(run, threads=2, outputs=None),
-            ONE_THREAD: Candidate(run, outputs=None),
-        }
-    )
-
-
-def tenfold() -> Benchmark:
-    small = layer_forward()
-    runs = {OURS: layer_forward(TENFOLD), ONE_TENTH: lambda: [small().shape for _ in range(10)]}
-    return Benchmark({name: Candidate(run, outputs=None) for name, run in runs.items()})
-
-
-def _share_of_mm(row: str, make: Callable[[], Run], flop_per_word: float) -> Case:
-    flop = flop_per_word * WORDS
-    columns = {
-        "kFLOP a word": lambda *_: f"{flop_per_word / 1e3:.0f}",
-        "GFLOP/s": gflops(flop),
-        "share of torch.mm's rate": lambda mm, ours: f"{flop / ours / (MM_FLOP / mm):.0%}",
-    }
-    return Case(RATE_TABLE, row, partial(against_mm, make), columns=columns)
-
-
-RATE_TABLE = "Arithmetic rate, 1,024 sentences"
-_RECURRENCE_FLOP = 2 * 2 * 3 * HIDDEN * HIDDEN
+_timed = partial(Candidate, outputs=None)
+_LAYER = paper("GroupCNN", LARGE)
+_GRU = Task("HMLGSN", BATCHES[LARGE], FEATURES + GROUPS, {"groups": 0})
+_FLOP_PER_WORD: dict[str, tuple[Callable[[], Run], float]] = {
+    "layer, forward": (partial(forward, _LAYER), LAYER_FLOP),
+    "layer, backward": (partial(backward, _LAYER, True), 2 * LAYER_FLOP / len(WIDTHS)),
+    "Bi-GRU, forward": (partial(forward, _GRU), GRU_FLOP),
+    "Bi-GRU, backward to its weights": (partial(backward, _GRU, False), GRU_FLOP + 12 * HIDDEN**2),
+    "folded encoder": (folded, GRU_FLOP - 12 * HIDDEN * FEATURES),
+}
+_THREADED: dict[str, Callable[[], Run]] = {
+    "layer": partial(forward, _LAYER),
+    "encoder": partial(forward, paper("HMLGSN", LARGE)),
+    "folded encoder": folded,
+}
+_THREADS: dict[str, Any] = {OURS: partial(_timed, threads=2), "one thread": _timed}
+_TENFOLD = {
+    OURS: lambda _: _timed(forward(Task("GroupCNN", BATCHES[LARGE] * 10, FEATURES))),
+    f"{LARGE}, ten times": lambda run: _timed(lambda: [run().shape for _ in range(10)]),
+}
 CASES = [
-    _share_of_mm("layer, forward", layer_forward, LAYER_FLOP),
-    _share_of_mm("layer, backward", layer_backward, 2 * LAYER_FLOP / len(WIDTHS)),
-    _share_of_mm("Bi-GRU, forward", gru_forward, GRU_FLOP),
-    _share_of_mm("Bi-GRU, backward to its weights", gru_backward, GRU_FLOP + _RECURRENCE_FLOP),
-    _share_of_mm("folded encoder", folded, GRU_FLOP - 2 * 2 * 3 * HIDDEN * FEATURES),
+    Case(LIMIT, "a float32 product", lambda: None, _PRODUCTS),
     *(
-        Case("Scaling", f"two threads, {row}", partial(two_threads, make))
-        for row, make in [
-            ("layer", layer_forward),
-            ("encoder", encoder_forward),
-            ("folded encoder", folded),
-        ]
+        Case(RATES, row, make, {OURS: _timed, **_PRODUCTS}, 5, 0.02, {"flop": flop * WORDS})
+        for row, (make, flop) in _FLOP_PER_WORD.items()
     ),
-    Case("Scaling", f"layer, {TENFOLD.name}", tenfold),
+    *(Case(SCALING, f"two threads, {row}", make, _THREADS) for row, make in _THREADED.items()),
+    Case(SCALING, "layer, 10,240 sentences", partial(forward, _LAYER), _TENFOLD, 5),
 ]

@@ -5,10 +5,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from experiments.publishing import Results
+from hmlgsn_fast.diagnostics.benchmark import TORCH
 
 from . import sweep
 from .case import Row
-from .report import PLOTS, TIMES, rows_of, speedup
+from .report import PLOTS, rows_of
+from .tables import TIMES, speedup
 
 
 def draw(results: Results, folder: Path) -> None:
@@ -29,7 +31,8 @@ def _bars(rows: list[Row]) -> Figure:
     for place, row in enumerate(rows):
         bar = axes.barh(place, speedup(row), color=f"C{titles.index(row['table'])}")
         axes.bar_label(bar, fmt="%.2f", padding=3)
-    axes.set_yticks(range(len(rows)), [f"{row['table']}: {row['row']}" for row in rows], fontsize=9)
+    labels = [f"{row['table']}: {row['row']}".replace("`", "") for row in rows]
+    axes.set_yticks(range(len(rows)), labels, fontsize=9)
     axes.invert_yaxis()
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
@@ -47,7 +50,7 @@ def _scatter(rows: list[Row]) -> Figure:
             points = [row for row in rows if (row["layer"], row["backward"], row["threads"]) == key]
             axes.scatter(
                 [row["flop"] for row in points],
-                [speedup(row) for row in points],
+                [speedup(row, TORCH) for row in points],
                 s=22,
                 marker="o" if threads == 1 else "x",
                 color="C1" if backward else "C0",

@@ -1,34 +1,26 @@
-"""The figures as Markdown: every table, and the README's headlines."""
+"""The figures as the generated blocks of the docs."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from experiments.publishing import Results
-from hmlgsn_fast._support.markdown import table
-from hmlgsn_fast.diagnostics.benchmark import OURS, Timings, duration
+from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH
 
-from . import drop_in, encoder, layer, limits, sweep, text
+from . import jobs, layers, limits, models, peers, sweep, text
+from . import tables as view
 from .case import Row
-from .workloads import LARGE, LONG, ONE, SMALL
+from .tables import markdown, speedup, times
+from .workloads import LONG, ONE, SMALL
 
-TIMES = "\N{MULTIPLICATION SIGN}"
+_LAYERS = (layers.LAYER, layers.ENCODER, layers.DROP_IN)
+FORWARD = [name + layers.FORWARD for name in _LAYERS]
+BACKWARD = [name + layers.BACKWARD for name in _LAYERS]
 # By file name: the tables that a plot shows, and its description.
 PLOTS = {
-    "performance.png": (
-        (layer.FORWARD, layer.BACKWARD, encoder.FORWARD, encoder.BACKWARD, drop_in.TABLE),
-        "Each speed-up over the best peer, as a bar",
-    ),
-    "sweep.png": ((sweep.TABLE,), "The speed-up over eager torch at each shape of the sweep"),
+    "performance.png": ([*FORWARD, *BACKWARD], "Each speed-up over the best peer, as a bar"),
+    "sweep.png": ([sweep.TABLE], "The speed-up over eager torch at each shape of the sweep"),
 }
-
-
-def timings(row: Row) -> Timings:
-    return Timings((OURS,), row["seconds"], beside=row["beside"])
-
-
-def speedup(row: Row) -> float:
-    return timings(row).speedup()
+FAR_BELOW = 0.8  # of the limit
 
 
 def rows_of(results: Results, *titles: str) -> list[Row]:
@@ -37,8 +29,10 @@ def rows_of(results: Results, *titles: str) -> list[Row]:
 
 def summary(row: Row) -> str:
     """One line, to show progress."""
-    cells = _cells(row)
-    return ", ".join(f"{name} {cell.strip('*')}" for name, cell in cells.items() if name != "work")
+    if row["table"] == sweep.TABLE:
+        return times(speedup(row, TORCH))
+    _, *cells = next(iter(view.lines([row]))).items()
+    return "; ".join(f"{name} {cell}" for name, cell in cells).replace("**", "")
 
 
 def blocks(results: Results) -> dict[str, str]:
@@ -47,103 +41,90 @@ def blocks(results: Results) -> dict[str, str]:
         for name, (titles, description) in PLOTS.items()
         if rows_of(results, *titles)
     )
-    return {"figures": "".join(pictures) + tables(results), "speed": headlines(results)}
+    machine = f"On one core of {results['machine'].partition(';')[0]}:\n\n"
+    layers, others = (
+        "".join(f"- {sentence}\n" for sentence in part(results)) for part in (_layers, _others)
+    )
+    return {
+        "summary": machine + layers + others,
+        "figures": "".join(pictures) + tables(results),
+        "speed": f"{machine}{_headlines(results)}\n{others}",
+        "jobs": machine + markdown(view.lines(rows_of(results, jobs.TABLE))),
+    }
 
 
 def tables(results: Results) -> str:
-    sections = [f"{results['machine']}.\n"]
+    bodies = {}
     for title in dict.fromkeys(row["table"] for row in results["rows"]):
         rows = rows_of(results, title)
-        body = _sweep(rows) if title == sweep.TABLE else _table(map(_cells, rows))
-        sections.append(f"### {title}\n\n{body}")
-    return "\n".join(sections)
+        bodies[title] = markdown(view.lines(rows))
+        if title == sweep.TABLE:
+            bodies["Shapes of the sweep that lose when frozen"] = markdown(view.frozen_losses(rows))
+    frozen = markdown(map(view.frozen, _frozen(results)))
+    bodies = {f"Frozen layers, over {ONNX_RUNTIME} in float32": frozen} | bodies
+    sections = (f"### {title}\n\n{body}" for title, body in bodies.items() if body)
+    return "\n".join([f"{results['machine']}.\n", *sections])
 
 
-def headlines(results: Results) -> str:
-    found = {(row["table"], row["row"]): row for row in results["rows"]}
-
-    def grid(header: list[str], lines: dict[str, list[tuple[str, str]]]) -> str:
-        cells = (
-            [name, *(_times(speedup(found[key])) if key in found else "" for key in keys)]
-            for name, keys in lines.items()
-            if found.keys() & keys
-        )
-        return table(header, cells)
-
-    works = (ONE, SMALL, LARGE, LONG)
-    header = ["over the best peer", "one sentence", "128, padded", "1,024, padded"]
-    papers = {
-        name: [*((part.FORWARD, work.name) for work in works), (part.BACKWARD, SMALL.name)]
-        for name, part in (("`GroupCNN`", layer), ("`HMLGSN`", encoder))
-    }
-    drop_ins = {
-        name: [(drop_in.TABLE, name + ending) for ending in drop_in.PASSES]
-        for name in drop_in.HEADLINES
-    }
-    parts = [
-        f"On {results['machine'].partition(';')[0]}:\n",
-        grid([*header, f"64 {TIMES} 128 words", "128, with backward"], papers),
-        grid(["over eager torch", "forward", "with backward"], drop_ins),
-    ]
-    if swept := rows_of(results, sweep.TABLE):
-        ratios, worst = [speedup(row) for row in swept], min(swept, key=speedup)
-        parts.append(
-            f"In a [sweep](docs/performance.md#sweep) of {len(swept)} cases against eager torch, "
-            f"the median is {_times(statistics.median(ratios))} and the worst "
-            f"{_times(min(ratios))}:\n`{worst['row']}`.\n"
-        )
-    rates = [(found[key], peer) for key, peer in text.HEADLINES.items() if key in found]
-    if rates:
-        against = ", and ".join(f"{_times(speedup(row))} {peer}'s" for row, peer in rates)
-        rate = rates[0][0]["columns"][text.OUR_RATE]
-        parts.append(f"`en-small` encodes {rate} sentences a second. That rate is {against}.\n")
-    return "\n".join(filter(None, parts))
+def _frozen(results: Results) -> list[Row]:
+    return [row for row in rows_of(results, *FORWARD) if sweep.FROZEN in row["seconds"]]
 
 
-def _times(ratio: float) -> str:
-    return f"{ratio:.{0 if ratio >= 99.95 else 1 if ratio >= 2 else 2}f}{TIMES}"
-
-
-def _table(lines: Iterable[dict[str, str]]) -> str:
-    lines = list(lines)
-    header = list(dict.fromkeys(name for cells in lines for name in cells))
-    return table(header, ([cells.get(name, "") for name in header] for cells in lines))
-
-
-def _cells(row: Row) -> dict[str, str]:
-    cells = {"work": row["row"]}
-    if "seconds" in row:
-        times = timings(row)
-        cells["ours"] = duration(times.median(OURS))
-        if row["table"] != limits.RATE_TABLE and (peer := times.best_peer):
-            cells["best peer"] = f"{duration(times.median(peer))} ({peer})"
-            cells["speed-up"] = f"**{_times(times.speedup())}**"
-            spread = "{:.3g} to {:.3g}".format(*times.speedup_range())
-            cells["range"] = spread if row["seconds"][OURS][1:] else "one round"
-        if times.beside:  # its forms share the name before the comma
-            peer = min(times.beside, key=times.median)
-            cells[f"over {peer.partition(',')[0]}"] = _times(
-                times.median(peer) / times.median(OURS)
-            )
-    return cells | row["columns"]
-
-
-def _sweep(rows: list[Row]) -> str:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row["layer"], sweep.setting(row["backward"], row["threads"])].append(row)
+def _headlines(results: Results) -> str:
+    trained = {view.name_of(row): row for row in rows_of(results, *BACKWARD)}
     lines = []
-    for (name, setting), group in groups.items():
-        ratios = sorted(map(speedup, group))
+    for row in rows_of(results, *FORWARD):
+        if row["row"] not in (ONE, SMALL, LONG, *layers.HEADLINES, *layers.STREAMS):
+            continue
+        name, peer = view.name_of(row), str(view.timings(row).best_peer).partition(",")[0]
+        is_frozen = sweep.FROZEN in row["seconds"]
         lines.append(
             {
-                "layer": f"`{name}`",
-                "pass": setting,
-                "lost": f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)}",
-                "best": _times(ratios[-1]),
-                "median": _times(statistics.median(ratios)),
-                "worst": f"**{_times(ratios[0])}**",
-                "worst shape": f"`{min(group, key=speedup)['row'].removesuffix(', ' + setting)}`",
+                "over the best peer": name,
+                "forward": times(speedup(row)),
+                "frozen": times(speedup(row, ours=sweep.FROZEN)) if is_frozen else "",
+                "that peer": peer,
+                "with backward": times(speedup(trained[name])) if name in trained else "",
             }
         )
-    return _table(lines)
+    return markdown(lines)
+
+
+def _spread(ratios: list[float]) -> str:
+    low, middle, high = map(times, (min(ratios), statistics.median(ratios), max(ratios)))
+    lost = f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} lose"
+    return f"{low} to {high}, with a median of {middle}; {lost}"
+
+
+def _layers(results: Results) -> Iterator[str]:
+    for name in _LAYERS:
+        for ending in (layers.FORWARD, layers.BACKWARD):
+            if rows := rows_of(results, name + ending):
+                yield f"{name}{ending}, over the best peer: {_spread(list(map(speedup, rows)))}."
+    for name in peers.FROZEN.values() if (rows := _frozen(results)) else ():
+        ratios = [speedup(row, ours=name) for row in rows]
+        yield f"Layers {name.replace(' ', ' in ')}, over the best peer: {_spread(ratios)}."
+
+
+def _others(results: Results) -> Iterator[str]:
+    if rows := rows_of(results, models.TABLE):
+        ratios = [speedup(row, TORCH) for row in rows]
+        yield f"Whole models under `hf.enable()`, over eager torch: {_spread(ratios)}."
+    if rows := rows_of(results, sweep.TABLE):
+        ratios = [speedup(row, TORCH) for row in rows]
+        worst = rows[ratios.index(min(ratios))]["row"]
+        yield f"A sweep of shapes, over eager torch: {_spread(ratios)}. The worst is `{worst}`."
+    for row in rows_of(results, text.TABLE):
+        if row["row"] == text.HEADLINE:
+            rates = view.sentence_rates(row)
+            ours = rates.pop(OURS)
+            others = (f"{times(ours / rate)} {name}'s {rate:,.0f}" for name, rate in rates.items())
+            yield f"`en-small` encodes {ours:,.0f} sentences a second: {', '.join(others)}."
+    for rates in map(view.product_rates, rows_of(results, limits.LIMIT)):
+        name, most = next(iter(rates.items()))
+        share = rates[limits.MM] / most
+        caveat = ", so speed-ups over eager torch are larger here than where it runs at the limit"
+        yield (
+            f"The fastest float32 product runs at {most:.0f} GFLOP/s ({name}). "
+            f"{limits.MM} reaches {share:.0%} of that{caveat * (share < FAR_BELOW)}."
+        )

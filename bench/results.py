@@ -12,8 +12,8 @@ from . import plots, report
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = Path("bench/results.json")
-PAGES = ("README.md", "docs/performance.md")
-_PEERS = ("onnxruntime", "openvino", "wordllama", "sentence-transformers")
+PAGES = ("README.md", "docs/performance.md", "docs/routing-and-duplicates.md")
+_PEERS = ("onnxruntime", "openvino", "numpy", "model2vec", "wordllama", "sentence-transformers")
 
 
 def machine(quick: bool) -> str:

@@ -7,12 +7,13 @@ from itertools import product
 from typing import Any
 
 from hmlgsn_fast.cells import CELLS
-from hmlgsn_fast.diagnostics.benchmark import Benchmark
+from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Candidate
 from hmlgsn_fast.diagnostics.tasks import DROP_INS, Task, Trial, spread_lengths
 
+from . import peers
 from .case import Case
 
-TABLE = "Sweep"
+TABLE, FROZEN = "Sweep", peers.FROZEN["float32"]
 LAYERS = ("GroupCNN", "ConvBank", *DROP_INS)
 SETTINGS = list(product((False, True), (1, 2)))  # backward, threads
 SHAPES = 32
@@ -105,19 +106,19 @@ def _trial(index: int) -> Trial:
     return Trial(_TASKS[index])
 
 
-def _benchmark(index: int, backward: bool, threads: int) -> Benchmark:
-    return _trial(index).benchmark(backward=backward, threads=threads)
+def _candidate(name: str, backward: bool, threads: int, trial: Trial) -> Candidate:
+    return trial.candidate(trial.layer if name == OURS else trial.twin, backward, threads=threads)
 
 
-CASES = [
-    Case(
-        TABLE,
-        f"{task}, {setting(backward, threads)}",
-        partial(_benchmark, index, backward, threads),
-        rounds=5 if flop(task) < MAX_FLOP / 4 else 3,
-        seconds=0.015,
-        facts={"layer": task.layer, "backward": backward, "threads": threads, "flop": flop(task)},
-    )
-    for index, task in enumerate(_TASKS)
-    for backward, threads in SETTINGS
-]
+def _case(index: int, backward: bool, threads: int) -> Case:
+    task = _TASKS[index]
+    makers: dict[str, Any] = {n: partial(_candidate, n, backward, threads) for n in (OURS, TORCH)}
+    if (backward, threads) == (False, 1):
+        makers[FROZEN] = partial(peers.frozen, "float32")
+        makers |= peers.in_runtime(ONNX_RUNTIME, task)
+    row = f"{task}, {setting(backward, threads)}"
+    facts = {"layer": task.layer, "backward": backward, "threads": threads, "flop": flop(task)}
+    return Case(TABLE, row, partial(_trial, index), makers, 3, 0.01, facts)
+
+
+CASES = [_case(index, *each) for index in range(len(_TASKS)) for each in SETTINGS]

@@ -4,10 +4,10 @@ Each candidate warms up on the train files of STS Benchmark and SICK. It is then
 sentences of their dev and test files that it has not seen, each once.
 """
 
-import os
 import random
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
+from hmlgsn_fast.diagnostics.benchmark import OURS, Candidate
 from hmlgsn_fast.text.default_source import default_source
 
-from .case import Case, Failed, Unavailable
+from .case import Case, Failed, Row, Unavailable
 from .workloads import public_sentences
 
 TRAIN_FILES = ["stsb/sts-train.csv", "sick/SICK_train.txt"]
@@ -28,10 +28,11 @@ TIMED_FILES = [
     "sick/SICK_trial.txt",
     "sick/SICK_test_annotated.txt",
 ]
-TABLE, OUR_RATE = "Text to vectors", "ours, a second"
+TABLE, HEADLINE = "Text to vectors", "unseen sentences"
 MODEL2VEC, WORDLLAMA, MINILM = "model2vec", "WordLlama", "all-MiniLM-L6-v2"
+STRIDES = {MINILM: 20}  # the transformer takes every 20th sentence, or it would need minutes
 
-Encode = Callable[[Sequence[str]], Any]
+Encode = Callable[[list[str]], Any]
 
 
 @cache
@@ -52,7 +53,7 @@ def new_sentences() -> list[str]:
     return [" ".join("".join(letters(k=max(len(w), 5))) for w in text) for text in words]
 
 
-def load_ours(name: str = "en-small", precision: str = "int16") -> Encode:
+def load_ours(name: str, precision: str) -> Encode:
     default_source.cache_clear()  # the shared tokeniser may remember words too
     model = hf.SentenceSimilarity.load(name, precision=precision)
     if model.precision != precision:
@@ -62,7 +63,6 @@ def load_ours(name: str = "en-small", precision: str = "int16") -> Encode:
 
 def load_model2vec() -> Encode:
     """BERT's uncased tokeniser and a random 256-wide table, which cost what potion-base-8M does."""
-    os.environ["RAYON_NUM_THREADS"] = "1"
     from huggingface_hub import hf_hub_download
     from model2vec import StaticModel
     from tokenizers import Tokenizer
@@ -88,6 +88,7 @@ def load_wordllama() -> Encode:
     ).embed
 
 
+@cache
 def load_minilm() -> Encode:
     from sentence_transformers import SentenceTransformer
 
@@ -100,69 +101,56 @@ def load_minilm() -> Encode:
     return partial(model.encode, show_progress_bar=False)
 
 
+LOADERS = {MODEL2VEC: load_model2vec, WORDLLAMA: load_wordllama, MINILM: load_minilm}
+
+
 def candidate(
-    load: Callable[[], Encode], run: Callable[[Encode], Any], warm_up: int | None
+    load: Callable[[], Encode], stride: int, warm: bool, singly: bool, texts: list[str]
 ) -> Candidate:
     """A fresh model for every timing, so that none has met the timed sentences."""
     loaded: list[Encode] = []
+    calls = [[text] for text in texts] if singly else [texts[::stride]]
 
     def setup() -> None:
         loaded[:] = [load()]
-        if warm_up != 0:
-            loaded[0](sentences()[0][:warm_up])
+        if warm:  # the transformer keeps nothing between calls, so a short warm-up is as good
+            loaded[0](sentences()[0][:: stride * stride])
 
-    return Candidate(lambda: run(loaded[0]), outputs=None, setup=setup)
-
-
-def all_at_once(encode: Encode) -> None:
-    encode(sentences()[1])
+    return Candidate(lambda: list(map(loaded[0], calls)), outputs=None, setup=setup)
 
 
-def shortest_first(encode: Encode) -> None:
-    encode(sorted(sentences()[1], key=len))
+@dataclass(frozen=True, eq=False)
+class TextCase(Case):
+    def measure(self, quick: bool) -> Row:
+        counts = {name: len(self.subject()[:: STRIDES.get(name, 1)]) for name in self.makers}
+        return {**super().measure(quick), "sentences": counts}
 
 
-def one_by_one(encode: Encode) -> None:
-    for text in sentences()[1]:
-        encode([text])
+def _case(
+    row: str,
+    peers: tuple[str, ...] = (MODEL2VEC,),
+    texts: Callable[[], list[str]] = lambda: sentences()[1],
+    model: tuple[str, str] = ("en-small", "int16"),
+    warm: bool = True,
+    singly: bool = False,
+) -> Case:
+    loaders = {OURS: partial(load_ours, *model)} | {name: LOADERS[name] for name in peers}
+    makers = {
+        name: partial(candidate, load, STRIDES.get(name, 1), warm, singly)
+        for name, load in loaders.items()
+    }
+    return TextCase(TABLE, row, texts, makers, rounds=3)
 
 
-def only_new_words(encode: Encode) -> None:
-    encode(new_sentences())
-
-
-def against(
-    peer: str, run: Callable[[Encode], Any], load: Callable[[], Encode], warm: bool = True
-) -> Benchmark:
-    new_sentences()
-    warm_up = None if warm else 0
-    ours = candidate(load, run, warm_up)
-    if peer == MINILM:  # it keeps nothing between calls, so a short warm-up is as good
-        return Benchmark({OURS: ours, peer: candidate(load_minilm, run, 256)})
-    load_peer = load_wordllama if peer == WORDLLAMA else load_model2vec
-    return Benchmark({OURS: ours, peer: candidate(load_peer, run, warm_up)})
-
-
-_RATES = {
-    OUR_RATE: lambda _, ours: f"{len(sentences()[1]) / ours:,.0f}",
-    "peer, a second": lambda peer, _: f"{len(sentences()[1]) / peer:,.0f}",
-}
-_FIRST = partial(load_ours, "en-first", "float32")
-_ROWS: list[tuple[str, str, Callable[[Encode], Any], Callable[[], Encode], bool, int]] = [
-    ("unseen sentences", MODEL2VEC, all_at_once, load_ours, True, 5),
-    ("the same, against WordLlama", WORDLLAMA, all_at_once, load_ours, True, 3),
-    ("the same, against a transformer", MINILM, all_at_once, load_ours, True, 1),
-    ("in float32", MODEL2VEC, all_at_once, partial(load_ours, precision="float32"), True, 3),
-    ("sorted by length", WORDLLAMA, shortest_first, load_ours, True, 1),
-    ("with no warm-up", MODEL2VEC, all_at_once, load_ours, False, 3),
-    ("sentences of only new words", MODEL2VEC, only_new_words, load_ours, True, 3),
-    ("one sentence a call", MODEL2VEC, one_by_one, load_ours, True, 3),
-    ("`en-first`", MODEL2VEC, all_at_once, _FIRST, True, 3),
-    ("`en-first`, int16", MODEL2VEC, all_at_once, partial(load_ours, "en-first"), True, 3),
-    ("`en-first`, one sentence a call", MODEL2VEC, one_by_one, _FIRST, True, 3),
-]
-HEADLINES = {(TABLE, row): peer for row, peer, *_ in _ROWS[:3]}
+_FIRST = ("en-first", "float32")
 CASES = [
-    Case(TABLE, row, partial(against, peer, run, load, warm), rounds, _RATES)
-    for row, peer, run, load, warm, rounds in _ROWS
+    _case(HEADLINE, tuple(LOADERS)),
+    _case("in float32", model=("en-small", "float32")),
+    _case("sorted by length", (MODEL2VEC, WORDLLAMA), lambda: sorted(sentences()[1], key=len)),
+    _case("with no warm-up", warm=False),
+    _case("sentences of only new words", texts=new_sentences),
+    _case("one sentence a call", singly=True),
+    _case("`en-first`", model=_FIRST),
+    _case("`en-first`, int16", model=("en-first", "int16")),
+    _case("`en-first`, one sentence a call", model=_FIRST, singly=True),
 ]

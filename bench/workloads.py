@@ -1,15 +1,12 @@
 """The batches that the paper's model and its peers are timed on."""
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 import hmlgsn_fast as hf
+from hmlgsn_fast.diagnostics.tasks import Task
 
 from .case import Unavailable
 
@@ -37,35 +34,10 @@ def public_sentences(name: str) -> list[str]:
     return [text for pair in hf.load_pairs(DATA / name) for text in (pair.left, pair.right)]
 
 
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    word_counts: list[int]
-    features: int = FEATURES
-
-    @cached_property
-    def lengths(self) -> Tensor:
-        return torch.tensor(self.word_counts)
-
-    @cached_property
-    def is_real(self) -> Tensor:
-        return (torch.arange(max(self.word_counts)) < self.lengths[:, None])[:, :, None]
-
-    @cached_property
-    def x(self) -> Tensor:
-        """Zeros in the padding, so that peers need no mask."""
-        generator = torch.Generator().manual_seed(0)
-        shape = *self.is_real.shape[:2], self.features
-        return torch.randn(shape, generator=generator) / 4 * self.is_real
-
-    def sorted_batches(self, size: int = 64) -> list[tuple[Tensor, Tensor]]:
-        """Batches of like length, longest first and hardly padded: the peers' best case."""
-        parts = self.lengths.argsort(descending=True, stable=True).split(size)
-        return [(self.x[rows, : self.lengths[rows[0]]], self.lengths[rows]) for rows in parts]
+ONE, SMALL, LARGE = "one sentence of 10 words", "128 sentences", "1,024 sentences"
+LONG = "64 x 128 words, no padding"
+BATCHES = {ONE: [10], SMALL: sick_lengths(128), LARGE: sick_lengths(1024), LONG: [128] * 64}
 
 
-ONE = Workload("one sentence of 10 words", [10])
-SMALL = Workload("128 sentences", sick_lengths(128))
-LARGE = Workload("1,024 sentences", sick_lengths(1024))
-LONG = Workload("64 x 128 words, no padding", [128] * 64)
-TENFOLD = Workload("10,240 sentences", LARGE.word_counts * 10)
+def paper(layer: str, batch: str, **options: object) -> Task:
+    return Task(layer, BATCHES[batch], FEATURES, options)

@@ -1,6 +1,4 @@
-"""A packed two-layer Bi-LSTM tagger, trained in plain torch, and again after `hf.accelerate`."""
-
-import copy
+"""A packed two-layer Bi-LSTM tagger, trained in plain torch, and again under `hf.enable()`."""
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +10,22 @@ import hmlgsn_fast as hf
 VOCABULARY, TAGS, NO_TAG = 20, 4, -100
 
 
+class OrthogonalLSTM(nn.LSTM):
+    """A subclass, as many projects have. `hf.accelerate` would leave it alone."""
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        for name, parameter in self.named_parameters():
+            if name.startswith("weight_hh"):
+                nn.init.orthogonal_(parameter)
+
+
 class Tagger(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: int, features: int, hidden: int, tags: int) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(VOCABULARY, 32)
-        self.lstm = nn.LSTM(32, 48, num_layers=2, bidirectional=True, batch_first=True)
-        self.tag = nn.Linear(2 * 48, TAGS)
+        self.embedding = nn.Embedding(vocabulary, features)
+        self.lstm = OrthogonalLSTM(features, hidden, 2, bidirectional=True, batch_first=True)
+        self.tag = nn.Linear(2 * hidden, tags)
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
         words = pack_padded_sequence(self.embedding(ids), lengths, True, enforce_sorted=False)
@@ -25,9 +33,10 @@ class Tagger(nn.Module):
         return self.tag(pad_packed_sequence(states, True, total_length=ids.shape[1])[0])
 
 
-def train(model: Tagger, steps: int = 40) -> list[float]:
+def train(steps: int = 40) -> list[float]:
     """Learns to tag each word by the one before it, and returns each step's loss."""
     torch.manual_seed(1)
+    model = Tagger(VOCABULARY, 32, 48, TAGS)
     optimiser, losses = torch.optim.Adam(model.parameters(), lr=0.005), []
     for _ in range(steps):
         ids, lengths = torch.randint(VOCABULARY, (16, 12)), torch.randint(1, 13, (16,))
@@ -42,10 +51,7 @@ def train(model: Tagger, steps: int = 40) -> list[float]:
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    plain = Tagger()
-    fast = hf.accelerate(copy.deepcopy(plain))  # the swap
-    before, after = train(plain), train(fast)
-    print(
-        f"loss {before[0]:.4f}, then {before[-1]:.4f} in torch and {after[-1]:.4f} after the swap"
-    )
+    before = train()
+    with hf.enable():
+        after = train()
+    print(f"loss {before[0]:.4f}, then {before[-1]:.4f} in torch and {after[-1]:.4f} when enabled")

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 import json
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from hmlgsn_fast.cells import CELLS
 from hmlgsn_fast.cli import options
-from hmlgsn_fast.cli.check import MISMATCH
+from hmlgsn_fast.cli.check import MISMATCH, add_precision
 from hmlgsn_fast.cli.terminal import report
 
 if TYPE_CHECKING:
-    from hmlgsn_fast.diagnostics.tasks import Task
+    from hmlgsn_fast.diagnostics.benchmark import Timings
+    from hmlgsn_fast.diagnostics.tasks import Task, Trial
 
 _STACK = ("hidden_size", "num_layers", "bidirectional")
 # The constructor's arguments that have flags.
@@ -64,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="float32",
         help="(default: float32)",
     )
+    add_precision(parser, "time the layer")
     size(parser, "--threads", "(default: torch's)")
     size(parser, "--rounds", "of timing", 7)
     options.add_device(parser)
@@ -75,46 +78,75 @@ def run(args: argparse.Namespace) -> None:
 
     from hmlgsn_fast._support.devices import resolve_device
     from hmlgsn_fast._support.markdown import table
-    from hmlgsn_fast.diagnostics.benchmark import OURS, duration
+    from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, duration
     from hmlgsn_fast.diagnostics.machine import describe_machine
-    from hmlgsn_fast.diagnostics.tasks import TORCH, Trial
+    from hmlgsn_fast.diagnostics.tasks import Trial
 
-    task, device = _task(args), resolve_device(args.device)
+    if args.precision and (args.dtype != "float32" or args.device not in ("auto", "cpu")):
+        raise ValueError("--precision freezes a float32 layer on a CPU; drop --dtype and --device")
+    task, device = _task(args), resolve_device("cpu" if args.precision else args.device)
     threads = args.threads or torch.get_num_threads()
     try:
         trial = Trial(task, getattr(torch, args.dtype), device)
-        passes = {
-            name: trial.benchmark(backward=backward, threads=threads).run(args.rounds)
-            for name, backward in (("forward", False), ("with backward", True))
-        }
+        passes = {"forward": _timings(trial, args, False, threads)}
+        if not args.precision:
+            passes["with backward"] = _timings(trial, args, True, threads)
     except RuntimeError as error:  # torch is out of memory, or lacks this type on this device
         raise ValueError(f"cannot run {task} in {args.dtype}: {error}") from error
     for name, timings in passes.items():
         for candidate, reason in timings.failures.items():
             report(f"hmlgsn: {name}, {candidate} does not agree with {TORCH}: {reason}")
-    if any(timings.failures for timings in passes.values()):
+    if any(timings.failures.keys() & {OURS, TORCH} for timings in passes.values()):
         raise SystemExit(MISMATCH)
 
     machine = describe_machine(device)
     if args.json:
         setting = {"dtype": args.dtype, "device": str(device), "threads": threads}
-        figures = {
-            name.replace(" ", "_"): {"speedup": timings.speedup(), "seconds": timings.seconds}
-            for name, timings in passes.items()
+        figures: dict[str, Any] = {
+            name.replace(" ", "_"): {"speedup": each.speedup(OURS, TORCH), "seconds": each.seconds}
+            for name, each in passes.items()
         }
+        if args.precision:
+            figures |= {"precision": args.precision, "error": passes["forward"].errors[OURS]}
         print(json.dumps({"machine": machine, "task": str(task), **setting, **figures}))
         return
     rows = [
         [
             name,
-            *(duration(timings.median(candidate)) for candidate in (OURS, TORCH)),
-            f"{timings.speedup():.2f}x",
-            "{:.2f} to {:.2f}".format(*timings.speedup_range()),
+            duration(timings.median(OURS)),
+            peer,
+            duration(timings.median(peer)),
+            f"{timings.speedup(OURS, peer):.2f}x",
+            "{:.2f} to {:.2f}".format(*timings.speedup_range(peer)),
         ]
         for name, timings in passes.items()
+        for peer in filter(None, map(timings.fastest, (TORCH, ONNX_RUNTIME)))
     ]
-    print(f"{machine}\n{task}; {args.dtype}, {device}, {threads} thread{'s' * (threads > 1)}\n")
-    print(table(["pass", OURS, TORCH, "speed-up", "range"], rows), end="")
+    kind = args.dtype
+    if args.precision:
+        kind = f"frozen {args.precision} (relative error {passes['forward'].errors[OURS]:.1e})"
+    print(f"{machine}\n{task}; {kind}, {device}, {threads} thread{'s' * (threads > 1)}\n")
+    print(table(["pass", OURS, "peer", "its time", "speed-up", "range"], rows), end="")
+
+
+def _timings(trial: Trial, args: argparse.Namespace, backward: bool, threads: int) -> Timings:
+    import hmlgsn_fast as hf
+    from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Benchmark
+    from hmlgsn_fast.diagnostics.tasks import PRECISIONS
+
+    layer = hf.freeze(trial.layer, precision=args.precision) if args.precision else trial.layer
+    ours = trial.candidate(
+        layer, backward, threads=threads, tolerance=PRECISIONS.get(args.precision)
+    )
+    plain, on_gpu = trial.candidate(trial.twin, backward, threads=threads), trial.x.is_cuda
+    candidates = {OURS: ours, TORCH: plain}
+    is_installed = find_spec("onnx") and find_spec("onnxruntime")
+    if is_installed and args.dtype == "float32" and not (backward or on_gpu):
+        from hmlgsn_fast.diagnostics import onnx_peers
+
+        for name, form in onnx_peers.forms(ONNX_RUNTIME, trial.task).items():
+            candidates[name] = onnx_peers.onnx_runtime(form(trial), threads)
+    return Benchmark(candidates, [OURS], plain, trial.tolerance, on_gpu).run(args.rounds)
 
 
 def _task(args: argparse.Namespace) -> Task:

@@ -6,8 +6,14 @@ import argparse
 import json
 from dataclasses import asdict
 from itertools import groupby
+from operator import attrgetter
 
 MISMATCH = 1
+
+
+def add_precision(parser: argparse.ArgumentParser, verb: str) -> None:
+    text = f"{verb} in inference on a CPU, frozen to this precision"
+    parser.add_argument("--precision", choices=("float32", "int16", "int8"), help=text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("cpu", "cuda", "triton"),
         help="check only this one (default: all that can run here)",
     )
+    add_precision(parser, "check the layers")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -26,7 +33,10 @@ def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.ops import available_backends
 
     backends = available_backends()
-    names = [args.backend] if args.backend else [name for name in backends if name != "reference"]
+    if args.precision and args.backend not in (None, "cpu"):
+        raise ValueError(f"frozen layers run on a CPU; leave out --backend {args.backend}")
+    only = "cpu" if args.precision else args.backend
+    names = [only] if only else [name for name in backends if name != "reference"]
     skipped = {name: reason for name in names if (reason := backends[name])}
     if len(skipped) == len(names):
         causes = "; ".join(f"{name}: {reason}" for name, reason in skipped.items())
@@ -45,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     show(machine)
     results = []
     for backend, device in devices.items():
-        for layer, group in groupby(outcomes(backend, device), lambda outcome: outcome.layer):
+        for layer, group in groupby(outcomes(backend, device, args.precision), attrgetter("layer")):
             results += (found := list(group))
             verdicts = (f"{each.test} {'FAILED' if each.fault else 'ok'}" for each in found)
             show(f"{backend:<8}{layer:<25}{', '.join(verdicts)}")

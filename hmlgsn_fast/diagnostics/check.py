@@ -1,15 +1,20 @@
 """Every layer on every backend of this machine, against the reference and finite differences."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
+from torch import nn
 
+import hmlgsn_fast as hf
 from hmlgsn_fast.cells import CELLS
 from hmlgsn_fast.diagnostics.benchmark import disagreement, failure_of
-from hmlgsn_fast.diagnostics.tasks import DROP_INS, Task, Trial, tolerance
+from hmlgsn_fast.diagnostics.tasks import DROP_INS, PRECISIONS, Model, Task, Trial, tolerance
 from hmlgsn_fast.ops import dispatch
 from hmlgsn_fast.ops.backends import self_check
 
@@ -32,6 +37,18 @@ TASKS = {
     },
     "HMLGSN, from ids": Task("HMLGSN", _LENGTHS, 300, _NETWORK, from_ids=True),
 }
+# For `hf.enable`: torch's own layers, and the shape of an input.
+TORCH_LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
+    "nn.GRU": (partial(nn.GRU, 70, **_STACK), (33, 6, 70)),
+    "nn.LSTM": (partial(nn.LSTM, 70, **_STACK), (33, 6, 70)),
+    "nn.GRUCell": (partial(nn.GRUCell, 70, 50), (6, 70)),
+    "nn.LSTMCell": (partial(nn.LSTMCell, 70, 50), (6, 70)),
+    "nn.Conv1d": (partial(nn.Conv1d, 300, 100, 5, padding=2), (16, 300, 40)),
+    "nn.Conv2d": (partial(nn.Conv2d, 1, 100, (4, 300)), (16, 1, 40, 300)),
+}
+_DTYPES = {"float32": torch.float32, "float64": torch.float64}
+
+Test = tuple[str, str, Callable[[], str | None]]  # a layer, the test's name, and what finds a fault
 
 
 @dataclass(frozen=True)
@@ -42,16 +59,9 @@ class Outcome:
     fault: str | None  # None if it passed
 
 
-def outcomes(backend: str, device: torch.device) -> Iterator[Outcome]:
-    """Runs the checks of one backend, one at a time."""
-    tests: list[tuple[str, str, Callable[[], str | None]]] = []
-    if device.type == "cuda":  # what "auto" asks of a GPU backend; it covers bfloat16
-        tests.append(("kernels", "self-check", partial(_self_check, backend, device)))
-    for name, task in TASKS.items():
-        for dtype in (torch.float32, torch.float64):
-            compare = partial(_against_reference, task, dtype, device, backend)
-            tests.append((name, str(dtype).removeprefix("torch."), compare))
-        tests.append((name, "gradcheck", partial(_gradcheck, task, device, backend)))
+def outcomes(backend: str, device: torch.device, precision: str | None) -> Iterator[Outcome]:
+    """Runs the checks of one backend, one at a time; with a `precision`, those of frozen layers."""
+    tests = _frozen_tests(precision) if precision else _tests(backend, device)
     for layer, test, find_fault in tests:
         try:
             with (
@@ -65,23 +75,69 @@ def outcomes(backend: str, device: torch.device) -> Iterator[Outcome]:
         yield Outcome(backend, layer, test, fault)
 
 
+def _tests(backend: str, device: torch.device) -> Iterator[Test]:
+    if device.type == "cuda":  # what "auto" asks of a GPU backend; it covers bfloat16
+        yield "kernels", "self-check", partial(_self_check, backend, device)
+    for name, task in TASKS.items():
+        for test, dtype in _DTYPES.items():
+            yield name, test, partial(_against_reference, task, dtype, device, backend)
+        yield name, "gradcheck", partial(_gradcheck, task, device, backend)
+    for name in TORCH_LAYERS if backend == "cpu" else ():
+        for test, dtype in _DTYPES.items():
+            yield f"{name}, enabled", test, partial(_enabled, name, dtype)
+
+
+def _frozen_tests(precision: str) -> Iterator[Test]:
+    for name, task in TASKS.items():
+        yield name, f"frozen {precision}", partial(_frozen, task, precision)
+
+
 def _self_check(backend: str, device: torch.device) -> str | None:
     return self_check.mismatch(dispatch.kernels(backend, device), device)
+
+
+def _exact(task: Task) -> Model:
+    trial = Trial(task, torch.float64, "cpu", "reference")
+    return trial.model(trial.twin if task.layer in DROP_INS else trial.layer)
 
 
 def _against_reference(
     task: Task, dtype: torch.dtype, device: torch.device, backend: str
 ) -> str | None:
-    trial, exact = (
-        Trial(task, dtype, device, backend),
-        Trial(task, torch.float64, "cpu", "reference"),
-    )
-    grad_outs = trial.grad_outs()
-    model = exact.plain if task.layer in DROP_INS else exact.ours
-    expected = exact.backward(model, [grad.cpu().double() for grad in grad_outs])
-    with torch.inference_mode():  # which has kernels of its own
-        outputs = trial.forward(trial.ours)
-    results, count = trial.backward(trial.ours, grad_outs), len(outputs)
+    trial = Trial(task, dtype, device, backend)
+    return _fault(trial.model(trial.layer), _exact(task), trial.grad_outs)
+
+
+def _enabled(name: str, dtype: torch.dtype) -> str | None:
+    def model(dtype: torch.dtype) -> Model:
+        module, words = copy.deepcopy(layer).to(dtype), x.to(dtype, copy=True).requires_grad_()
+        return Model(partial(module, words), [words, *module.parameters()])
+
+    make, shape = TORCH_LAYERS[name]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        layer, x = make(), torch.randn(shape)
+    ours = model(dtype)
+    return _fault(ours, model(torch.float64), ours.random_gradients(), hf.enable)
+
+
+def _frozen(task: Task, precision: str) -> str | None:
+    trial, exact = Trial(task), _exact(task)
+    frozen = trial.model(hf.freeze(trial.layer, precision=precision))
+    with torch.inference_mode():
+        fault = disagreement(frozen.forward(), exact.forward(), PRECISIONS[precision])
+    return fault and f"the output differs from the reference: {fault}"
+
+
+def _fault(
+    ours: Model, exact: Model, grad_outs: list[torch.Tensor], context: Any = nullcontext
+) -> str | None:
+    expected = exact.backward([grad.cpu().double() for grad in grad_outs])
+    with context():
+        with torch.inference_mode():  # which has kernels of its own
+            outputs = ours.forward()
+        results = ours.backward(grad_outs)
+    count, dtype = len(outputs), grad_outs[0].dtype
     comparisons = {
         "the output in inference": (outputs, expected[:count]),
         "the output in training": (results[:count], expected[:count]),
@@ -98,10 +154,11 @@ def _gradcheck(task: Task, device: torch.device, backend: str) -> str | None:
     tiny = {name: 2 for name in ("groups", "filters", "hidden_size") if name in task.options}
     task = replace(task, lengths=(6, 2), features=2, options={**task.options, **tiny})
     trial = Trial(task, torch.float64, device, backend)
+    ours = trial.model(trial.layer)
     # gradcheck moves each value in place, so the layer sees its parameters change.
     agrees = torch.autograd.gradcheck(
-        lambda *_: tuple(trial.forward(trial.ours)),
-        [*trial.inputs, *trial.ours.parameters],
+        lambda *_: tuple(ours.forward()),
+        ours.leaves,
         raise_exception=False,
         nondet_tol=1e-12,  # torch's own backward passes on a GPU add in any order
     )

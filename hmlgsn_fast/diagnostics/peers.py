@@ -30,6 +30,27 @@ class Convs(nn.Module):
         return _gap(torch.stack([*sums, sums[0] - 1]), dim=0).mT
 
 
+class ShiftedAdds(nn.Module):
+    """`GroupCNN`: one product for all taps, then shifted adds. Its weights are joined once."""
+
+    def __init__(self, convs: Sequence[nn.Conv1d]) -> None:
+        super().__init__()
+        self.widths, self.groups = [conv.kernel_size[0] for conv in convs], convs[0].out_channels
+        taps = [conv.weight.detach().permute(1, 2, 0).flatten(1) for conv in convs]
+        self.weight = nn.Parameter(torch.cat(taps, dim=1))
+        self.biases = nn.Parameter(torch.stack([conv.bias.detach() for conv in convs]))  # type: ignore[union-attr]
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        reach, positions = max(self.widths) // 2, x.shape[1]
+        taps = iter(functional.pad(x @ self.weight, (0, 0, reach, reach)).split(self.groups, dim=2))
+        sums = []
+        for width, total in zip(self.widths, self.biases, strict=True):
+            for start in range(reach - width // 2, reach + width // 2 + 1):
+                total = total + next(taps)[:, start : start + positions]
+            sums.append(total)
+        return (sums[0] if len(sums) == 1 else torch.stack(sums).amax(0)).tanh()
+
+
 class TextCNN(Convs):
     """`ConvBank`, with one ReLU at the end."""
 
@@ -86,11 +107,11 @@ class PaddedRNN(nn.Module):
 
 
 class Encoder(nn.Module):
-    """`HMLGSN.encode`: `nn.Conv1d` layers, then a bidirectional `nn.GRU` or `nn.LSTM`."""
+    """`HMLGSN.encode`: `Convs` or the like, then a bidirectional `nn.GRU` or `nn.LSTM`."""
 
-    def __init__(self, convs: Sequence[nn.Module], rnn: nn.RNNBase) -> None:
+    def __init__(self, convs: nn.Module, rnn: nn.RNNBase) -> None:
         super().__init__()
-        self.convs, self.rnn = Convs(convs), rnn
+        self.convs, self.rnn = convs, rnn
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         words = torch.cat([x, self.convs(x)], dim=2)

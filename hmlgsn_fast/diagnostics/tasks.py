@@ -3,20 +3,21 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
-from hmlgsn_fast import nn as layers
+import hmlgsn_fast as hf
 from hmlgsn_fast import reference
 from hmlgsn_fast.diagnostics import peers
-from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
+from hmlgsn_fast.diagnostics.benchmark import Candidate
 
-TORCH = "eager torch"
 DROP_INS = ("GRU", "LSTM")  # they have torch's arguments, and so no `backend`
+# The relative error allowed of a frozen layer, as it is initialised.
+PRECISIONS = {"float32": 1e-4, "int16": 3e-4, "int8": 6e-3}
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,23 @@ class Task:
 
 @dataclass(frozen=True)
 class Model:
-    call: Callable[..., Any]  # of a trial's inputs
-    parameters: list[Tensor]
+    """A module with its inputs."""
 
-    def outputs(self, *inputs: Tensor) -> list[Tensor]:
-        return _tensors(self.call(*inputs))
+    run: Callable[[], Any]
+    leaves: list[Tensor]  # the inputs, then the parameters
+
+    def forward(self) -> list[Tensor]:
+        return tensors(self.run())
+
+    def backward(self, grad_outs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs, then the gradients of the leaves."""
+        outputs = self.forward()
+        return [*outputs, *torch.autograd.grad(outputs, self.leaves, grad_outs)]
+
+    @torch.no_grad()
+    def random_gradients(self) -> list[Tensor]:
+        generator = torch.Generator().manual_seed(1)
+        return [torch.randn(out.shape, generator=generator).to(out) for out in self.forward()]
 
 
 class Trial:
@@ -57,7 +70,7 @@ class Trial:
         self.task, self.dtype, self.device = task, dtype, torch.device(device)
         # By default cuDNN rounds float32 to TF32, which has float16's precision.
         is_tf32 = dtype is torch.float32 and self.device.type == "cuda"
-        self._tolerance = tolerance(torch.float16 if is_tf32 else dtype)
+        self.tolerance = tolerance(torch.float16 if is_tf32 else dtype)
         ends, positions = torch.tensor(task.lengths), max(task.lengths)
         self.lengths = ends if min(task.lengths) < positions else None
         is_real = (torch.arange(positions) < ends[:, None])[:, :, None]
@@ -65,85 +78,52 @@ class Trial:
             torch.default_generator.manual_seed(0)
             self.layer, self.twin = (m.to(device, dtype) for m in _layer_and_twin(task, backend))
             x = torch.randn(len(ends), positions, task.features) * is_real
-            inputs = [x, *_initial_state(task, self.layer)]
-        self.is_real = is_real.to(device)
-        self._packed = None
-        if task.layer in DROP_INS and self.lengths is not None:
-            self._packed = pack_padded_sequence(x.to(device), ends, True, enforce_sorted=False)
-            inputs[0] = self._packed.data
-        self.inputs = [each.to(device, dtype).requires_grad_() for each in inputs]
-        ours = self.layer.encode if task.layer == "HMLGSN" else self.layer
-        if task.from_ids:
-            ours = self._encode_ids
-        self.ours, self.plain = self.model(self.layer, ours), self.model(self.twin)
+            state = [each.to(device, dtype) for each in _initial_state(task, self.layer)]
+        self.x, self.is_real, self.state = x.to(device, dtype), is_real.to(device), state
+        self.arguments: tuple[Any, ...] = (self.x, self.lengths)
+        if task.layer in DROP_INS:
+            words = self.x if self.lengths is None else self.packed(self.x)
+            self.arguments = (words, state[0] if len(state) == 1 else tuple(state) or None)
+        elif task.from_ids:  # Words come from the first half of the first sentence, so they repeat.
+            ids = torch.arange(is_real.numel(), device=device) % (positions // 2 + 1)
+            self.arguments = (ids.view(-1, positions), self.lengths, self.x[0].clone())
+        self.inputs = [t.requires_grad_() for t in tensors(self.arguments) if t.is_floating_point()]
 
-    def model(self, module: nn.Module, call: Callable[..., Any] | None = None) -> Model:
-        """`module`, called as the task's layer is."""
-        run = self._call_as_torch if self.task.layer in DROP_INS else self._call_with_lengths
-        return Model(partial(run, call or module), list(module.parameters()))
+    def packed(self, x: Tensor) -> PackedSequence:
+        return pack_padded_sequence(x, torch.tensor(self.task.lengths), True, enforce_sorted=False)
 
-    def _encode_ids(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        """Every sentence takes its words from the first half of the first, so they repeat."""
-        sentences, positions, _ = x.shape
-        ids = torch.arange(sentences * positions, device=x.device) % (positions // 2 + 1)
-        return self.layer.encode_ids(ids.view(sentences, positions), lengths, x[0])
+    def model(self, module: Any) -> Model:
+        """The layer or a stand-in for it, on the task's inputs."""
+        call = getattr(module, "encode_ids" if self.task.from_ids else "encode", module)
+        return Model(partial(call, *self.arguments), [*self.inputs, *module.parameters()])
 
-    def _call_with_lengths(self, call: Callable[..., Any], x: Tensor) -> Any:
-        return call(x, self.lengths)
-
-    def _call_as_torch(self, call: Callable[..., Any], x: Tensor, *state: Tensor) -> Any:
-        words = x if self._packed is None else self._packed._replace(data=x)
-        return call(words, state[0] if len(state) == 1 else state or None)
-
-    def forward(self, model: Model) -> list[Tensor]:
-        return model.outputs(*self.inputs)
-
-    def backward(self, model: Model, grad_outs: Sequence[Tensor]) -> list[Tensor]:
-        """The outputs, then the gradients of the inputs and of the parameters."""
-        outputs = self.forward(model)
-        return [*outputs, *torch.autograd.grad(outputs, self.inputs + model.parameters, grad_outs)]
-
+    @cached_property
     @torch.no_grad()
     def grad_outs(self) -> list[Tensor]:
         """Random, but zero in padding, and where rounding could pick another winner."""
-        generator = torch.Generator().manual_seed(1)
-        grads = [
-            torch.randn(out.shape, generator=generator).to(out) for out in self.forward(self.ours)
-        ]
+        grads = self.model(self.layer).random_gradients()
         if self.task.layer in ("GroupCNN", "ConvBank"):
-            grads[0] *= self.twin.gaps(self.inputs[0], self.lengths) > self._tolerance
+            grads[0] *= self.twin.gaps(self.x, self.lengths) > self.tolerance
         if self.task.layer == "GroupCNN":
             grads[0] *= self.is_real
         return grads
 
-    def benchmark(
-        self,
-        *,
-        backward: bool,
-        threads: int | None = None,
-        beside: Mapping[str, Model] | None = None,
-    ) -> Benchmark:
-        """The layer against its twin, and against any peers to report `beside` that."""
-        run = partial(self.backward, grad_outs=self.grad_outs()) if backward else self.forward
-        models = {OURS: self.ours, TORCH: self.plain, **(beside or {})}
-        candidates = {
-            name: Candidate(partial(run, model), self._comparable, backward, threads)
-            for name, model in models.items()
-        }
-        on_gpu, apart = self.device.type == "cuda", list(beside or {})
-        return Benchmark(candidates, [OURS], candidates[TORCH], self._tolerance, on_gpu, apart)
+    def candidate(self, module: nn.Module, backward: bool = False, **options: Any) -> Candidate:
+        model = self.model(module)
+        run = partial(model.backward, self.grad_outs) if backward else model.run
+        return Candidate(run, self.comparable, backward, **options)
 
-    def _comparable(self, results: list[Tensor]) -> list[Tensor]:
+    def comparable(self, results: Any) -> list[Tensor]:
         """Leaves out what two right implementations may differ in."""
-        out, *rest = results
+        out, *rest = tensors(results)
         if self.task.layer == "HMLGSN":
             # Its winners are out of reach, and a near tie moves each gradient before them.
-            return [out, *rest[1 + len(list(self.layer.cnn.parameters())) :]]
+            return [out, *rest[-len(list(self.layer.rnn.parameters())) :]]
         if self.task.layer == "GroupCNN":  # the twin fills the padding
-            return [out * self.is_real, *(grad * self.is_real for grad in rest[:1]), *rest[1:]]
-        if self.task.layer == "ConvBank":
-            return [out, *(grad * self.is_real for grad in rest[:1]), *rest[1:]]
-        return results
+            out = out * self.is_real
+        if self.task.layer in ("GroupCNN", "ConvBank") and rest:
+            rest[0] = rest[0] * self.is_real
+        return [out, *rest]
 
 
 def spread_lengths(sentences: int, shortest: int, longest: int) -> list[int]:
@@ -158,7 +138,7 @@ def tolerance(dtype: torch.dtype) -> float:
 
 
 def _layer_and_twin(task: Task, backend: str) -> tuple[Any, Any]:
-    kind, options = getattr(layers, task.layer), dict(task.options)
+    kind, options = getattr(hf, task.layer), dict(task.options)
     if task.layer in DROP_INS:
         layer = kind(task.features, **options, batch_first=True)
         return layer, _torch_rnn(task.layer, layer, **options)
@@ -172,11 +152,12 @@ def _layer_and_twin(task: Task, backend: str) -> tuple[Any, Any]:
         return layer, peers.TextCNN(other.convs, other.padding, other.pool)
     if task.layer == "BiGRU":
         return layer, peers.PaddedRNN(other.to_gru())
-    if (cell := layer.config.recurrence.operator) is None:  # torch has no such layer
-        other.forward = partial(reference.encode, other)
+    if (cell := layer.config.recurrence.operator) is None or other.cnn is None:  # not in torch
+        other.encode = partial(reference.encode, other)
         return layer, other
     options = {"hidden_size": layer.config.hidden_size, "bidirectional": True}
-    return layer, peers.Encoder(other.cnn.convs, _torch_rnn(cell.upper(), layer.rnn, **options))
+    rnn = _torch_rnn(cell.upper(), layer.rnn, **options)
+    return layer, peers.Encoder(peers.Convs(other.cnn.convs), rnn)
 
 
 def _torch_rnn(name: str, source: Any, **options: Any) -> nn.RNNBase:
@@ -192,9 +173,10 @@ def _initial_state(task: Task, layer: Any) -> list[Tensor]:
     return [torch.randn(shape) for _ in range(layer._cell.states)]
 
 
-def _tensors(result: Any) -> list[Tensor]:
-    if isinstance(result, Tensor):
-        return [result]
-    if isinstance(result, nn.utils.rnn.PackedSequence):
+def tensors(result: Any) -> list[Tensor]:
+    """Those in a call's arguments or results, in order."""
+    if isinstance(result, PackedSequence):
         return [result.data]
-    return [tensor for part in result for tensor in _tensors(part)]
+    if isinstance(result, tuple | list):
+        return [tensor for part in result for tensor in tensors(part)]
+    return [] if result is None else [torch.as_tensor(result)]

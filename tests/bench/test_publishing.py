@@ -1,5 +1,6 @@
 """The benchmarks' figures, from a run to the docs. No test here looks at a real time."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,10 @@ import pytest
 import torch
 
 from bench import __main__ as program
-from bench import report, results, sweep
+from bench import layers, limits, peers, report, results, sweep, tables, text
 from bench.case import Case
 from experiments.publishing import BLOCK, filled
-from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark, Candidate
+from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Candidate
 
 
 @pytest.fixture
@@ -37,10 +38,14 @@ def assert_pages_show_the_data(root):
     assert marked == blocks.keys()
 
 
-def timed(case, ours=1.0, beside=(), **peers):
-    seconds = {name: [time] for name, time in {OURS: ours, **peers}.items()}
-    row = {"table": case.table, "row": case.row, "columns": {}}
-    return {**row, "seconds": seconds, "beside": beside, **case.facts}
+def timed(case, others, ours=1.0, errors=(), **facts):
+    seconds = {name: [time] for name, time in {OURS: ours, **others}.items()}
+    row = {"table": case.table, "row": case.row, "seconds": seconds, "errors": dict(errors)}
+    return {**row, **case.facts, **facts}
+
+
+def block(name, *rows):
+    return report.blocks({"machine": "a", "rows": rows})[name].replace(tables.TIMES, "x")
 
 
 @pytest.mark.skipif(not results.load(results.ROOT), reason="no figures are published")
@@ -68,32 +73,101 @@ def test_publishing_merges_rows_of_one_machine_only(root):
 
 def test_a_new_row_replaces_the_old_and_a_row_that_is_gone_is_dropped():
     first, second, gone = sweep.CASES[:3]
-    old = {"machine": "a", "rows": [timed(case, peer=2) for case in (first, second, gone)]}
-    new, order = [timed(first, peer=3)], [(case.table, case.row) for case in (first, second)]
+    old = {"machine": "a", "rows": [timed(case, {TORCH: 2}) for case in (first, second, gone)]}
+    new, order = [timed(first, {TORCH: 3})], [(case.table, case.row) for case in (first, second)]
     merged = results.merged(old, {"machine": "a", "rows": new}, order)
-    assert list(map(report.speedup, merged["rows"])) == [3, 2]
+    assert list(map(tables.speedup, merged["rows"])) == [3, 2]
     assert results.merged(old, {"machine": "b", "rows": new}, order)["rows"] == new
 
 
 def test_a_row_whose_candidates_disagree_fails_the_run_and_has_no_figure(root, monkeypatch):
-    candidates = {OURS: Candidate(lambda: [1.0]), "peer": Candidate(lambda: [1.01])}
-    case = Case(*program.ORDER[0], lambda: Benchmark(candidates))
+    makers = {OURS: lambda _: Candidate(lambda: [1.0]), TORCH: lambda _: Candidate(lambda: [1.01])}
+    case = Case(*program.ORDER[0], list, makers)
+    monkeypatch.setattr(program, "ALL", [case])
     monkeypatch.setitem(program.SECTIONS, "layer", [case])
     assert program.main(["layer", "--quick", "--publish"]) == 1
     assert results.load(root)["rows"] == []
 
 
-def test_a_peer_beside_the_others_is_never_the_best_peer():
-    row = timed(program.SECTIONS["layer"][0], beside=["new"], slow=8, fast=4, new=0.5)
-    tables = report.tables({"machine": "a", "rows": [row]}).replace(report.TIMES, "x")
-    assert "| speed-up | range | over new |" in tables
-    assert "| 4 s (fast) | **4.0x** | one round | 0.50x |" in tables
+@pytest.mark.parametrize("best", peers.PEERS)
+def test_any_peer_can_be_the_best_but_not_a_quantised_one(best):
+    others = dict.fromkeys(peers.PEERS, 8) | {f"{best}, a form": 4, peers.TORCH_INT8: 0.5}
+    row = timed(layers.LAYER_CASES[0], others, errors={peers.TORCH_INT8: 0.02})
+    assert f"| 4 s ({best}, a form) | **4.0x** | one round |" in block("figures", row)
+    assert "| 0.50x (2e-02) |" in block("figures", row)
+    assert f"| 4.0x |  | {best} |" in block("speed", row)
+
+
+def test_our_own_layer_is_not_called_a_peer():
+    case = next(case for case in layers.ENCODER_CASES if case.table == layers.CELLS)
+    figures = block("figures", timed(case, dict.fromkeys(case.makers, 1)))
+    assert "compared with" in figures
+    assert "peer" not in figures
+
+
+def test_frozen_layers_are_over_onnx_runtime_and_never_a_peer():
+    ours = dict(zip(peers.FROZEN.values(), (0.5, 0.25, 0.1), strict=True))
+    errors = dict(zip(ours, (1e-7, 1e-4, 4e-3), strict=True))
+    row = timed(layers.FROZEN_CASES[0], {ONNX_RUNTIME: 2, TORCH: 3, **ours}, errors=errors)
+    figures = block("figures", row)
+    assert "| 2 s | 2.0x | 4.0x (1e-07) | 8.0x (1e-04) | 20.0x (4e-03) |" in figures
+    assert f"| 2 s ({ONNX_RUNTIME}) | **2.0x** |" in figures
+
+
+def test_the_sentence_on_text_multiplies_out():
+    others = {text.MODEL2VEC: 0.5, text.MINILM: 5}
+    counts = {OURS: 2000, text.MODEL2VEC: 2000, text.MINILM: 100}
+    speed = block("speed", timed(text.CASES[0], others, ours=2, sentences=counts))
+    assert (
+        "1,000 sentences a second: 0.25x model2vec's 4,000, 50.0x all-MiniLM-L6-v2's 20." in speed
+    )
+
+
+@pytest.mark.parametrize(("rate", "is_far_below"), [(50, True), (95, False)])
+def test_the_limit_is_the_fastest_product(rate, is_far_below):
+    rates = dict.fromkeys(limits.PRODUCTS, 40) | {limits.MM: rate, limits.TILE: 100}
+    products = {f"{name}, 256": limits.PRODUCT_FLOP / 1e9 / each for name, each in rates.items()}
+    rows = [timed(case, products, ours=1, flop=60e9) for case in limits.CASES[:2]]
+    summary = block("summary", *rows)
+    assert f"100 GFLOP/s (our tile). `torch.mm` reaches {rate}%" in summary
+    assert ("larger here" in summary) == is_far_below
+    assert "| 60 | 100 (our tile) | 60% |" in block("figures", *rows)
 
 
 def test_the_readme_gives_the_worst_of_the_sweep():
-    rows = [timed(case, peer=time) for case, time in zip(sweep.CASES, (3, 0.8, 2), strict=False)]
-    headlines = report.headlines({"machine": "a", "rows": rows}).replace(report.TIMES, "x")
-    assert f"the median is 2.0x and the worst 0.80x:\n`{sweep.CASES[1].row}`" in headlines
+    pairs = zip(sweep.CASES, (3, 0.8, 2), strict=False)
+    speed = block("speed", *(timed(case, {TORCH: time}) for case, time in pairs))
+    assert f"a median of 2.0x; 1 of 3 lose. The worst is `{sweep.CASES[1].row}`" in speed
+
+
+def test_each_frozen_shape_that_loses_is_listed():
+    cases = [case for case in sweep.CASES if sweep.FROZEN in case.makers][:3]
+    rows = [
+        timed(case, {TORCH: eager, ONNX_RUNTIME: onnx, sweep.FROZEN: 1}, errors={sweep.FROZEN: 0})
+        for case, eager, onnx in zip(cases, (2, 0.9, 2), (0.5, 2, 2), strict=True)
+    ]
+    losses = block("figures", *rows).partition("lose when frozen")[2]
+    assert [tables.shape_of(row) in losses for row in rows] == [True, True, False]
+
+
+def test_a_single_step_agrees_in_every_peer_and_precision():
+    (case,) = (case for case in layers.FROZEN_CASES if "257" in case.row)
+    row = case.measure(quick=True)
+    assert {OURS, TORCH, *peers.RUNTIMES} == row["seconds"].keys() - row["errors"].keys()
+    for name in (peers.TORCH_INT8, peers.ONNX_INT8, peers.FROZEN["int8"]):
+        assert 1e-4 < row["errors"][name] < 0.05
+
+
+def test_pytest_runs_the_same_cases(tmp_path):
+    options = ["-k", "Drop-in and step and GRU and 64", "--benchmark-max-time=0.01"]
+    command = [sys.executable, "-m", "pytest", "bench", f"--benchmark-json={tmp_path / 'out.json'}"]
+    done = subprocess.run([*command, *options], capture_output=True, text=True, cwd=results.ROOT)
+    assert done.returncode == 0, done.stdout
+    (case,) = (case for case in layers.FROZEN_CASES if "GRU(64" in case.row)
+    found = json.loads((tmp_path / "out.json").read_text())["benchmarks"]
+    assert {(each["group"], each["name"]) for each in found} == {
+        (program.label(case), name) for name in case.makers
+    }
 
 
 @pytest.mark.parametrize("layer", sweep.LAYERS)
@@ -116,7 +190,7 @@ def test_no_two_rows_share_a_name():
 @pytest.mark.skipif(not find_spec("openvino"), reason="needs the bench extra")
 def test_openvino_is_loaded_without_its_telemetry():
     script = (
-        "import sys; from bench import runtimes; runtimes._openvino_core()\n"
+        "import sys; from bench import peers; peers._openvino_core()\n"
         "print([name for name, module in sys.modules.items() if module and 'telemetry' in name])"
     )
     options = {"capture_output": True, "text": True, "cwd": results.ROOT}

@@ -2,14 +2,17 @@
 
 import json
 import math
+import sys
+from unittest.mock import ANY
 
 import pytest
 import torch
 
+import hmlgsn_fast as hf
 from hmlgsn_fast.cli import bench, main
 from hmlgsn_fast.diagnostics import check as checks
-from hmlgsn_fast.diagnostics.benchmark import OURS, Benchmark
-from hmlgsn_fast.diagnostics.tasks import TORCH, spread_lengths
+from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Benchmark
+from hmlgsn_fast.diagnostics.tasks import PRECISIONS, spread_lengths
 from hmlgsn_fast.ops.backends import cpu
 
 SMALL = "--sentences 3 --words 6 --features 5 --rounds 2 --device cpu"
@@ -65,6 +68,23 @@ def test_bench_times_each_layer_at_the_sizes_asked_for(run, arguments, task):
         ours, plain = (figures[name]["seconds"][candidate] for candidate in (OURS, TORCH))
         assert len(ours) == len(plain) == 2
         assert figures[name]["speedup"] == pytest.approx(sum(plain) / sum(ours))
+    has_onnx = any(name.startswith(ONNX_RUNTIME) for name in figures["forward"]["seconds"])
+    assert (has_onnx, err) == ("--dtype" not in arguments, "")
+
+
+def test_bench_needs_no_onnx_runtime(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    status, out, _ = run("bench", f"GRU {SMALL}")
+    assert (status, TORCH in out, ONNX_RUNTIME in out) == (0, True, False)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_bench_times_a_frozen_layer_and_gives_its_error(run, precision):
+    status, out, err = run("bench", f"LSTM {SMALL} --precision {precision} --json")
+    assert status == 0, err
+    figures = json.loads(out)
+    assert (figures["precision"], "with_backward" in figures) == (precision, False)
+    assert (figures["error"] > 2e-6) == (precision != "float32")
 
 
 def test_bench_runs_on_the_threads_asked_for_and_prints_a_table(run, monkeypatch):
@@ -73,9 +93,10 @@ def test_bench_runs_on_the_threads_asked_for_and_prints_a_table(run, monkeypatch
     status, out, _ = run("bench", f"GroupCNN {SMALL} --threads 3")
     assert (status, seen, torch.get_num_threads()) == (0, {3}, before)
     assert "float32, cpu, 3 threads" in out
-    assert [line.split(" | ")[0] for line in out.splitlines()[-2:]] == [
-        "| forward",
-        "| with backward",
+    assert [line.split(" | ")[0:3:2] for line in out.splitlines()[-3:]] == [
+        ["| forward", TORCH],
+        ["| forward", ANY],
+        ["| with backward", TORCH],
     ]
 
 
@@ -95,6 +116,7 @@ def test_bench_gives_no_figure_for_a_wrong_kernel(run, monkeypatch):
         ("GRU --filters 3", "GRU has no --filters; it takes --hidden-size"),
         ("GRU --words 4 --min-words 5", "--words is only 4"),
         ("GroupCNN --widths 3,4", "width 4 is even"),
+        ("GRU --precision int8 --dtype float64", "freezes a float32 layer on a CPU"),
     ],
 )
 def test_bench_refuses_sizes_that_make_no_sense(run, arguments, message):
@@ -114,7 +136,29 @@ def test_check_passes_every_layer(run):
     assert (status, report["passed"]) == (0, True), out
     assert {(each["layer"].split(",")[0], each["test"]) for each in report["checks"]} == {
         (layer, test) for layer in bench.LAYERS for test in ("float32", "float64", "gradcheck")
-    }
+    } | {(layer, test) for layer in checks.TORCH_LAYERS for test in ("float32", "float64")}
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_check_passes_every_frozen_layer(run, precision):
+    status, out, _ = run("check", f"--precision {precision}")
+    assert (status, out.count(f"frozen {precision} ok")) == (0, len(checks.TASKS)), out
+
+
+def test_check_fails_a_frozen_layer_that_is_less_precise_than_asked_for(run, monkeypatch):
+    freeze = hf.freeze
+    monkeypatch.setattr(checks, "TASKS", {"GRU": checks.TASKS["GRU"]})
+    monkeypatch.setattr(hf, "freeze", lambda layer, precision: freeze(layer, precision="int8"))
+    status, out, _ = run("check", "--precision int16")
+    assert (status, "frozen int16 FAILED" in out) == (1, True)
+
+
+def test_check_reaches_the_kernels_through_each_of_torchs_layers(run, monkeypatch):
+    monkeypatch.setattr(checks, "TASKS", {})
+    for kernel in ("conv_backward", "rnn_backward"):
+        spoil(monkeypatch, kernel, lambda values: values * 1.01)
+    status, out, _ = run("check", "--backend cpu")
+    assert (status, out.count("float32 FAILED")) == (1, len(checks.TORCH_LAYERS)), out
 
 
 @pytest.mark.parametrize(
@@ -129,6 +173,7 @@ def test_check_passes_every_layer(run):
 )
 def test_check_exits_with_1_on_a_wrong_kernel(run, monkeypatch, kernel, change, message):
     monkeypatch.setattr(checks, "TASKS", {"GroupCNN": checks.TASKS["GroupCNN"]})
+    monkeypatch.setattr(checks, "TORCH_LAYERS", {})
     spoil(monkeypatch, kernel, change)
     status, out, _ = run("check", "--backend cpu")
     assert status == 1
@@ -145,6 +190,7 @@ def test_check_exits_with_1_on_a_wrong_kernel(run, monkeypatch, kernel, change, 
 )
 def test_check_reaches_the_other_kernels(run, monkeypatch, layer, kernel):
     monkeypatch.setattr(checks, "TASKS", {layer: checks.TASKS[layer]})
+    monkeypatch.setattr(checks, "TORCH_LAYERS", {})
     spoil(monkeypatch, kernel, lambda values: values * 1.01)
     status, out, _ = run("check", "--backend cpu")
     assert status == 1

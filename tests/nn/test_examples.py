@@ -1,23 +1,26 @@
-"""Each example's model learns, and learns the same after the swap."""
+"""Each example's model learns, and learns the same on the kernels."""
 
 import runpy
 
 import pytest
 
-import hmlgsn_fast as hf
+from hmlgsn_fast.ops.backends import cpu
 from tests.models import EXAMPLES
 
 
 @pytest.mark.parametrize(
-    ("name", "layer"),
-    [("text_cnn", "ConvBank"), ("lstm_tagger", "LSTM"), ("gru_language_model", "GRU")],
+    ("name", "kernel"),
+    [
+        ("text_cnn", "conv_backward"),
+        *((name, "rnn_backward") for name in ("lstm_tagger", "language_model", "agent")),
+    ],
 )
-def test_the_swap_leaves_every_loss_as_it_was(name, layer, monkeypatch):
-    kind, calls = getattr(hf, layer), []
-    forward = kind.forward
-    monkeypatch.setattr(kind, "forward", lambda *args: calls.append(1) or forward(*args))
+def test_the_kernels_leave_every_loss_as_it_was(name, kernel, monkeypatch):
+    calls, run = [], getattr(cpu, kernel)
+    monkeypatch.setattr(cpu, kernel, lambda *args, **named: calls.append(1) or run(*args, **named))
     names = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    before, after = names["before"], names["after"]
-    assert len(calls) == len(after)
+    before, others = names["before"], [names[key] for key in ("after", "fused") if key in names]
+    assert len(calls) >= len(others) * len(before)
     assert before[-1] < before[0] / 2
-    assert after == pytest.approx(before, abs=1e-4)
+    for losses in others:
+        assert losses == pytest.approx(before, abs=1e-4)

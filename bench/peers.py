@@ -1,0 +1,138 @@
+"""Who runs a layer: ours, frozen or not, and each peer. All take one thread."""
+
+import copy
+import logging
+import math
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+import hmlgsn_fast as hf
+from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Candidate
+from hmlgsn_fast.diagnostics.onnx_peers import Program, forms, onnx, onnx_runtime
+from hmlgsn_fast.diagnostics.peers import Encoder, ShiftedAdds
+from hmlgsn_fast.diagnostics.tasks import DROP_INS, PRECISIONS, Task, Trial
+
+COMPILED, OPENVINO = "torch.compile", "OpenVINO"
+PEERS = (TORCH, COMPILED, ONNX_RUNTIME, OPENVINO)
+TORCH_INT8, ONNX_INT8 = "torch's int8", "ONNX Runtime's int8"
+FROZEN = {precision: f"frozen {precision}" for precision in PRECISIONS}
+
+Maker = Callable[[Trial], Candidate]
+
+
+def openvino(program: Program) -> Candidate:
+    settings = {
+        "INFERENCE_NUM_THREADS": 1,
+        "INFERENCE_PRECISION_HINT": "f32",  # it would take bfloat16 where the CPU has it
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,  # or the other candidates would run pinned too
+    }
+    core, outputs = _openvino_core(), program.outputs
+    model = core.compile_model(core.read_model(program.model), "CPU", settings)
+    infer = model.create_infer_request().infer
+    run = partial(infer, program.feed, share_inputs=True, share_outputs=True)
+    return Candidate(run, outputs and (lambda result: outputs(result.to_tuple())))
+
+
+@cache
+def _openvino_core() -> Any:
+    # Importing the package imports its converter, where it can, and that reports the import to
+    # a server. The runtime needs neither module.
+    for name in ("openvino.tools.ovc", "openvino_telemetry"):
+        sys.modules[name] = None  # type: ignore[assignment]
+    import openvino
+
+    return openvino.Core()
+
+
+RUNTIMES: dict[str, Callable[[Program], Candidate]] = {ONNX_RUNTIME: onnx_runtime}
+if find_spec("openvino"):
+    RUNTIMES[OPENVINO] = openvino
+
+
+def single_matmul(trial: Trial) -> nn.Module:
+    if trial.task.layer == "GroupCNN":
+        return ShiftedAdds(trial.twin.convs)
+    return Encoder(ShiftedAdds(trial.twin.convs.convs), trial.twin.rnn)
+
+
+def compiled(module: nn.Module) -> Any:
+    """For one shape. It does not trace a recurrent layer, so that part stays eager."""
+    if isinstance(module, Encoder):
+        return Encoder(compiled(module.convs), module.rnn)
+    torch.compiler.reset()  # or earlier cases would pass the limit on recompilations
+    return torch.compile(module, dynamic=False)
+
+
+def in_torch(task: Task, backward: bool, compiles: bool = True) -> dict[str, Maker]:
+    """Ours, eager torch in each form, and `torch.compile` of one form."""
+    modules: dict[str, Callable[[Trial], nn.Module]] = {OURS: lambda trial: trial.layer}
+    modules[TORCH] = to_compile = lambda trial: trial.twin
+    if task.layer in ("GroupCNN", "HMLGSN"):
+        modules[f"{TORCH}, single matmul"] = single_matmul
+        to_compile = to_compile if backward else single_matmul
+    if compiles and task.layer not in DROP_INS:
+        modules[COMPILED] = lambda trial: compiled(to_compile(trial))
+    return {name: partial(_module, make, backward) for name, make in modules.items()}
+
+
+def in_runtime(runtime: str, task: Task) -> dict[str, Maker]:
+    ways = forms(runtime, task).items()
+    return {name: partial(_program, RUNTIMES[runtime], form) for name, form in ways}
+
+
+def forward(task: Task, compiles: bool = True) -> dict[str, Maker]:
+    """Ours and every peer. A quantised one is left out where it would change nothing."""
+    makers = in_torch(task, False, compiles)
+    for runtime in RUNTIMES:
+        makers |= in_runtime(runtime, task)
+    if task.layer in (*DROP_INS, "HMLGSN"):
+        makers[TORCH_INT8] = _torch_int8
+    if task.layer in ("LSTM", "GroupCNN", "HMLGSN"):  # it has no quantised GRU
+        makers[ONNX_INT8] = partial(_program, _onnx_int8, [*forms("", task).values()][-1])
+    return makers
+
+
+def frozen(precision: str, trial: Trial) -> Candidate:
+    """In integers, the error is published and not judged."""
+    allowed = trial.tolerance if precision == "float32" else math.inf
+    return trial.candidate(hf.freeze(trial.layer, precision=precision), tolerance=allowed)
+
+
+def _module(make: Callable[[Trial], nn.Module], backward: bool, trial: Trial) -> Candidate:
+    candidate = trial.candidate(make(trial), backward)
+    if backward and trial.task.layer == "GroupCNN":  # the forms lay their weights out differently
+        return replace(candidate, outputs=lambda results: trial.comparable(results)[:2])
+    return candidate
+
+
+def _program(load: Callable[[Program], Candidate], form: Any, trial: Trial) -> Candidate:
+    return load(form(trial))
+
+
+def _torch_int8(trial: Trial) -> Candidate:
+    holder = nn.Sequential(copy.deepcopy(trial.twin))  # only a model's children are swapped
+    with warnings.catch_warnings(action="ignore"):  # that it is deprecated
+        torch.ao.quantization.quantize_dynamic(holder, {nn.GRU, nn.LSTM}, inplace=True)
+    return trial.candidate(holder[0], tolerance=math.inf)
+
+
+def _onnx_int8(program: Program) -> Candidate:
+    from onnxruntime.quantization import quantize_dynamic
+
+    logging.getLogger().setLevel(logging.ERROR)  # it gives the root logger advice on each call
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "int8.onnx")
+        quantize_dynamic(onnx.load_from_string(program.model), path, ["LSTM", "MatMul"])
+        candidate = onnx_runtime(program._replace(model=path.read_bytes()))
+    return replace(candidate, tolerance=math.inf)
