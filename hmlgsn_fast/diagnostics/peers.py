@@ -62,7 +62,7 @@ class TextCNN(Convs):
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         windows = self.windows(x, lengths)
         if self.pool is None:
-            return torch.cat([_resized(each, x.shape[1]) for each in windows], dim=1).relu().mT
+            return _side_by_side(windows, x.shape[1]).relu().transpose(1, 2)
         # amax is the faster forward, and max the faster backward.
         tops = [each.max(2).values if each.requires_grad else each.amax(2) for each in windows]
         return torch.cat(tops, dim=1).relu()
@@ -71,7 +71,7 @@ class TextCNN(Convs):
         """The ReLU's zero counts as a rival."""
         windows = self.windows(x, lengths)
         if self.pool is None:
-            return torch.cat([_resized(each, x.shape[1]) for each in windows], dim=1).abs().mT
+            return _side_by_side(windows, x.shape[1]).abs().mT
         return torch.cat([_gap(functional.pad(each, (0, 1)), dim=2) for each in windows], dim=1)
 
     def windows(self, x: Tensor, lengths: Tensor | None) -> list[Tensor]:
@@ -128,6 +128,6 @@ def _gap(values: Tensor, dim: int) -> Tensor:
     return first - second
 
 
-def _resized(windows: Tensor, positions: int) -> Tensor:
-    room = positions - windows.shape[2]
-    return functional.pad(windows, (0, room)) if room else windows
+def _side_by_side(windows: list[Tensor], positions: int) -> Tensor:
+    rooms = ((each, int(positions - each.shape[2])) for each in windows)
+    return torch.cat([functional.pad(each, (0, room)) if room else each for each, room in rooms], 1)
