@@ -40,7 +40,8 @@ def _onnx(x: torch.Tensor, weight: torch.Tensor) -> Run:
 
 def _tile(x: torch.Tensor, weight: torch.Tensor) -> Run:
     """A convolution of width 1 is one product. Its time includes packing the weights."""
-    return partial(hf.ConvBank(*weight.shape, (1,), activation="identity", pool=None), x[None])
+    side = len(weight)
+    return partial(hf.ConvBank(side, side, (1,), activation="identity", pool=None), x[None])
 
 
 PRODUCTS: dict[str, Callable[..., Run]] = {

@@ -93,7 +93,7 @@ def _case(row: str, make: Callable[[Any, Work], Candidate], others: Makers) -> C
         torch.manual_seed(0)
         return MODELS[row]()
 
-    makers = {OURS: partial(make, lambda: hf.enable()), TORCH: partial(make, nullcontext)}
+    makers = {OURS: partial(make, hf.enable), TORCH: partial(make, nullcontext)}
     return Case(TABLE, f"{row}, {make.__name__}", seeded, {**makers, **others})
 
 

@@ -101,7 +101,11 @@ def load_minilm() -> Encode:
     return partial(model.encode, show_progress_bar=False)
 
 
-LOADERS = {MODEL2VEC: load_model2vec, WORDLLAMA: load_wordllama, MINILM: load_minilm}
+LOADERS: dict[str, Any] = {
+    MODEL2VEC: load_model2vec,
+    WORDLLAMA: load_wordllama,
+    MINILM: load_minilm,
+}
 
 
 def candidate(

@@ -101,7 +101,8 @@ def _stack(trial: Trial) -> Program:
     rnn = getattr(trial.twin, "rnn", trial.twin)
     graph, lengths = Graph(), _lengths(trial)
     kinds, ways = ("h", "c")[: 1 + (rnn.mode == "LSTM")], 1 + rnn.bidirectional
-    words, feed, finals = "x", {"x": trial.x.transpose(0, 1), **lengths}, []
+    words, feed = "x", {"x": trial.x.transpose(0, 1), **lengths}
+    finals: list[str] = []
     for layer in range(rnn.num_layers):
         own = [weight for name, weight in rnn.named_parameters() if f"_l{layer}_" in f"{name}_"]
         node, constants, options = rnn_node(own, rnn.mode.lower())

@@ -14,6 +14,7 @@ from hmlgsn_fast.diagnostics import check as checks
 from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Benchmark
 from hmlgsn_fast.diagnostics.tasks import PRECISIONS, spread_lengths
 from hmlgsn_fast.ops.backends import cpu
+from tests.native import native_copy
 
 SMALL = "--sentences 3 --words 6 --features 5 --rounds 2 --device cpu"
 
@@ -35,13 +36,13 @@ def run(capsys, monkeypatch):
 
 def spoil(monkeypatch, name, change):
     """Applies `change` to the first result of one of the CPU kernels."""
-    kernel = getattr(cpu, name)
+    kernel = getattr(native := native_copy(monkeypatch), name)
 
     def wrong(*arguments, **options):
         first, *rest = kernel(*arguments, **options)
         return change(first), *rest
 
-    monkeypatch.setattr(cpu, name, wrong)
+    setattr(native, name, wrong)
 
 
 @pytest.mark.parametrize(

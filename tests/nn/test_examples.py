@@ -4,8 +4,8 @@ import runpy
 
 import pytest
 
-from hmlgsn_fast.ops.backends import cpu
 from tests.models import EXAMPLES
+from tests.native import native_copy
 
 
 @pytest.mark.parametrize(
@@ -16,8 +16,8 @@ from tests.models import EXAMPLES
     ],
 )
 def test_the_kernels_leave_every_loss_as_it_was(name, kernel, monkeypatch):
-    calls, run = [], getattr(cpu, kernel)
-    monkeypatch.setattr(cpu, kernel, lambda *args, **named: calls.append(1) or run(*args, **named))
+    calls, run = [], getattr(native := native_copy(monkeypatch), kernel)
+    setattr(native, kernel, lambda *arguments: calls.append(1) or run(*arguments))
     names = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     before, others = names["before"], [names[key] for key in ("after", "fused") if key in names]
     assert len(calls) >= len(others) * len(before)
