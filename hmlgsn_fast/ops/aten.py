@@ -118,7 +118,8 @@ def _conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: An
 
 
 def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: Any) -> Any:
-    if weight.dim() != 4 or x.dim() != 4 or weight.shape[1::2] != x.shape[1::2] or x.shape[1] != 1:
+    shape, sizes = x.shape, weight.shape
+    if len(shape) != 4 or len(sizes) != 4 or sizes[3] != shape[3] or {sizes[1], shape[1]} != {1}:
         return "it is not a text CNN's, with one channel and a kernel as wide as the input"
     if not _have_sizes(settings, 2):
         return "its arguments do not fit"
@@ -152,8 +153,8 @@ def _convolve(
     biases = [] if bias is None else [bias]
     if obstacle := _obstacle(x, weight, *biases):
         return obstacle
-    (sentences, _, positions), width = x.shape, weight.shape[2]
-    if not _pays(sentences * positions, *weight.shape):
+    positions, width = x.shape[2], weight.shape[2]
+    if not _pays(x, weight):
         return "torch's is as fast at this size"
     each_side = 0 if isinstance(padding, str) else padding[0]
     is_same = padding == "same" or 2 * each_side == width - 1
@@ -170,9 +171,18 @@ def _convolve(
     return out[:, :windows].mT.clone(memory_format=torch.contiguous_format)
 
 
-def _pays(words: int, filters: int, features: int, width: int) -> bool:
-    """Toom-Cook's method must save more than it costs to transpose the input and the output."""
-    return features >= 64 and filters >= 16 and width >= 3 and words >= 64
+def _pays(x: Tensor, weight: Tensor) -> bool:
+    """Toom-Cook's method must save more than it costs to transpose the input and the output.
+
+    The limits are from timing random shapes on one thread.
+    """
+    (filters, features, width), words = weight.shape, x.shape[0] * x.shape[2]
+    if words < 48 or words * weight.numel() < 8e6:
+        return False
+    if weight.stride(1) == 1:  # conv2d's, for which torch has no good kernel
+        return features * (width - 1) >= 64
+    least = 192 if x.stride(1) == 1 else 512 if filters >= 32 else 2048
+    return features >= 96 and width >= 3 and features * (width - 1) >= least
 
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
