@@ -103,7 +103,7 @@ def _layers(results: Results) -> Iterator[str]:
                 yield f"{name}{ending}, over the best peer: {_spread(list(map(speedup, rows)))}."
     for name in peers.FROZEN.values() if (rows := _frozen(results)) else ():
         ratios = [speedup(row, ours=name) for row in rows]
-        yield f"Layers {name.replace(' ', ' in ')}, over the best peer: {_spread(ratios)}."
+        yield f"Layers {name.replace(' ', ' in ')}, over the best float32 peer: {_spread(ratios)}."
 
 
 def _others(results: Results) -> Iterator[str]:
