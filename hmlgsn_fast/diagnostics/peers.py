@@ -30,6 +30,27 @@ class Convs(nn.Module):
         return _gap(torch.stack([*sums, sums[0] - 1]), dim=0).mT
 
 
+class ShiftedAdds(nn.Module):
+    """`GroupCNN`: one product for all taps, then shifted adds. Its weights are joined once."""
+
+    def __init__(self, convs: Sequence[nn.Conv1d]) -> None:
+        super().__init__()
+        self.widths, self.groups = [conv.kernel_size[0] for conv in convs], convs[0].out_channels
+        taps = [conv.weight.detach().permute(1, 2, 0).flatten(1) for conv in convs]
+        self.weight = nn.Parameter(torch.cat(taps, dim=1))
+        self.biases = nn.Parameter(torch.stack([conv.bias.detach() for conv in convs]))  # type: ignore[union-attr]
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        reach, positions = max(self.widths) // 2, x.shape[1]
+        taps = iter(functional.pad(x @ self.weight, (0, 0, reach, reach)).split(self.groups, dim=2))
+        sums = []
+        for width, total in zip(self.widths, self.biases, strict=True):
+            for start in range(reach - width // 2, reach + width // 2 + 1):
+                total = total + next(taps)[:, start : start + positions]
+            sums.append(total)
+        return (sums[0] if len(sums) == 1 else torch.stack(sums).amax(0)).tanh()
+
+
 class TextCNN(Convs):
     """`ConvBank`, with one ReLU at the end."""
 
@@ -41,7 +62,7 @@ class TextCNN(Convs):
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         windows = self.windows(x, lengths)
         if self.pool is None:
-            return torch.cat([_resized(each, x.shape[1]) for each in windows], dim=1).relu().mT
+            return _side_by_side(windows, x.shape[1]).relu().transpose(1, 2)
         # amax is the faster forward, and max the faster backward.
         tops = [each.max(2).values if each.requires_grad else each.amax(2) for each in windows]
         return torch.cat(tops, dim=1).relu()
@@ -50,7 +71,7 @@ class TextCNN(Convs):
         """The ReLU's zero counts as a rival."""
         windows = self.windows(x, lengths)
         if self.pool is None:
-            return torch.cat([_resized(each, x.shape[1]) for each in windows], dim=1).abs().mT
+            return _side_by_side(windows, x.shape[1]).abs().mT
         return torch.cat([_gap(functional.pad(each, (0, 1)), dim=2) for each in windows], dim=1)
 
     def windows(self, x: Tensor, lengths: Tensor | None) -> list[Tensor]:
@@ -86,11 +107,11 @@ class PaddedRNN(nn.Module):
 
 
 class Encoder(nn.Module):
-    """`HMLGSN.encode`: `nn.Conv1d` layers, then a bidirectional `nn.GRU` or `nn.LSTM`."""
+    """`HMLGSN.encode`: `Convs` or the like, then a bidirectional `nn.GRU` or `nn.LSTM`."""
 
-    def __init__(self, convs: Sequence[nn.Module], rnn: nn.RNNBase) -> None:
+    def __init__(self, convs: nn.Module, rnn: nn.RNNBase) -> None:
         super().__init__()
-        self.convs, self.rnn = Convs(convs), rnn
+        self.convs, self.rnn = convs, rnn
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         words = torch.cat([x, self.convs(x)], dim=2)
@@ -107,6 +128,6 @@ def _gap(values: Tensor, dim: int) -> Tensor:
     return first - second
 
 
-def _resized(windows: Tensor, positions: int) -> Tensor:
-    room = positions - windows.shape[2]
-    return functional.pad(windows, (0, room)) if room else windows
+def _side_by_side(windows: list[Tensor], positions: int) -> Tensor:
+    rooms = ((each, int(positions - each.shape[2])) for each in windows)
+    return torch.cat([functional.pad(each, (0, room)) if room else each for each, room in rooms], 1)
