@@ -17,6 +17,7 @@ from hmlgsn_fast.diagnostics.benchmark import disagreement, failure_of
 from hmlgsn_fast.diagnostics.tasks import DROP_INS, PRECISIONS, Model, Task, Trial, tolerance
 from hmlgsn_fast.ops import dispatch
 from hmlgsn_fast.ops.backends import self_check
+from hmlgsn_fast.ops.frozen import quantised
 
 # Enough words to fill several tiles, beside sentences shorter than a window. Packing takes no
 # empty sentence.
@@ -82,7 +83,7 @@ def _tests(backend: str, device: torch.device) -> Iterator[Test]:
         for test, dtype in _DTYPES.items():
             yield name, test, partial(_against_reference, task, dtype, device, backend)
         yield name, "gradcheck", partial(_gradcheck, task, device, backend)
-    for name in TORCH_LAYERS if backend == "cpu" else ():
+    for name in TORCH_LAYERS if backend == "cpu" and torch.__version__ >= "2.9" else ():
         for test, dtype in _DTYPES.items():
             yield f"{name}, enabled", test, partial(_enabled, name, dtype)
 
@@ -96,9 +97,15 @@ def _self_check(backend: str, device: torch.device) -> str | None:
     return self_check.mismatch(dispatch.kernels(backend, device), device)
 
 
-def _exact(task: Task) -> Model:
+def _exact(task: Task, in_int8: bool = False) -> Model:
+    """In plain torch; if `in_int8`, on the recurrent weights that int8 stores."""
     trial = Trial(task, torch.float64, "cpu", "reference")
-    return trial.model(trial.twin if task.layer in DROP_INS else trial.layer)
+    module = trial.twin if task.layer in DROP_INS else trial.layer
+    for name, weight in module.named_parameters():
+        if in_int8 and "weight_" in name:
+            values, scales = quantised(weight.data, torch.int8)
+            weight.data.copy_(values * scales[:, None])
+    return trial.model(module)
 
 
 def _against_reference(
@@ -122,10 +129,12 @@ def _enabled(name: str, dtype: torch.dtype) -> str | None:
 
 
 def _frozen(task: Task, precision: str) -> str | None:
-    trial, exact = Trial(task), _exact(task)
+    """Given the same rounded weights, int8 must be as near as int16 is."""
+    trial, exact = Trial(task), _exact(task, in_int8=precision == "int8")
+    allowed = PRECISIONS[precision.replace("int8", "int16")]
     frozen = trial.model(hf.freeze(trial.layer, precision=precision))
     with torch.inference_mode():
-        fault = disagreement(frozen.forward(), exact.forward(), PRECISIONS[precision])
+        fault = disagreement(frozen.forward(), exact.forward(), allowed)
     return fault and f"the output differs from the reference: {fault}"
 
 

@@ -131,7 +131,7 @@ def test_in_integers_a_sentence_is_near_and_does_not_depend_on_its_batch(
     fixed = hf.freeze(net, precision)
     [together] = call(fixed, case.x, case.lengths)
     # Normal weights have larger outliers than torch's uniform ones.
-    assert_near([together], call(net, case.x, case.lengths), precision, times=3)
+    assert_near([together], call(net, case.x, case.lengths), precision, times=2)
     for i, length in enumerate(case.lengths[:4]):
         assert_same_bits(call(fixed, case.x[i : i + 1, :length]), [together[i : i + 1]])
 
