@@ -17,9 +17,8 @@ from hmlgsn_fast.diagnostics import peers
 from hmlgsn_fast.diagnostics.benchmark import Candidate
 
 DROP_INS = ("GRU", "LSTM")  # they have torch's arguments, and so no `backend`
-# The relative error allowed of a frozen layer, as it is initialised. Rounding a row to int8 moves
-# it by its largest weight over 127 * sqrt(12): 4e-3 of uniform weights, and 8e-3 of normal ones.
-PRECISIONS = {"float32": 1e-4, "int16": 3e-4, "int8": 1e-2}
+# The relative error allowed of a frozen layer, with torch's initial weights.
+PRECISIONS = {"float32": 1e-4, "int16": 3e-4, "int8": 6e-3}
 
 
 @dataclass(frozen=True)
