@@ -15,8 +15,8 @@
 #include <optional>
 
 #include "common/activations.h"
+#include "common/int16_vectors.h"
 #include "text/api.h"
-#include "text/int16_vectors.h"
 #include "text/matrix.h"
 
 namespace hmlgsn::HMLGSN_ISA {
