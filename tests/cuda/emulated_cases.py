@@ -39,7 +39,7 @@ def test_a_limit_plans_for_fewer_processors():
 
 def test_the_self_check_passes_with_one_processors_warps_on_their_third_tile(monkeypatch):
     assert sum(self_check._LENGTHS) > 2 * 8 * 64
-    monkeypatch.delitem(self_check._TOLERANCES, torch.float32)  # FMA is slow to emulate
+    monkeypatch.setattr(self_check, "_TYPES", [torch.bfloat16])  # FMA is slow to emulate
     monkeypatch.setattr(self_check, "_FEATURES", 36)
     with emulated_gpu() as gpu:
         launches = gpu.launches

@@ -93,5 +93,6 @@ def test_a_layer_and_two_derivatives_of_one_output(target, layer, keep, output):
     torch.testing.assert_close(results(cudnn.recur, "cuda"), results(torch_backend.recur))
 
 
-def test_the_self_check_passes(target):
-    assert cudnn.mismatch(torch.device(target.device), fused=True) is None
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_the_self_check_passes(target, dtype):
+    assert cudnn.mismatch(torch.device(target.device), dtype, fused=True) is None

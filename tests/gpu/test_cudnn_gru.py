@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+import hmlgsn_fast as hf
 from hmlgsn_fast import reference
 from hmlgsn_fast.ops import dispatch, rnn_layer
 from hmlgsn_fast.ops.backends import cudnn, time_major
@@ -108,11 +109,11 @@ def test_equals_torchs_layer(device, form, layer, lengths):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-def test_the_papers_size_is_as_accurate_as_plain_torch(device, form, dtype):
-    """These are the types for which cuDNN has a persistent kernel."""
-    arguments = problem(device, [20, 7, 0, 13], 20, 316, 50, dtype)
+def test_the_papers_size_is_as_accurate_as_plain_torch(device, form, layer, dtype):
+    """Up to 128 units, torch may pick cuDNN's persistent kernel in these, but not in float64."""
+    arguments = problem(device, [20, 7, 0, 13], 20, 316, 50, dtype, layer)
     actual = with_gradients(bigru, *arguments, form)
-    plain = with_gradients(reference.stepwise_rnn, *arguments)
+    plain = with_gradients(reference.stepwise_rnn, *arguments, cell_of(arguments[2]))
     for got, rival, want in zip(actual, plain, with_gradients(one_by_one, *arguments), strict=True):
         # cuDNN's float32 gates are approximate, by up to about 1e-5.
         floor = 2e-5 * want.norm() if device.type == "cuda" else 0
@@ -289,6 +290,29 @@ def test_flatten_keeps_the_parameters_and_ends_the_copying(device, form, layer):
     torch.testing.assert_close(with_gradients(bigru, x, lengths, module.weights, form), expected)
 
 
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="needs torch.distributed")
+def test_flatten_leaves_sharded_parameters_alone(device):
+    from torch.distributed import device_mesh, fsdp
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        net = hf.HMLGSN(8, device="meta")
+        fsdp.fully_shard(net, mesh=device_mesh.init_device_mesh(device.type, (2,)))
+        net.to_empty(device=device)
+        flatten(net.rnn)  # as `to_empty` does on a GPU
+        assert all(2 * len(weight.to_local()) == len(weight) for weight in net.rnn.weights)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_flatten_changes_no_parameters_type():
+    gru = hf.BiGRU(4, 3)
+    gru.bias_ih_l0.data = gru.bias_ih_l0.data.double()
+    flatten(gru)
+    assert gru.weight_ih_l0.dtype == torch.float32
+
+
 @pytest.mark.filterwarnings("error:RNN module weights are not part")
 def test_cudnn_takes_the_layout(gpu, form, layer):
     arguments = problem(gpu, features=316, hidden=50, dtype=torch.bfloat16, layer=layer)
@@ -296,8 +320,29 @@ def test_cudnn_takes_the_layout(gpu, form, layer):
     assert states.isfinite().all()
 
 
-def test_the_self_check_passes(device):
-    assert cudnn.mismatch(device, fused=False) is None
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+def test_the_self_check_passes(device, dtype):
+    assert cudnn.mismatch(device, getattr(torch, dtype), fused=False) is None
+
+
+def test_a_fault_in_bfloat16_leaves_cudnn_to_float32(monkeypatch):
+    def no_bfloat16(words, *rest, gru=torch.gru):
+        if words.dtype == torch.bfloat16:
+            raise RuntimeError("not implemented for 'BFloat16'")
+        calls.append(words.dtype)
+        return gru(words, *rest)
+
+    def run(dtype):
+        x, lengths, weights = problem("cpu", dtype=dtype)
+        return cudnn.recur([x], lengths, weights, "gru", backend="auto")[0].float()
+
+    calls = []
+    monkeypatch.setattr(cudnn, "_auto_choices", {})
+    monkeypatch.setattr(torch, "gru", no_bfloat16)
+    with pytest.warns(UserWarning, match="cuDNN is not used for torch.bfloat16"):
+        rounded = run(torch.bfloat16)
+    torch.testing.assert_close(rounded, run(torch.float32), atol=0.02, rtol=0)
+    assert calls == [torch.float32] * 4  # each direction, in the check and in the call
 
 
 def test_auto_warns_once_and_steps_round_a_faulty_cudnn(monkeypatch):
@@ -321,7 +366,7 @@ def test_auto_keeps_cudnn_where_only_the_cuda_copies_fail(monkeypatch):
     monkeypatch.setattr(cudnn.cuda, "launch_on_sequences", refuse)
     with pytest.warns(UserWarning, match="'cuda' is not used around cuDNN.*no kernel image"):
         actual = cudnn.recur([x], lengths, weights, "gru", backend="auto")
-    assert cudnn._auto_choices == {x.device: "reference"}
+    assert cudnn._auto_choices == {(x.device, x.dtype): "reference"}
     torch.testing.assert_close(actual, one_by_one(x, lengths, weights))
 
 

@@ -40,7 +40,8 @@ def scores_and_gradients(net, pairs):
 
 def test_each_backend_passes_its_self_check(gpu, backend):
     assert self_check.mismatch(dispatch.kernels(backend, gpu), gpu) is None
-    assert cudnn.mismatch(gpu, fused=backend == "cuda") is None
+    for dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16):
+        assert cudnn.mismatch(gpu, dtype, fused=backend == "cuda") is None
 
 
 def test_auto_takes_the_first_backend_that_is_available(gpu):

@@ -29,7 +29,7 @@ from hmlgsn_fast.ops.library import torch_gradients
 MAX_STEPS = 65_535
 _MAX_ELEMENTS = 2**31 - 1
 
-_auto_choices: dict[torch.device, str | None] = {}
+_auto_choices: dict[tuple[torch.device, torch.dtype], str | None] = {}
 
 
 def recur(
@@ -46,7 +46,7 @@ def recur(
     `backend` says what copies the words and the states: the CUDA kernels, or else plain torch.
     """
     x, inputs = parts[0], (*parts, *weights)
-    chosen = _choose(x.device) if backend == "auto" else backend
+    chosen = _choose(x.device, x.dtype) if backend == "auto" else backend
     if chosen is None or x.numel() == 0:
         return torch_backend.recur(parts, lengths, weights, cell, keep)
     outputs = _run(parts, lengths, weights, cell, keep, form, chosen == "cuda")
@@ -89,32 +89,37 @@ def _in_operator(parts: Sequence[Tensor], *rest: Any) -> tuple[Tensor, Tensor]:
 def flatten(module: nn.Module, form: str = "unpacked") -> None:
     """Moves `module`'s recurrent parameters to where cuDNN reads them, to save a copy a call."""
     parameters: Any = module.weights
+    first = parameters[0]
+    # A sharded parameter has no memory of its own, and one buffer has one type and one device.
+    kinds = {(type(p), p.dtype, p.device) for p in parameters}
+    if kinds != {(nn.Parameter, first.dtype, first.device)}:
+        return
     with torch.no_grad():
         for parameter, flat in zip(parameters, _flat(parameters, form), strict=True):
             if flat is not parameter:
                 parameter.data = flat
 
 
-def mismatch(device: torch.device, fused: bool) -> str | None:
+def mismatch(device: torch.device, dtype: torch.dtype, fused: bool) -> str | None:
     """What the unpacked form gets wrong on `device` in its self-check, or None."""
-    return self_check.recurrent_mismatch(
-        partial(_run, cell=GRU.name, keep="states", fused=fused), device
-    )
+    run = partial(_run, cell=GRU.name, keep="states", fused=fused)
+    return self_check.recurrent_mismatch(run, device, dtype)
 
 
-def _choose(device: torch.device) -> str | None:
+def _choose(device: torch.device, dtype: torch.dtype) -> str | None:
     """The first backend whose copies pass the self-check with cuDNN; None if none does."""
-    if device in _auto_choices:
-        return _auto_choices[device]
+    key = device, dtype  # torch takes other code for each type, and for some not cuDNN at all
+    if key in _auto_choices:
+        return _auto_choices[key]
     names = ["reference"] if cuda.unavailable(device) else ["cuda", "reference"]
     if not dispatch.can_self_check():
         return names[0]  # not remembered, so a later call checks it
     for name in names:
-        if (reason := mismatch(device, name == "cuda")) is None:
-            return _auto_choices.setdefault(device, name)
+        if (reason := mismatch(device, dtype, name == "cuda")) is None:
+            return _auto_choices.setdefault(key, name)
         part = "backend 'cuda' is not used around cuDNN" if name == "cuda" else "cuDNN is not used"
-        warnings.warn(f"{part} on {device}, so recurrent layers are slower: {reason}", stacklevel=2)
-    return _auto_choices.setdefault(device, None)
+        warnings.warn(f"{part} for {dtype} on {device}, which is slower: {reason}", stacklevel=2)
+    return _auto_choices.setdefault(key, None)
 
 
 def _run(

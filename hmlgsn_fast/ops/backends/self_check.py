@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -12,14 +11,13 @@ from torch import Tensor
 
 from hmlgsn_fast import reference
 
-# The two take different instructions. A tolerance is a fraction of the largest true value: four
-# roundings to 10 bits of mantissa (TF32, which torch's flags may allow) or to 7.
-_TOLERANCES = {torch.float32: 4 * 2.0**-10, torch.bfloat16: 4 * 2.0**-7}
+# The convolution takes different instructions for the two.
+_TYPES = (torch.float32, torch.bfloat16)
+_TF32_EPSILON = 2.0**-10  # torch's flags may allow it
 # The paper's layer. On one multiprocessor these words give every warp two full tiles, and some a
 # third in part; on a whole GPU, one short tile at most.
 _FEATURES, _GROUPS, _WIDTHS, _HIDDEN = 300, 16, (3, 5, 7), 50
 _LENGTHS = (200, 0, 2, 193, 1, 200, 160, 199, 150)
-# A multiple of eight sentences, for which torch may pick cuDNN's persistent kernel.
 _RECURRENT_LENGTHS = (6, 0, 2, 5, 1, 6, 3, 4)
 
 Recurrence = Callable[[Sequence[Tensor], Tensor, Sequence[Tensor]], tuple[Tensor, Tensor]]
@@ -29,34 +27,33 @@ Comparisons = Iterator[tuple[str, Tensor, Tensor]]
 
 def mismatch(kernels: ModuleType, device: torch.device) -> str | None:
     """What `kernels` get wrong on `device`, or None. Leaves the random state alone."""
-    return _checked(partial(_convolution, kernels, device))
+    faults = (_checked(_convolution(kernels, device, dtype), dtype) for dtype in _TYPES)
+    return next(filter(None, faults), None)
 
 
-def recurrent_mismatch(run: Recurrence, device: torch.device) -> str | None:
+def recurrent_mismatch(run: Recurrence, device: torch.device, dtype: torch.dtype) -> str | None:
     """The same for a Bi-GRU: `run(parts, lengths, weights)` gives the states and the final ones."""
-    return _checked(partial(_recurrence, run, device))
+    return _checked(_recurrence(run, device, dtype), dtype)
 
 
-def _checked(compare: Callable[[torch.dtype], Comparisons]) -> str | None:
+def _checked(comparisons: Comparisons, dtype: torch.dtype) -> str | None:
     # A new thread is free of the caller's autocast, grad mode, default device and tensor hooks.
     with ThreadPoolExecutor(1) as pool:
-        for dtype in _TOLERANCES:
-            try:
-                fault = pool.submit(_first_fault, compare(dtype), dtype).result()
-            except Exception as error:  # A compiler or a driver may raise anything.
-                cause = str(error).strip().rpartition("\n")[2]
-                return f"its self-check in {dtype} raised {type(error).__name__}: {cause}"
-            if fault is not None:
-                return f"in its self-check in {dtype}, {fault} differs from the reference"
-    return None
+        try:
+            fault = pool.submit(_first_fault, comparisons, dtype).result()
+        except Exception as error:  # A compiler or a driver may raise anything.
+            cause = str(error).strip().rpartition("\n")[2]
+            return f"its self-check in {dtype} raised {type(error).__name__}: {cause}"
+    return fault and f"in its self-check in {dtype}, {fault} differs from the reference"
 
 
 def _first_fault(comparisons: Comparisons, dtype: torch.dtype) -> str | None:
+    tolerance = 4 * max(torch.finfo(dtype).eps, _TF32_EPSILON)  # of the largest true value
     # The caller may be autograd's own thread for this device, so backward must not wait for that.
     with torch.autograd.set_multithreading_enabled(False):
         for name, got, want in list(comparisons):
             error = (got.cpu().double() - want).abs().max()
-            if not error <= _TOLERANCES[dtype] * want.abs().max():  # NaN fails too.
+            if not error <= tolerance * want.abs().max():  # NaN fails too.
                 return name
     return None
 
