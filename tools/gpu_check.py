@@ -1,13 +1,14 @@
 """Builds the package, then tests and times it on a GPU, in one run of under ten minutes.
 
-It installs nothing and needs no network. The Python that runs it must have torch, triton, numpy,
-pip, setuptools, pybind11, ninja, pytest and hypothesis; pytest-xdist is used if it is there. The
-folder gets report.md, benchmarks.json and logs.tar.gz, which are rewritten after each step.
+It needs no network, and installs only into a temporary folder. What this Python lacks can come from
+--wheels; pytest-xdist is used if it is there. The folder --out gets report.md, benchmarks.json and
+logs.tar.gz, which are rewritten after each step.
 """
 
 import argparse
 import io
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -17,6 +18,7 @@ import tarfile
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -32,11 +34,12 @@ from hmlgsn_fast._support.markdown import table  # noqa: E402
 SOURCES = ("build_tools", "csrc", "hmlgsn_fast", "triton_kernels", "setup.py", "README.md")
 LICENCES = ("LICENSE", "LICENSES", "NOTICE", "docs/model-card.md")
 NEEDED = ("torch", "triton", "numpy", "pip", "setuptools", "pybind11", "pytest", "hypothesis")
-# Without these the layers are still checked, and the report says what was left out.
+# Without these the layers are still checked, but the check does not pass.
 FOR_TEXT = (
-    "charset_normalizer", "nltk", "platformdirs", "puremagic", "safetensors", "tokenizers", "tqdm",
-    "wordllama",
+    "charset_normalizer", "nltk", "platformdirs", "psutil", "puremagic", "safetensors",
+    "tokenizers", "tqdm", "wordllama",
 )  # fmt: skip
+PIP_INSTALL = ("-m", "pip", "install", "--no-index", "--disable-pip-version-check")
 
 # Seconds from the start by which each stage must end, so that a hang costs no later stage its turn.
 BUILD_BY, CHECK_BY, BENCHMARKS_BY, TESTS_BY = 170, 280, 400, 565
@@ -119,7 +122,12 @@ class Report:
             for r in self.results
         )
         steps = table(("step", "result", "seconds", "last line"), rows)
-        return "\n\n".join([title, *self.notes, steps])
+        skips = "\n".join(
+            f"- Skipped in {r.step.name}: {skip}"
+            for r in self.results
+            for skip in re.findall(r"(?m)^SKIPPED (.*)", r.output)  # as `pytest -rs` lists them
+        )
+        return "\n\n".join(filter(None, [title, *self.notes, steps, skips]))
 
     def details(self) -> str:
         """The benchmarks come last, nearest to the end of the output."""
@@ -221,8 +229,8 @@ def python(*arguments: str) -> list[str]:
 
 
 def build_step(name: str, capability: str, cuda: bool) -> Step:
-    offline = ("--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check")
-    command = python("-m", "pip", "install", "-v", *offline, "--target", "site", "./source")
+    options = ("-v", "--no-deps", "--no-build-isolation", "--target", "site")
+    command = python(*PIP_INSTALL, *options, "./source")
     # Left to itself, the build leaves out a CUDA module that does not compile.
     return Step(name, command, {"TORCH_CUDA_ARCH_LIST": capability, "HMLGSN_CUDA": str(int(cuda))})
 
@@ -249,6 +257,7 @@ def sanitizer_step(tool: str, backend: str, rehearse: bool) -> Step:
         )
     # torch makes calls that it expects to fail, and the sanitizer would count those.
     options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+    options += ["--launch-timeout", "0"]  # by default it gives up while torch is being imported
     # These two are slow, and find hazards in torch's kernels. initcheck must see every write.
     if tool in ("racecheck", "synccheck"):
         options += ["--kernel-name", "kns=hmlgsn"]
@@ -310,8 +319,9 @@ def check(runner: Runner, capability: str, rehearse: bool) -> None:
         report.notes.append(
             "**A rehearsal on the CPU: no GPU and no sanitizer ran, and the times mean nothing.**"
         )
-    if lacking := [name for name in FOR_TEXT if find_spec(name) is None]:
-        report.notes.append(f"Text was neither tested nor timed: it needs {', '.join(lacking)}.")
+    if lacking := missing(FOR_TEXT):
+        advice = f"give --wheels with {', '.join(lacking)}"
+        report.add(Result(Step("text and training", []), "SKIPPED", 0, advice))
     report.write()
 
     cuda = not rehearse or shutil.which(cuda_tool("nvcc")) is not None
@@ -331,6 +341,18 @@ def check(runner: Runner, capability: str, rehearse: bool) -> None:
     runner.stage(later_steps(rehearse, not lacking), TESTS_BY + slack)
 
 
+def missing(names: Sequence[str]) -> list[str]:
+    return [name for name in names if find_spec(name) is None]
+
+
+def install_missing(wheels: Path, folder: Path) -> None:
+    """Into `folder`, which comes first on the path from here on, also in the steps."""
+    if names := missing([*NEEDED, *FOR_TEXT]):
+        options = ("--quiet", "--find-links", str(wheels), "--target", str(folder))
+        subprocess.run(python(*PIP_INSTALL, *options, *names))  # what fails is still missing
+    sys.path.insert(0, str(folder))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -339,10 +361,9 @@ def main() -> int:
     parser.add_argument(
         "--out", type=Path, default=ROOT / "build" / "gpu-check", help="the folder for the results"
     )
+    parser.add_argument("--wheels", type=Path, help="a folder with the packages that are missing")
     args = parser.parse_args()
     report, rehearse = Report(args.out.resolve()), args.rehearse
-    if missing := [name for name in NEEDED if find_spec(name) is None]:
-        parser.error(f"{sys.executable} lacks {', '.join(missing)}")
     capability = "9.0"
     if not rehearse:
         probe = subprocess.run(python("-c", CAPABILITY), capture_output=True, text=True)
@@ -355,8 +376,12 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="hmlgsn-gpu-check-") as folder:
         scratch = Path(folder)
+        if args.wheels:
+            install_missing(args.wheels, scratch / "wheels")
+        if lacking := missing(NEEDED):
+            parser.error(f"{sys.executable} lacks {', '.join(lacking)}; give them in --wheels")
         copy_sources(scratch)
-        paths = filter(None, [str(scratch / "site"), os.environ.get("PYTHONPATH")])
+        paths = filter(None, [f"{scratch}/site", f"{scratch}/wheels", os.environ.get("PYTHONPATH")])
         environment = {
             "PYTHONPATH": os.pathsep.join(paths),
             "PYTHONUNBUFFERED": "1",

@@ -12,7 +12,7 @@ from hmlgsn_fast import HMLGSN, SentenceSimilarity
 from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast.model import modules, resident
 from hmlgsn_fast.model.encoder import Encoder
-from tests.models import TEXTS, VARIANTS, reference_vectors, tiny_parts
+from tests.models import EXAMPLES, TEXTS, VARIANTS, reference_vectors, tiny_parts
 
 
 def resident_encoder(device, parts):
@@ -63,6 +63,17 @@ def test_auto_takes_a_gpu_only_for_a_network_that_cannot_be_folded(monkeypatch, 
     assert (str(chosen.device), chosen.is_folded) == (place, place == "cpu")
     assert str(resolve_device(chosen.requested_device)) == "cuda:0"
     assert str(Encoder.on("cuda", parts).device) == "cuda:0"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # it selects on the pairs that it trains on
+def test_fit_learns_and_its_model_loads_on_a_cpu(gpu, tmp_path):
+    pairs, model = EXAMPLES / "pairs.csv", SentenceSimilarity(tiny_parts(), str(gpu))
+    before = model.evaluate(pairs)["pearson"]
+    model.fit(pairs, pairs, settings={"training.epochs": 15, "training.learning_rate": 0.01})
+    assert model.evaluate(pairs)["pearson"] > before + 0.1
+    model.save(tmp_path)
+    on_cpu = SentenceSimilarity.load(tmp_path, device="cpu")
+    assert_allclose(on_cpu.encode(TEXTS), model.encode(TEXTS), atol=1e-4)
 
 
 def test_a_model_loaded_with_auto_still_trains_on_any_gpu(monkeypatch):

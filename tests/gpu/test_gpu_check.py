@@ -2,6 +2,7 @@
 
 import sys
 import tarfile
+import zipfile
 
 import pytest
 import torch
@@ -77,6 +78,38 @@ def test_the_order_of_a_real_run(runner, monkeypatch, cuda_builds):
     assert list(timed) == ["benchmarks"]
     assert "kns=hmlgsn" in later["racecheck on cuda"].command
     assert "kns=hmlgsn" not in later["initcheck on cuda"].command
+    assert "--launch-timeout 0" in " ".join(later["memcheck on triton"].command)
+
+
+def test_the_summary_names_every_skip_and_fails_without_text(runner, monkeypatch):
+    (runner.scratch / "test_it.py").write_text(
+        "import pytest\ndef test_one(): pass\ndef test_two(): pytest.skip('needs 20 GB')"
+    )
+    step = gpu_check.pytest_step("GPU tests", "test_it.py", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert runner.stage([step], deadline=600)
+    assert "- Skipped in GPU tests: [1] test_it.py:3: needs 20 GB" in runner.report.summary()
+
+    monkeypatch.setattr(gpu_check, "FOR_TEXT", ["an_absent_package"])
+    monkeypatch.setattr(runner, "stage", lambda steps, deadline: True)
+    gpu_check.check(runner, "9.0", rehearse=True)
+    assert runner.report.summary().startswith("# GPU check: FAILED")
+    assert "give --wheels with an_absent_package" in runner.report.summary()
+
+
+def test_missing_packages_come_from_a_folder_of_wheels(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "absent-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("absent.py", "")
+        wheel.writestr(
+            "absent-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: absent\nVersion: 1"
+        )
+        wheel.writestr("absent-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("absent-1.dist-info/RECORD", "")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(gpu_check, "NEEDED", ["torch"])
+    monkeypatch.setattr(gpu_check, "FOR_TEXT", ["absent"])
+    assert gpu_check.missing(["torch", "absent"]) == ["absent"]
+    gpu_check.install_missing(tmp_path, tmp_path / "site")
+    assert gpu_check.missing(["torch", "absent"]) == []
 
 
 def test_only_candidates_that_agree_are_timed():
