@@ -1,5 +1,6 @@
 """What importing the package does, and does not do."""
 
+import os
 import subprocess
 import sys
 
@@ -60,9 +61,11 @@ def test_using_a_layer_changes_no_global_state_and_loads_nothing_more():
     assert result.returncode == 0, result.stderr
 
 
-def test_without_wordllama_the_layers_work_and_the_bundled_model_says_what_to_install():
+def test_without_wordllama_the_layers_work_and_the_bundled_model_says_what_it_lacks(tmp_path):
     command = [sys.executable, "-c", WITHOUT_WORDLLAMA]
-    result = subprocess.run(command, capture_output=True, text=True)
+    offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HMLGSN_CACHE": str(tmp_path)}
+    result = subprocess.run(command, capture_output=True, text=True, env=offline)
     assert result.returncode == 2, result.stderr
     (line,) = result.stderr.splitlines()
-    assert "wordllama, which is not installed; run: pip install" in line
+    assert str(tmp_path) in line
+    assert "wordllama, is missing, and could not be fetched" in line

@@ -1,4 +1,4 @@
-"""The default token table and tokeniser, read from the files of the `wordllama` package.
+"""The default token table and tokeniser: two files of the `wordllama` package, or of its Hub page.
 
 The package is never imported: importing it reconfigures logging.
 """
@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from hmlgsn_fast._support.arrays import Files, map_arrays
+from hmlgsn_fast._support.hub import fetch
 from hmlgsn_fast._support.lazy import lazy
+from hmlgsn_fast.text.vectors.cache import cache_folder
 
 TABLE_FILE = "weights/l2_supercat_256.safetensors"
 TOKENIZER_FILE = "tokenizers/l2_supercat_tokenizer_config.json"
@@ -25,7 +27,7 @@ CHECKSUMS = {
     TABLE_FILE: "64b47a2dc493cb8e85944076601189739852d7b64e0e1eedcb1937a251cd9fd5",
     TOKENIZER_FILE: "93248f2a9ec36c7b35f700a033d5f36228aae48db61aee31007fa49062cdeb68",
 }
-_REINSTALL = "run: pip install --force-reinstall --no-deps wordllama==0.4.0.post1"
+_REPOSITORY = "dleemiller/word-llama-l2-supercat"  # where the package itself looks for them
 _WORD_START = "\u2581"
 _ID = attrgetter("id")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -90,14 +92,20 @@ def default_source() -> DefaultSource:
 
 
 def checked_file(name: str) -> Path:
-    """Return the path of one of the package's files, having checked its content."""
+    """Return the path of one of the two files, having checked its content."""
     package = importlib.util.find_spec("wordllama")
-    if package is None or not package.submodule_search_locations:
-        raise OSError(f"the default vectors are in wordllama, which is not installed; {_REINSTALL}")
-    path = Path(next(iter(package.submodule_search_locations)), name)
+    if package is not None and package.submodule_search_locations:
+        path = Path(next(iter(package.submodule_search_locations)), name)
+        remedy = "run: pip install --force-reinstall --no-deps wordllama==0.4.0.post1"
+    else:
+        path = cache_folder() / "wordllama" / Path(name).name
+        remedy = f"delete it, or replace it with {name} from any wheel of wordllama 0.4.0.post1"
+        if not path.exists():
+            context = f"{path}, a file of the package wordllama, is missing"
+            fetch(_REPOSITORY, path.name, context, local_dir=path.parent)
     if not path.is_file():
-        raise OSError(f"{path} is missing; {_REINSTALL}")
+        raise OSError(f"{path} is missing; {remedy}")
     with path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != CHECKSUMS[name]:
-            raise OSError(f"{path} does not have the expected checksum; {_REINSTALL}")
+            raise OSError(f"{path} does not have the expected checksum; {remedy}")
     return path

@@ -1,6 +1,8 @@
 """Hub names, through the real client, against a mock of the Hub on loopback."""
 
 import hashlib
+import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -8,7 +10,9 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
+from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.model.parts import load_model, save_model
+from hmlgsn_fast.text import default_source
 from tests.models import same_weights, tiny_parts
 
 COMMITS = {"main": "a" * 40, "first": "b" * 40}
@@ -17,7 +21,7 @@ COMMITS = {"main": "a" * 40, "first": "b" * 40}
 class MockHub(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.paths.append(self.path)
-        revision, _, name = self.path.removeprefix("/owner/model/resolve/").partition("/")
+        revision, _, name = self.path.removeprefix(f"/{self.server.name}/resolve/").partition("/")
         commit = COMMITS.get(revision, revision)
         path = self.server.root / commit / name
         found = commit in COMMITS.values() and path.is_file()
@@ -42,7 +46,7 @@ class MockHub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), MockHub)
-    server.root, server.paths = tmp_path / "hub", []
+    server.name, server.root, server.paths = "owner/model", tmp_path / "hub", []
     for seed, commit in enumerate(COMMITS.values()):
         save_model(tiny_parts(seed), server.root / commit)
         (server.root / commit / "pytorch_model.bin").write_text("never fetched")
@@ -92,3 +96,32 @@ def test_local_paths_stay_off_the_network(hub):
         with pytest.raises(FileNotFoundError):
             load_model(source)
     assert hub.paths == []
+
+
+@pytest.fixture
+def without_wordllama(hub, tmp_path, monkeypatch):
+    """A bundled model's vectors, from before the package's files moved to the Hub."""
+    expected = SentenceSimilarity.load("en-small").encode(["A dog runs."])
+    hub.name = "dleemiller/word-llama-l2-supercat"
+    for name in default_source.CHECKSUMS:
+        shutil.copy(default_source.checked_file(name), hub.root / COMMITS["main"])
+    monkeypatch.setitem(sys.modules, "wordllama", None)
+    monkeypatch.setenv("HMLGSN_CACHE", str(tmp_path / "ours"))
+    default_source.default_source.cache_clear()
+    yield expected
+    default_source.default_source.cache_clear()
+
+
+def test_without_wordllama_its_files_are_fetched_once(hub, without_wordllama):
+    for is_first in (True, False):
+        actual = SentenceSimilarity.load("en-small").encode(["A dog runs."])
+        assert (actual == without_wordllama).all()
+        assert len(set(hub.paths)) == 2 * is_first
+        hub.paths.clear()
+        default_source.default_source.cache_clear()
+
+
+def test_other_files_under_the_same_names_are_refused(hub, without_wordllama):
+    (hub.root / COMMITS["main"] / Path(default_source.TABLE_FILE).name).write_text("another")
+    with pytest.raises(OSError, match="expected checksum; delete it, or replace it"):
+        SentenceSimilarity.load("en-small")
