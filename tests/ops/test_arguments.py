@@ -93,10 +93,25 @@ def test_a_named_backend_never_falls_back():
         hf.multi_width_conv_max(X, [W], backend="cuda")
 
 
-def test_auto_warns_once_without_the_extension(monkeypatch):
+@pytest.fixture
+def no_extension(monkeypatch):
     monkeypatch.setattr(cpu, "IS_BUILT", False)
     monkeypatch.setattr(cpu, "_import_error", "no such module", raising=False)
     monkeypatch.setattr(dispatch, "_auto_choices", {})
+
+
+@pytest.mark.parametrize("name", ["GRU", "LSTM"])
+def test_a_drop_in_layer_warns_once_without_the_extension(no_extension, name):
+    ours, theirs = (getattr(library, name)(4, 3) for library in (hf, torch.nn))
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.randn(5, 2, 4)
+    with pytest.warns(UserWarning, match="no such module.*pip install") as caught:
+        _, actual = ours(x), ours(x)
+    assert len(caught) == 1
+    torch.testing.assert_close(actual, theirs(x))
+
+
+def test_auto_warns_once_without_the_extension(no_extension):
     case = make_case()
     with pytest.warns(UserWarning, match="no such module.*pip install") as caught:
         _, actual = case.results("auto"), case.results("auto")
