@@ -7,6 +7,9 @@
 #define HMLGSN_X86(operation, ...) _mm512_##operation(__VA_ARGS__)
 #elif defined(__AVX2__) && !defined(HMLGSN_WIDE_VECTORS)
 #define HMLGSN_X86(operation, ...) _mm256_##operation(__VA_ARGS__)
+#elif defined(__aarch64__) && !defined(HMLGSN_WIDE_VECTORS)
+#define HMLGSN_NEON
+#include <arm_neon.h>
 #endif
 
 namespace hmlgsn::HMLGSN_ISA {
@@ -34,7 +37,7 @@ HMLGSN_INLINE Shorts saturating_add(Shorts a, Shorts b) {
   return (Shorts)HMLGSN_X86(adds_epi16, (Bits)a, (Bits)b);
 }
 
-// a * b / 2^15, rounded.
+// a * b / 2^15, rounded. They must not both be -2^15.
 HMLGSN_INLINE Shorts times_fraction(Shorts a, Shorts b) {
   return (Shorts)HMLGSN_X86(mulhrs_epi16, (Bits)a, (Bits)b);
 }
@@ -55,6 +58,33 @@ HMLGSN_INLINE Ints load_widened(const int16_t* from) {
   return (Ints)_mm256_cvtepi16_epi32((__m128i)load<16>(from));
 #endif
 }
+
+#elif defined(HMLGSN_NEON)
+
+// NEON multiplies halves of vectors, so each pair is split between the halves. In a tile, that is
+// done once for each operand, however many sums it goes to.
+HMLGSN_INLINE Ints add_pair_products(Ints sums, Shorts a, Shorts b) {
+  const uint8x16_t split = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+  a = (Shorts)vqtbl1q_u8((uint8x16_t)a, split);
+  b = (Shorts)vqtbl1q_u8((uint8x16_t)b, split);
+  // Given the intrinsics, Clang copies the upper halves out first.
+  asm("smlal %0.4s, %1.4h, %2.4h" : "+w"(sums) : "w"(a), "w"(b));
+  asm("smlal2 %0.4s, %1.8h, %2.8h" : "+w"(sums) : "w"(a), "w"(b));
+#ifndef __clang__
+  asm volatile("");  // or GCC loads all the operands first, and spills sums
+#endif
+  return sums;
+}
+
+HMLGSN_INLINE Shorts saturating_add(Shorts a, Shorts b) { return vqaddq_s16(a, b); }
+
+HMLGSN_INLINE Shorts times_fraction(Shorts a, Shorts b) { return vqrdmulhq_s16(a, b); }
+
+HMLGSN_INLINE Shorts look_up(Shorts table, Shorts index) {
+  return (Shorts)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)(index * 0x0202 + 0x0100));
+}
+
+HMLGSN_INLINE Ints load_widened(const int16_t* from) { return vmovl_s16(vld1_s16(from)); }
 
 #else
 

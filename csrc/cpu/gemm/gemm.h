@@ -134,7 +134,11 @@ void gemm(const Row<T>* rows, int64_t count, int64_t step, int64_t depth, const 
   // 128 rows of 300 floats and the paper's weights share a 512 KB L2.
   constexpr int64_t kMC = 128 / kMR * kMR;
   // Alone, a row needs several panels to keep the multipliers busy.
+#ifdef __aarch64__  // which cannot multiply from memory, so each sum's weights take a register too
+  constexpr int kWide = (kRegisters - 1) / 2 / kVectorsPerLine;
+#else
   constexpr int kWide = std::min(8, kRegisters * 5 / 8 / kVectorsPerLine);
+#endif
   // Equal passes of whole tiles, so that no short one is left to read the weights for a few rows.
   const int64_t pass = count <= kMC ? count : ceil_div(count, ceil_div(count, kMC) * kMR) * kMR;
   for (int64_t done = 0; done < count; done += pass) {
