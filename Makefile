@@ -1,4 +1,4 @@
-# Every target sets up .venv first, but for gpu-check, which uses the Python that it finds.
+# Every target sets up .venv first, but for test-windows and gpu-check, which do not use it.
 PYTHON ?= python3
 VENV ?= .venv
 # The public data sets, for some tests, the text benchmarks and the experiments: `make data`.
@@ -14,7 +14,7 @@ NATIVE := $(shell find csrc -type f) setup.py $(wildcard build_tools/*.py)
 CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test test-slow test-all gradcheck lint bench bench-docs bench-streaming
-.PHONY: gpu-check gpu-rehearse gpu-counts data reproduce bundled-model
+.PHONY: test-arm test-windows gpu-check gpu-rehearse gpu-counts data reproduce bundled-model
 
 demo: $(VENV)/.installed
 	@$(BIN)/hmlgsn info --model en-small
@@ -28,6 +28,12 @@ test-slow: $(VENV)/.dev
 
 test-all: $(VENV)/.dev
 	$(PYTEST) $(ARGS)
+
+test-arm: $(VENV)/.installed
+	PYTHON=$(BIN)/python tools/test_arm.sh $(ARGS)
+
+test-windows:
+	PYTHON=$(PYTHON) tools/test_windows.sh $(ARGS)
 
 gradcheck: $(VENV)/.dev
 	$(BIN)/python -m pytest tests/ops tests/nn -v -k gradcheck

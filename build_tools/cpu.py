@@ -3,13 +3,11 @@
 Every kernel is compiled once per instruction set, and chosen at run time.
 """
 
-import os
-import platform
-import shlex
+import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .ninja import SOURCES, Step, binding_flags, compiler, module_flags
+from .ninja import FOR_WINDOWS, SOURCES, Step, binding_flags, compiler, module_flags, words_of
 
 # No -march=native and no -ffast-math: the binary must run anywhere, and keep NaN.
 COMMON_FLAGS = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-Wall"]
@@ -18,10 +16,13 @@ X86_SETS = {
     "avx2": ["-mavx2", "-mfma"],
     "avx512": ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma"],
 }
+if FOR_WINDOWS:  # Zig, unlike Clang alone, does not take the vectors' width for granted.
+    X86_SETS["avx512"].append("-mevex512")
 
 
 def instruction_sets() -> Mapping[str, Sequence[str]]:
-    return X86_SETS if platform.machine().lower() in ("x86_64", "amd64") else {"baseline": []}
+    """For the Python that is built for, whose processor need not be this machine's."""
+    return X86_SETS if sysconfig.get_platform().endswith(("x86_64", "amd64")) else {"baseline": []}
 
 
 def steps(
@@ -58,8 +59,7 @@ def _module(
     sets: Mapping[str, Sequence[str]],
     flags: Sequence[str],
 ) -> list[Step]:
-    shared = [*compiler(), *COMMON_FLAGS, *flags, *shlex.split(os.environ.get("CXXFLAGS", ""))]
-    shared.append(f"-I{sources.parent}")
+    shared = [*compiler(), *COMMON_FLAGS, *flags, *words_of("CXXFLAGS"), f"-I{sources.parent}"]
     headers = sorted([*sources.rglob("*.h"), *sources.parent.glob("common/*.h")])
 
     def compiled(name: str, source: Path, *extra: str) -> Step:
@@ -74,5 +74,5 @@ def _module(
         for name, set_flags in sets.items()
     ]
     files = [step.output for step in objects]
-    link = [*shared, *module_flags(), *shlex.split(os.environ.get("LDFLAGS", ""))]
-    return [*objects, Step(target, files, [*link, *files, "-o", target])]
+    link = [*shared, *files, *module_flags(folder), *words_of("LDFLAGS"), "-o", target]
+    return [*objects, Step(target, files, link)]

@@ -2,14 +2,13 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
 import warnings
 from pathlib import Path
 
-from .ninja import SOURCES, Step, binding_flags, compiler
+from .ninja import SOURCES, Step, binding_flags, compiler, words_of
 
 DEFAULT_ARCHITECTURES = "8.0 8.9 9.0+PTX"
 # Added where nvcc has them, from 12.8 on. Without them the driver compiles the PTX at first use.
@@ -78,9 +77,9 @@ def steps(folder: Path, target: Path) -> list[Step]:
     codes = f"-gencode=arch=compute_{OLDEST},code=[{','.join(architectures())}]"
     # No fast-math: tanh is accurate, and NaN is kept.
     kernel = [str(nvcc()), "-std=c++17", "-O3", codes, "-Xcompiler=-fPIC,-fvisibility=hidden"]
-    kernel += [f"-I{sources}", *_user_flags("NVCCFLAGS")]
+    kernel += [f"-I{sources}", *words_of("NVCCFLAGS")]
     binding = [*compiler(), "-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", *binding_flags()]
-    binding += _user_flags("CXXFLAGS")
+    binding += words_of("CXXFLAGS")
 
     def compiled(source: Path, command: list[str]) -> Step:
         output = folder / f"{source.stem}.o"
@@ -105,7 +104,3 @@ def _known_codes() -> list[str]:
         return subprocess.check_output([nvcc() or "nvcc", "--list-gpu-code"], text=True).split()
     except (OSError, subprocess.CalledProcessError):
         return []  # The build itself reports an nvcc that does not work.
-
-
-def _user_flags(variable: str) -> list[str]:
-    return shlex.split(os.environ.get(variable, ""))

@@ -13,6 +13,8 @@ from pathlib import Path
 import pybind11
 
 SOURCES = Path(__file__).resolve().parent.parent / "csrc"
+ON_WINDOWS = os.name == "nt"
+FOR_WINDOWS = sysconfig.get_platform() == "win-amd64"  # _PYTHON_HOST_PLATFORM sets it
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,16 @@ class Step:
     command: Sequence[str | Path]
 
 
+def words_of(variable: str) -> list[str]:
+    value = os.environ.get(variable, "")
+    return shlex.split(value.replace("\\", "/") if ON_WINDOWS else value)
+
+
 def compiler() -> list[str]:
-    return shlex.split(os.environ.get("CXX", "c++"))
+    """MSVC has no vector types, so Windows takes the Clang in Zig, which pip can install."""
+    # Without a target, Zig compiles for the very processor that it runs on.
+    zig = [sys.executable, "-m", "ziglang", "c++", "-target", "x86_64-windows-gnu", "-DMS_WIN64"]
+    return words_of("CXX") or (zig if FOR_WINDOWS else ["c++"])
 
 
 def binding_flags() -> list[str]:
@@ -33,16 +43,20 @@ def binding_flags() -> list[str]:
     return ["-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
 
 
-def module_flags() -> list[str]:
-    """What links objects into a Python extension module."""
+def module_flags(folder: Path) -> list[str]:
+    """What links objects into a Python extension module. By-products go to `folder`."""
+    if FOR_WINDOWS:
+        python = [f"-L{sys.base_prefix}/libs", f"-lpython3{sys.version_info.minor}"]
+        return ["-shared", "-s", *python, f"-Wl,--out-implib={folder / 'unused.lib'}"]
     return ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
 
 
 def run(steps: Sequence[Step], folder: Path) -> None:
     lines = ["rule run", "  command = $line", "  description = $out"]
+    join = subprocess.list2cmdline if ON_WINDOWS else shlex.join
     for step in steps:
         inputs = " ".join(map(_escape, step.inputs))
-        line = shlex.join(map(str, step.command)).replace("$", "$$")
+        line = join(map(str, step.command)).replace("$", "$$")
         lines += [f"build {_escape(step.output)}: run {inputs}", f"  line = {line}"]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "build.ninja").write_text("\n".join(lines) + "\n", encoding="utf-8")

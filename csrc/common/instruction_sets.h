@@ -1,6 +1,10 @@
 // Which builds of the kernels this machine runs.
 #pragma once
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <string>
 #include <vector>
 
@@ -25,12 +29,19 @@ namespace hmlgsn {
 
 inline bool machine_runs([[maybe_unused]] const std::string& name) {
 #ifdef __x86_64__
-  if (name == "avx2") return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (name == "avx512") {
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+  // Not __builtin_cpu_supports, which needs a part of the compiler's runtime that Zig lacks.
+  const auto all = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  unsigned a, b, c, d, saved;  // `saved` has a bit for each kind of register that the system keeps
+  __cpuid(1, a, b, c, d);
+  if (!all(c, bit_OSXSAVE | bit_FMA) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) {
+    return name == "baseline";
   }
-  if (name == "avx512vnni") return machine_runs("avx512") && __builtin_cpu_supports("avx512vnni");
+  asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  const bool avx512 =
+      all(saved, 0xe6) && all(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL | bit_AVX512BW);
+  if (name == "avx2") return all(saved, 0x06) && all(b, bit_AVX2);
+  if (name == "avx512") return avx512;
+  if (name == "avx512vnni") return avx512 && all(c, bit_AVX512VNNI);
 #endif
   return true;
 }

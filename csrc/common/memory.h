@@ -2,7 +2,9 @@
 // from the system would cost a small call more than its arithmetic.
 #pragma once
 
+#if __has_include(<sys/mman.h>)
 #include <sys/mman.h>
+#endif
 
 #include <algorithm>
 #include <array>

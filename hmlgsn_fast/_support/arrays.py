@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from hmlgsn_fast._support.files import WINDOWS, sync
+
 Arrays = Mapping[str, NDArray[Any]]
 Files = dict[str, Arrays]  # by file name
 
@@ -34,23 +36,27 @@ def write_arrays(path: Path, arrays: Arrays, metadata: dict[str, str] | None = N
         raise OSError(f"cannot write {path}: {error}") from error
     # The library makes the file private; a model should be as readable as its folder.
     path.chmod(path.parent.stat().st_mode & 0o666)
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        # Linux caches a fresh file in pieces of up to 2 MB, and maps a whole piece for each row
-        # that is touched. Read again from disk, it comes in small ones.
-        if hasattr(os, "posix_fadvise"):
+    sync(path)
+    # Linux caches a fresh file in pieces of up to 2 MB, and maps a whole piece for each row that is
+    # touched. Read again from disk, it comes in small ones.
+    if hasattr(os, "posix_fadvise"):
+        with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def map_arrays(path: Path) -> tuple[Arrays, dict[str, str]]:
-    """Return read-only views of a file's arrays, and its metadata."""
+def map_arrays(path: Path, *, replaceable: bool = False) -> tuple[Arrays, dict[str, str]]:
+    """Return read-only views of a file's arrays, and its metadata.
+
+    Windows cannot replace a file while it is mapped, so there a `replaceable` one is read whole.
+    """
     with path.open("rb") as file:
         try:
             with safe_open(path, framework="numpy") as checked:  # checks every size and offset
                 metadata = checked.metadata() or {}
         except SafetensorError as error:
             raise ValueError(f"{path} is damaged: {error}") from error
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        is_copied = replaceable and WINDOWS
+        data = file.read() if is_copied else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     start = 8 + int.from_bytes(data[:8], "little")
     entries = json.loads(data[8:start])
     entries.pop("__metadata__", None)

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+WINDOWS = os.name == "nt"
+
 StrPath = str | os.PathLike[str]
 
 
@@ -34,7 +36,7 @@ def atomic_file(path: StrPath) -> Iterator[BinaryIO]:
     partial = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.partial")
     try:
         with open(partial, "xb") as file:
-            if target.exists():
+            if target.exists() and not WINDOWS:  # which could not remove a read-only `partial`
                 shutil.copymode(target, partial)
             yield file
         sync(partial)
@@ -63,7 +65,7 @@ def refuse_overwriting(output: StrPath | None, inputs: Iterable[StrPath | None])
 def sync(path: Path) -> None:
     """Push a file's bytes, or a folder's entries, to the disk."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDWR if WINDOWS else os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

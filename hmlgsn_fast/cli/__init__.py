@@ -7,6 +7,7 @@ so that `--help` loads neither torch nor NumPy.
 from __future__ import annotations
 
 import argparse
+import errno
 import io
 import os
 import signal
@@ -35,6 +36,8 @@ COMMANDS = {
 }
 BAD_INPUT = 2
 INTERRUPTED = 128 + signal.SIGINT
+# Windows never delivers SIGTERM. Its request to stop is Ctrl-Break.
+_TERMINATE = getattr(signal, "SIGBREAK", signal.SIGTERM)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,12 +54,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         with reporting(quiet=args.quiet), _unwinding_on_sigterm():
             args.run(args)
         sys.stdout.flush()
-    except BrokenPipeError:
-        _discard_stdout()
     except KeyboardInterrupt:
         report("interrupted")
         return INTERRUPTED
     except (ValueError, OSError, ImportError, MemoryError) as error:
+        if _is_closed_pipe(error):
+            _discard_stdout()
+            return 0
         report(f"hmlgsn: error: {_describe(error)}")
         try:
             sys.stdout.flush()
@@ -90,6 +94,12 @@ def _describe(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
+def _is_closed_pipe(error: BaseException) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError) and error.filename is None:
+        return error.errno in (errno.EPIPE, errno.EINVAL)  # its C library reports either
+    return isinstance(error, BrokenPipeError)
+
+
 def _discard_stdout() -> None:
     """Python flushes standard output at exit, and would report the same failure again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -101,8 +111,8 @@ def _unwinding_on_sigterm() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = signal.signal(_TERMINATE, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(_TERMINATE, previous)

@@ -139,7 +139,7 @@ def _text_output(path: str | None) -> Iterator[TextIO]:
     if path is None or path == "-":
         # A pipe's reader needs every character, whichever of them the locale has.
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
         yield sys.stdout
         return
     from hmlgsn_fast._support.files import atomic_file

@@ -52,7 +52,8 @@ def read_folder(folder: Path) -> StoredModel:
         manifest = read_manifest(current)
         verify_files(current, manifest)
         names = [name for name in manifest.pop("files") if name.endswith(".safetensors")]
-        return StoredModel(manifest, {name: map_arrays(current / name)[0] for name in names})
+        files = {name: map_arrays(current / name, replaceable=True)[0] for name in names}
+        return StoredModel(manifest, files)
 
 
 def check_destination(folder: StrPath) -> None:

@@ -8,9 +8,10 @@ next writer finishes its work.
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shutil
+import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,7 +25,7 @@ COMMITTED = ".hmlgsn-committed"
 @contextmanager
 def reading(folder: Path) -> Iterator[Path]:
     """The place that holds the last complete set of files. Writers wait for the block to end."""
-    with _locked(folder, fcntl.LOCK_SH):
+    with _locked(folder, shared=True):
         yield folder / COMMITTED if (folder / COMMITTED).is_dir() else folder
 
 
@@ -34,7 +35,7 @@ def writing(folder: Path, owned: Callable[[Path], set[str]]) -> Iterator[Path]:
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     staging = folder / STAGING
-    with _locked(folder, fcntl.LOCK_EX):
+    with _locked(folder, shared=False):
         try:
             _publish(folder, owned)
             staging.mkdir()
@@ -76,11 +77,20 @@ def _publish(folder: Path, owned: Callable[[Path], set[str]]) -> None:
 
 
 @contextmanager
-def _locked(folder: Path, kind: int) -> Iterator[None]:
+def _locked(folder: Path, *, shared: bool) -> Iterator[None]:
+    """No lock file goes in the folder, since a reader may not be able to write there."""
+    if sys.platform == "win32":  # which cannot lock a folder
+        from filelock import FileLock
+
+        with FileLock(Path(tempfile.gettempdir(), f"hmlgsn-{folder.stat().st_ino}.lock")):
+            yield
+        return
+    import fcntl
+
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(descriptor, kind)
+            fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
     finally:
         os.close(descriptor)

@@ -2,10 +2,10 @@
 
 import copy
 import hashlib
-import os
 import warnings
 from typing import Any
 
+import psutil
 import torch
 
 from hmlgsn_fast.model.parts import ModelParts
@@ -58,10 +58,7 @@ def digest(parts: ModelParts) -> str:
 def _check_fits_in_memory(config: dict[str, Any]) -> None:
     """The system may promise such memory, and kill the process when it is used."""
     count = sum(weight.numel() for weight in on_meta(config).parameters())
-    needed, there = (
-        count * BYTES_PER_WEIGHT,
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-    )
+    needed, there = count * BYTES_PER_WEIGHT, psutil.virtual_memory().total
     if needed > there:
         raise ValueError(
             f"a network of {count:,} weights needs {needed / 1e9:,.0f} GB to train, and this "

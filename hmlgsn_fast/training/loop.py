@@ -224,7 +224,7 @@ def _deferred_interrupts() -> Iterator[threading.Event]:
     is_main = threading.current_thread() is threading.main_thread()
     deferred = [
         number
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in signal.valid_signals()
         if is_main and signal.getsignal(number) is signal.default_int_handler
     ]
     for number in deferred:

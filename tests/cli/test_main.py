@@ -119,10 +119,11 @@ def test_every_cut_text_is_counted_on_standard_error(hmlgsn, model, monkeypatch)
 
 
 def test_kill_unwinds_like_ctrl_c(hmlgsn, monkeypatch):
-    monkeypatch.setattr(info, "run", lambda _: signal.raise_signal(signal.SIGTERM))
-    before = signal.getsignal(signal.SIGTERM)
+    stop = signal.SIGBREAK if sys.platform == "win32" else signal.SIGTERM
+    monkeypatch.setattr(info, "run", lambda _: signal.raise_signal(stop))
+    before = signal.getsignal(stop)
     assert hmlgsn("info") == (130, "", "interrupted\n")
-    assert signal.getsignal(signal.SIGTERM) == before
+    assert signal.getsignal(stop) == before
 
 
 @pytest.mark.parametrize(("terminal", "quiet"), [(True, False), (True, True), (False, False)])

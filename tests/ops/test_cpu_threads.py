@@ -49,6 +49,7 @@ def test_the_network_is_right_and_repeatable(threads):
         assert_same_bits(results("cpu"), first)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a sparse file")
 def test_offsets_are_64_bit(tmp_path):
     case, stride = make_case((5, 5), padded=False), 2**31 + 8
     # A sparse file: only the two sentences take any room.
@@ -58,6 +59,11 @@ def test_offsets_are_64_bit(tmp_path):
     assert_same_bits(replace(case, x=far).results("cpu"), case.results("cpu"))
     gru = hf.BiGRU(6, 4, "cpu")
     assert_same_bits(gru(far), gru(case.x))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.10" and sys.platform != "linux", reason="has none")
+def test_torchs_threads_are_found(threads):
+    assert cpu.thread_count() == torch.get_num_threads() > 1
 
 
 def thread_ids():

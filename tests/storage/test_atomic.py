@@ -1,10 +1,11 @@
 import os
-import stat
 import threading
 
 import pytest
 
 from hmlgsn_fast._support.files import atomic_file, refuse_overwriting
+
+posix = pytest.mark.skipif(os.name == "nt", reason="needs symbolic links or named pipes")
 
 
 def write_then_raise(path, error):
@@ -17,12 +18,13 @@ def test_the_old_file_stays_until_the_new_one_is_whole(tmp_path):
     path = tmp_path / "out"
     path.write_bytes(b"old")
     path.chmod(0o640)
+    mode = path.stat().st_mode  # Windows keeps less of it
     with atomic_file(path) as file:
         file.write(b"new")
         file.flush()
         assert path.read_bytes() == b"old"
     assert path.read_bytes() == b"new"
-    assert stat.S_IMODE(path.stat().st_mode) == 0o640
+    assert path.stat().st_mode == mode
     assert os.listdir(tmp_path) == ["out"]
 
 
@@ -40,6 +42,7 @@ def test_an_error_names_the_users_file_and_not_the_partial_one(tmp_path):
     assert caught.value.filename == str(path)
 
 
+@posix
 def test_a_link_is_written_through(tmp_path):
     (tmp_path / "link").symlink_to("real")
     with atomic_file(tmp_path / "link") as file:
@@ -48,6 +51,7 @@ def test_a_link_is_written_through(tmp_path):
     assert (tmp_path / "real").read_bytes() == b"new"
 
 
+@posix
 def test_a_named_pipe_is_not_replaced(tmp_path):
     pipe, received = tmp_path / "pipe", []
     os.mkfifo(pipe)
@@ -60,7 +64,7 @@ def test_a_named_pipe_is_not_replaced(tmp_path):
     assert received == [b"through"]
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", [pytest.param(os.symlink, marks=posix), os.link])
 def test_an_input_is_recognised_under_another_name(tmp_path, link):
     (tmp_path / "in").touch()
     (tmp_path / "other").touch()

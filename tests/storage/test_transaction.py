@@ -3,7 +3,6 @@
 import errno
 import itertools
 import os
-import resource
 import shutil
 import signal
 import sys
@@ -16,6 +15,8 @@ from hmlgsn_fast.text.lexicon import Lexicon
 from tests.models import same_weights, tiny_parts
 
 WRITES = {"open", "os.mkdir", "os.rename", "os.link", "os.remove", "os.rmdir"}
+
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +67,7 @@ def test_replacing_removes_the_old_models_files_and_no_others(folder, new, tmp_p
     assert_holds_only(new, folder, tmp_path)
 
 
+@forks
 def test_a_kill_before_any_file_operation_leaves_a_whole_model(folder, old, tmp_path):
     new = tiny_parts(seed=2, hidden_size=3)
 
@@ -95,11 +97,14 @@ def test_a_kill_before_any_file_operation_leaves_a_whole_model(folder, old, tmp_
     assert [name for name, _ in itertools.groupby(survivors)] == ["old", "new"]
 
 
+@forks
 @pytest.mark.parametrize("room", [0, 100, 3000])
 def test_a_disk_that_refuses_more_bytes_leaves_the_old_model(folder, old, tmp_path, room):
     new = tiny_parts(seed=2, hidden_size=1, groups=1)
 
     def save_with_little_room():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
         save_model(new, folder)
 
@@ -115,6 +120,14 @@ def test_a_failed_first_save_leaves_no_folder(old, tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"No space left.*model"):
         save_model(old, tmp_path / "model")
     assert os.listdir(tmp_path) == []
+
+
+def test_a_loaded_model_outlives_a_save_over_its_files(folder, old, new, tmp_path):
+    loaded = load_model(folder)
+    save_model(new, folder)
+    assert_holds_only(new, folder, tmp_path)
+    save_model(loaded, folder)
+    assert_holds_only(old, folder, tmp_path)
 
 
 def test_saving_works_without_hard_links(folder, new, tmp_path, monkeypatch):
