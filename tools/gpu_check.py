@@ -36,8 +36,7 @@ LICENCES = ("LICENSE", "LICENSES", "NOTICE", "docs/model-card.md")
 NEEDED = ("torch", "triton", "numpy", "pip", "setuptools", "pybind11", "pytest", "hypothesis")
 # Without these the layers are still checked, but the check does not pass.
 FOR_TEXT = (
-    "charset_normalizer", "nltk", "platformdirs", "psutil", "puremagic", "safetensors",
-    "tokenizers", "tqdm", "wordllama",
+    "chardet", "nltk", "platformdirs", "psutil", "safetensors", "tokenizers", "tqdm", "wordllama",
 )  # fmt: skip
 PIP_INSTALL = ("-m", "pip", "install", "--no-index", "--disable-pip-version-check")
 
