@@ -52,6 +52,7 @@ PYTHONHOME="$root/usr" PYTHONPATH="$work/site" exec qemu-aarch64 -cpu neoverse-n
 SCRIPT
 chmod +x "$work/python"
 if [ $# -eq 0 ]; then
-  set -- tests/ops/test_{conv_max_values,gru,cpu_threads}.py tests/inference/test_{folded,int16}.py
+  set -- tests/ops/test_{conv_max_values,gru,cpu_threads}.py tests/inference/test_{folded,int16}.py \
+    tests/nn/test_freeze.py
 fi
 OMP_NUM_THREADS=1 "$work/python" -m pytest -m 'not slow' "$@"

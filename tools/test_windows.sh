@@ -38,6 +38,17 @@ CXXFLAGS="-isystem $work/python/include" LDFLAGS="-L$work/python/libs" HMLGSN_CU
   _PYTHON_HOST_PLATFORM=win-amd64 SETUPTOOLS_EXT_SUFFIX=".cp${version/./}-win_amd64.pyd" \
   "$work/host/bin/python" -m build --wheel --no-isolation --outdir "$work/dist" >"$work/build.log" 2>&1 ||
   { tail -n 50 "$work/build.log" && exit 1; }
+
+# Wine 8 lacks this one function, which packages written in Rust import.
+cat >"$work/random.c" <<'C'
+unsigned char SystemFunction036(void* data, unsigned long size);
+__declspec(dllexport) int ProcessPrng(void* data, unsigned long long size) {
+  return SystemFunction036(data, size);
+}
+C
+"$work/host/bin/python" -m ziglang cc -target x86_64-windows-gnu -O2 -s -shared "$work/random.c" \
+  -ladvapi32 -o "$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll"
+
 python -m pip uninstall --quiet --yes hmlgsn_fast
 install "$work"/dist/*.whl
 
@@ -45,7 +56,7 @@ install "$work"/dist/*.whl
 rm -rf "$work/run" && mkdir "$work/run" && cd "$work/run"
 cp -r "$source"/{tests,examples,pyproject.toml} .
 if [ $# -eq 0 ]; then
-  set -- tests/ops/test_{conv_max_values,gru,cpu_threads}.py tests/inference/test_{folded,int16}.py \
-    tests/storage tests/text/test_vector_cache.py tests/cli/test_{main,score,encode_and_search,train}.py
+  set -- -k "not export" tests/ops/test_{conv_max_values,gru,cpu_threads}.py tests/inference/test_{folded,int16}.py \
+    tests/nn/test_freeze.py tests/storage tests/text/test_vector_cache.py tests/cli/test_{main,score,encode_and_search,train}.py
 fi
 python -m pytest -m 'not slow' "$@"

@@ -6,6 +6,7 @@ The package is never imported: importing it reconfigures logging.
 import functools
 import hashlib
 import importlib.util
+import io
 import re
 import unicodedata
 from operator import attrgetter
@@ -105,7 +106,9 @@ def checked_file(name: str) -> Path:
             fetch(_REPOSITORY, path.name, context, local_dir=path.parent)
     if not path.is_file():
         raise OSError(f"{path} is missing; {remedy}")
-    with path.open("rb") as file:
+    # The package's wheel for Windows has the JSON with that system's line ends.
+    is_text = name == TOKENIZER_FILE
+    with io.BytesIO(path.read_bytes().replace(b"\r", b"")) if is_text else path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != CHECKSUMS[name]:
             raise OSError(f"{path} does not have the expected checksum; {remedy}")
     return path

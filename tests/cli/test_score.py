@@ -65,7 +65,7 @@ def test_unlabelled_rows_and_a_column_named_similarity_are_kept(hmlgsn, model):
 def test_json_values_keep_their_types(hmlgsn, model):
     write_pairs(["half a pair \ud83d"], id=7, tags=["é", None])
     assert hmlgsn(*SCORE, "-i", "in.jsonl", "-o", "out.jsonl").status == 0
-    record = json.loads(Path("out.jsonl").read_text())
+    record = json.loads(Path("out.jsonl").read_text("utf-8"))
     del record["similarity"]
     assert record == json.loads(Path("in.jsonl").read_text())
 

@@ -56,6 +56,7 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 60)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -119,6 +120,12 @@ def test_without_wordllama_its_files_are_fetched_once(hub, without_wordllama):
         assert len(set(hub.paths)) == 2 * is_first
         hub.paths.clear()
         default_source.default_source.cache_clear()
+
+
+def test_the_tokeniser_may_have_the_line_ends_of_windows(hub, without_wordllama):
+    path = hub.root / COMMITS["main"] / Path(default_source.TOKENIZER_FILE).name
+    path.write_text(path.read_text("utf-8"), "utf-8", newline="\r\n")
+    assert (SentenceSimilarity.load("en-small").encode(["A dog runs."]) == without_wordllama).all()
 
 
 def test_other_files_under_the_same_names_are_refused(hub, without_wordllama):

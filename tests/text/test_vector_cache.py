@@ -46,6 +46,7 @@ def test_second_loads_and_saved_lexicons_copy_neither_words_nor_rows(path, tmp_p
     assert_array_equal(lexicon.lookup(lexicon.tokenize(["w7"])), ROWS[7:8])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="has no time of change but the one restored")
 def test_a_changed_file_replaces_its_entry(path, cache):
     before, status = load_vectors(path), path.stat()
     path.write_bytes(as_word2vec(WORDS, -ROWS))
@@ -70,7 +71,7 @@ def test_without_a_place_for_the_cache_it_warns_and_loads(path, cache):
 
 def test_the_cache_variable_may_start_with_a_tilde(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path / "home"))
     monkeypatch.setenv("HMLGSN_CACHE", "~/vectors")
     load_vectors(path)
     assert len(list((tmp_path / "home/vectors").iterdir())) == 1
