@@ -51,7 +51,7 @@ class SignedGates {
   void activate(float* gates, int64_t words) const {
     for (int64_t i = 0; i < words * kWordGates; i += kFloats) {
       const Vector<float> sums = load(gates + i) + biases_;
-      store(gates + i, is_weight_ ? Exponential(sums).plus(0) : sums);
+      store(gates + i, is_weight_ ? Exponential<Vector<float>>(sums).plus(0) : sums);
     }
   }
 
