@@ -74,5 +74,5 @@ def _module(
         for name, set_flags in sets.items()
     ]
     files = [step.output for step in objects]
-    link = [*shared, *files, *module_flags(folder), *words_of("LDFLAGS"), "-o", target]
-    return [*objects, Step(target, files, link)]
+    libraries = [*module_flags(folder), *words_of("LDFLAGS")]
+    return [*objects, Step(target, files, [*shared, *files, *libraries, "-o", target])]

@@ -52,7 +52,8 @@ PYTHONHOME="$root/usr" PYTHONPATH="$work/site" exec qemu-aarch64 -cpu neoverse-n
 SCRIPT
 chmod +x "$work/python"
 if [ $# -eq 0 ]; then
-  set -- tests/ops/test_{conv_max_values,gru,cpu_threads}.py tests/inference/test_{folded,int16}.py \
-    tests/nn/test_freeze.py
+  # Here baseline is neon again. Emulated, long texts and torch's compiler take minutes.
+  set -- -k 'not (baseline or longest or repeat_themselves or opcheck or compil)' tests/nn/test_freeze.py \
+    tests/inference/test_{int16,folded}.py tests/ops/test_{cpu_threads,gru,conv_max_values}.py
 fi
 OMP_NUM_THREADS=1 "$work/python" -m pytest -m 'not slow' "$@"
