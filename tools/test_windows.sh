@@ -56,7 +56,9 @@ install "$work"/dist/*.whl
 rm -rf "$work/run" && mkdir "$work/run" && cd "$work/run"
 cp -r "$source"/{tests,examples,pyproject.toml} .
 if [ $# -eq 0 ]; then
-  set -- -k "not export" tests/ops/test_{conv_max_values,gru,cpu_threads}.py tests/inference/test_{folded,int16}.py \
+  # Export needs onnx. The Hub's cache needs symbolic links, which Wine 8 only pretends to make.
+  set -- -k 'not (export or a_name_loads or a_revision or loads_offline)' \
+    tests/ops/test_{conv_max_values,gru,cpu_threads}.py tests/inference/test_{folded,int16}.py \
     tests/nn/test_freeze.py tests/storage tests/text/test_vector_cache.py tests/cli/test_{main,score,encode_and_search,train}.py
 fi
 python -m pytest -m 'not slow' "$@"

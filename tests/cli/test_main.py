@@ -70,7 +70,7 @@ def test_version(capsys):
         ("score --input absent.csv", "absent.csv"),
         ("score --input model", "model"),
         ("score --input pairs.csv --encoding klingon", "klingon"),
-        ("score --input pairs.csv --output absent/out.csv", "absent/out.csv"),
+        ("score --input pairs.csv --output absent/out.csv", os.path.join("absent", "out.csv")),
         ("score --input pairs.csv --output model", "is a folder"),
         ("score --input pairs.csv --output ./pairs.csv", "also an input"),
         ("score a b --model model --output model/hmlgsn.json", "also an input"),
