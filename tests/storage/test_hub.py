@@ -1,6 +1,8 @@
 """Hub names, through the real client, against a mock of the Hub on loopback."""
 
 import hashlib
+import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -8,7 +10,9 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
+from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.model.parts import load_model, save_model
+from hmlgsn_fast.text import default_source
 from tests.models import same_weights, tiny_parts
 
 COMMITS = {"main": "a" * 40, "first": "b" * 40}
@@ -17,7 +21,7 @@ COMMITS = {"main": "a" * 40, "first": "b" * 40}
 class MockHub(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.paths.append(self.path)
-        revision, _, name = self.path.removeprefix("/owner/model/resolve/").partition("/")
+        revision, _, name = self.path.removeprefix(f"/{self.server.name}/resolve/").partition("/")
         commit = COMMITS.get(revision, revision)
         path = self.server.root / commit / name
         found = commit in COMMITS.values() and path.is_file()
@@ -42,7 +46,7 @@ class MockHub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), MockHub)
-    server.root, server.paths = tmp_path / "hub", []
+    server.name, server.root, server.paths = "owner/model", tmp_path / "hub", []
     for seed, commit in enumerate(COMMITS.values()):
         save_model(tiny_parts(seed), server.root / commit)
         (server.root / commit / "pytorch_model.bin").write_text("never fetched")
@@ -52,6 +56,7 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 60)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -92,3 +97,38 @@ def test_local_paths_stay_off_the_network(hub):
         with pytest.raises(FileNotFoundError):
             load_model(source)
     assert hub.paths == []
+
+
+@pytest.fixture
+def without_wordllama(hub, tmp_path, monkeypatch):
+    """A bundled model's vectors, from before the package's files moved to the Hub."""
+    expected = SentenceSimilarity.load("en-small").encode(["A dog runs."])
+    hub.name = "dleemiller/word-llama-l2-supercat"
+    for name in default_source.CHECKSUMS:
+        shutil.copy(default_source.checked_file(name), hub.root / COMMITS["main"])
+    monkeypatch.setitem(sys.modules, "wordllama", None)
+    monkeypatch.setenv("HMLGSN_CACHE", str(tmp_path / "ours"))
+    default_source.default_source.cache_clear()
+    yield expected
+    default_source.default_source.cache_clear()
+
+
+def test_without_wordllama_its_files_are_fetched_once(hub, without_wordllama):
+    for is_first in (True, False):
+        actual = SentenceSimilarity.load("en-small").encode(["A dog runs."])
+        assert (actual == without_wordllama).all()
+        assert len(set(hub.paths)) == 2 * is_first
+        hub.paths.clear()
+        default_source.default_source.cache_clear()
+
+
+def test_the_tokeniser_may_have_the_line_ends_of_windows(hub, without_wordllama):
+    path = hub.root / COMMITS["main"] / Path(default_source.TOKENIZER_FILE).name
+    path.write_text(path.read_text("utf-8"), "utf-8", newline="\r\n")
+    assert (SentenceSimilarity.load("en-small").encode(["A dog runs."]) == without_wordllama).all()
+
+
+def test_other_files_under_the_same_names_are_refused(hub, without_wordllama):
+    (hub.root / COMMITS["main"] / Path(default_source.TABLE_FILE).name).write_text("another")
+    with pytest.raises(OSError, match="expected checksum; delete it, or replace it"):
+        SentenceSimilarity.load("en-small")
