@@ -107,11 +107,14 @@ def _backends(network: HMLGSN) -> set[str]:
 
 
 def _first_altered(network: HMLGSN) -> str | None:
-    def describe(module: nn.Module) -> dict[str, Any]:
-        kinds = {
+    def kinds(module: nn.Module) -> dict[str, Any]:
+        return {
             name or "network": (type(child), getattr(child, "activation", None))
             for name, child in module.named_modules()
         }
-        return kinds | shapes_of(module.state_dict())
 
-    return first_difference(describe(on_meta(asdict(network.config))), describe(network))
+    built = on_meta(asdict(network.config))
+    # Classes come first, since a frozen layer has no weights to give.
+    if altered := first_difference(kinds(built), kinds(network)):
+        return altered
+    return first_difference(shapes_of(built.state_dict()), shapes_of(network.state_dict()))

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
-from hmlgsn_fast import SentenceSimilarity
+from hmlgsn_fast import SentenceSimilarity, freeze
 from tests.models import CORPUS, EXAMPLES, tiny_parts
 
 
@@ -74,6 +74,17 @@ def test_a_pickle_keeps_the_change(model, name):
     copy = pickle.loads(pickle.dumps(model)).network
     assert copy.backend == network.backend
     torch.testing.assert_close(copy.encode(x), network.encode(x), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["cnn", "rnn"])
+def test_a_frozen_layer_counts_as_a_change(model, tmp_path, name):
+    frozen = freeze(getattr(model.network, name))
+    setattr(model.network, name, frozen)
+    for copy in (pickle.loads(pickle.dumps(model)), deepcopy(model)):
+        assert type(getattr(copy.network, name)) is type(frozen)
+        np.testing.assert_array_equal(copy.encode(CORPUS), model.encode(CORPUS))
+    with pytest.raises(ValueError, match=f"not saved: its {name} .* only plain weights"):
+        model.save(tmp_path)
 
 
 def test_a_plain_model_pickles_as_its_stored_format(model):
