@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import operator
 import os
 import reprlib
 import warnings
@@ -31,7 +29,7 @@ from hmlgsn_fast.text.normalize import check_ordered, checked_texts
 if TYPE_CHECKING:
     import torch
 
-    from hmlgsn_fast.data import Classes, Pairs
+    from hmlgsn_fast.data import Classes
     from hmlgsn_fast.nn import HMLGSN
     from hmlgsn_fast.text.vectors import WordVectors
 
@@ -147,7 +145,7 @@ class SentenceSimilarity:
         encoder = self._encoder
         blocks = _prepared_blocks(encoder, corpus, vectors)
         with counting_cuts():
-            return nearest(encoder, _listed(queries, "queries"), blocks, _checked_k(k))
+            return nearest(encoder, _listed(queries, "queries"), blocks, k)
 
     def index(self, corpus: Iterable[str], *, vectors: Vectors | None = None) -> Index:
         """The corpus, encoded and held in memory, to `search` many times. `vectors` as there."""
@@ -174,16 +172,13 @@ class SentenceSimilarity:
         """
         from tqdm import tqdm
 
-        texts, done = checked_texts(texts), 0
+        texts = checked_texts(texts)
+        with tqdm(desc="comparing", total=len(texts), unit=" texts", disable=not progress) as bar:
+            found = originals(self._encoder, texts, threshold, any_numbers, bar.update)
         groups: dict[int, list[int]] = {}
-        bar = tqdm(desc="comparing", total=len(texts), unit=" texts", disable=not progress)
-        with bar, counting_cuts():
-            for found, _ in originals(self._encoder, texts, threshold, any_numbers=any_numbers):
-                for position, original in enumerate(found.tolist(), done):
-                    if original != position:
-                        groups.setdefault(original, [original]).append(position)
-                done += len(found)
-                bar.update(len(found))
+        for position, (original, _) in enumerate(found):
+            if original != position:
+                groups.setdefault(original, [original]).append(position)
         return sorted(groups.values())
 
     def predict(self, texts: Texts, reject: bool = False) -> list[Prediction]:
@@ -220,20 +215,31 @@ class SentenceSimilarity:
         trained and takes this one's place. The other options are those of `hmlgsn train`. If
         training fails, the model is unchanged.
         """
-        from hmlgsn_fast.data import load_pairs
+        from hmlgsn_fast.data import Classes, load_pairs
+        from hmlgsn_fast.text.vectors import load_vectors
+        from hmlgsn_fast.training import train
+        from hmlgsn_fast.training.recipe import load_recipe
 
-        return self._train(
-            load_pairs(pairs),
-            None if dev is None else load_pairs(dev),
+        if not isinstance(pairs, Classes):  # which come from `fit_classes`
+            pairs, dev = load_pairs(pairs), None if dev is None else load_pairs(dev)
+        encoder = self._encoder
+        has_network = recipe is not None and load_recipe(recipe, settings).network is not None
+        parts = train(
+            pairs,
+            dev,
             recipe=recipe,
             settings=settings,
-            vectors=vectors,
+            start=None if has_network or vectors is not None else encoder.parts,
+            vectors=load_vectors(vectors) if isinstance(vectors, str | os.PathLike) else vectors,
             teacher=teacher,
             seed=seed,
             out=out,
             resume=resume,
+            device=encoder.requested_device,
             progress=progress,
         )
+        self._encoder = Encoder.on(encoder.requested_device, parts)
+        return self
 
     def fit_classes(
         self,
@@ -247,39 +253,10 @@ class SentenceSimilarity:
         `dev` is `(texts, labels)`. It chooses the epoch, and the cut for `reject`. A label that is
         not a str or a number is stored, and predicted, as `str(label)`.
         """
-        inspect.signature(self.fit).bind(texts, dev, **options)  # a TypeError for any other option
         if dev is not None and not (isinstance(dev, tuple | list) and len(dev) == 2):
             raise TypeError(f"dev is {reprlib.repr(dev)}; expected (texts, labels)")
         classes = _classes(texts, labels, "texts")
-        return self._train(classes, None if dev is None else _classes(*dev, "dev"), **options)
-
-    def _train(
-        self,
-        examples: Pairs | Classes,
-        dev: Pairs | Classes | None,
-        recipe: StrPath | None = None,
-        settings: Mapping[str, Any] | None = None,
-        vectors: StrPath | WordVectors | None = None,
-        **options: Any,
-    ) -> Self:
-        from hmlgsn_fast.text.vectors import load_vectors
-        from hmlgsn_fast.training import train
-        from hmlgsn_fast.training.recipe import load_recipe
-
-        encoder = self._encoder
-        has_network = recipe is not None and load_recipe(recipe, settings).network is not None
-        parts = train(
-            examples,
-            dev,
-            recipe=recipe,
-            settings=settings,
-            start=None if has_network or vectors is not None else encoder.parts,
-            vectors=load_vectors(vectors) if isinstance(vectors, str | os.PathLike) else vectors,
-            device=encoder.requested_device,
-            **options,
-        )
-        self._encoder = Encoder.on(encoder.requested_device, parts)
-        return self
+        return self.fit(classes, None if dev is None else _classes(*dev, "dev"), **options)
 
     def evaluate(self, pairs: Any) -> dict[str, Any]:
         """`pairs`, `pearson`, `spearman`, `mse` and the rest of `hmlgsn evaluate --json`.
@@ -316,7 +293,7 @@ class Index:
 
     def search(self, queries: Texts, k: int = 10) -> list[list[Hit]]:
         """The hits that the model's `search` gives on this corpus."""
-        return nearest(self._encoder, _listed(queries, "queries"), self._blocks, _checked_k(k))
+        return nearest(self._encoder, _listed(queries, "queries"), self._blocks, k)
 
     def __len__(self) -> int:
         return len(self._texts)
@@ -365,12 +342,6 @@ def _prepared_blocks(
     else:
         blocks = with_array_rows(np.asarray(vectors), chunks, width=width)
     return ((texts, distances.prepared(rows, metric)) for texts, rows in blocks)
-
-
-def _checked_k(k: int) -> int:
-    if operator.index(k) < 1:
-        raise ValueError(f"k is {k}, but must be 1 or more")
-    return k
 
 
 def _listed(texts: Texts, name: str) -> list[str]:

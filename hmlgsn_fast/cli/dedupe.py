@@ -30,15 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--drop", action="store_true", help="write only the rows kept; CSV has '@bob for @bob"
     )
     options.add_table_output(parser)
-    options.add_model(parser)
-    options.add_device(parser)
-    options.add_precision(parser)
+    options.add_inference(parser)
     options.add_column(parser, of="the input")
 
 
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.inference.duplicates import originals
-    from hmlgsn_fast.text.cuts import counting_cuts
 
     if bool(args.file) == bool(args.input):
         raise ValueError("give one file, by itself or as --input FILE")
@@ -50,15 +47,9 @@ def run(args: argparse.Namespace) -> None:
     with options.open_corpus(path, args) as column:
         rows = list(column.texts)
 
-    found: list[int] = []
-    scores: list[float] = []
-    runs = originals(encoder, list(map(str, rows)), args.threshold, any_numbers=args.any_numbers)
-    with progress_bar("comparing", unit="texts", total=len(rows)) as bar, counting_cuts():
-        for positions, values in runs:
-            found += positions.tolist()
-            scores += values.tolist()
-            bar.update(len(positions))
-    groups = {position: group for group, position in enumerate(dict.fromkeys(found), 1)}
+    with progress_bar("comparing", unit="texts", total=len(rows)) as bar:
+        found = originals(encoder, [*map(str, rows)], args.threshold, args.any_numbers, bar.update)
+    groups = {position: group for group, position in enumerate(dict(found), 1)}
 
     if args.drop:
         header, records = list(column.header), (rows[position].cells for position in groups)
@@ -66,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
         added = tables.unused(("group", "kept", "similarity"), column.header)
         results = (
             (groups[original], original == position, tables.rounded(score))
-            for position, (original, score) in enumerate(zip(found, scores, strict=True))
+            for position, (original, score) in enumerate(found)
         )
         header = [*column.header, *added]
         records = (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast.cli import options, sharding, tables
-from hmlgsn_fast.cli.terminal import progress_bar
+from hmlgsn_fast.cli.terminal import counted
 
 if TYPE_CHECKING:
     from hmlgsn_fast.storage.vectors import Block
@@ -28,9 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="give vectors of length 1, for a tool that compares by inner product",
     )
-    options.add_model(parser)
-    options.add_device(parser)
-    options.add_precision(parser)
+    options.add_inference(parser)
     options.add_column(parser, of="--input")
 
 
@@ -58,22 +56,15 @@ def run(args: argparse.Namespace) -> None:
 
         def write(blocks: Iterator[Block]) -> None:
             if not is_array:
-                tables.write_table(args.output, names, records(_counted(blocks)), kind=kind)
+                tables.write_table(args.output, names, records(blocks), kind=kind)
                 return
             save_vectors(
                 args.output,
-                _counted(blocks),
+                blocks,
                 width=parts_of(model).config.output_size,
                 model=parts_of(model).fingerprint(),
                 normalized=args.normalize,
             )
 
         encode = partial(model.encode, normalize=args.normalize)
-        sharding.map_and_write(encode, chunked(column.texts, len), write)
-
-
-def _counted(blocks: Iterator[Block]) -> Iterator[Block]:
-    with progress_bar("encoding", unit="sentences") as bar:
-        for texts, vectors in blocks:
-            yield texts, vectors
-            bar.update(len(texts))
+        sharding.map_and_write(encode, chunked(counted(column.texts, "encoding"), len), write)

@@ -22,15 +22,13 @@ BINARY = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="files of labelled pairs")
     options.add_classes(parser, of="each FILE")
-    options.add_model(parser)
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each file")
     parser.add_argument(
         "--plot",
         metavar="FILE",
         help="save a plot of scores against labels: .png, .svg or .pdf",
     )
-    options.add_device(parser)
-    options.add_precision(parser)
+    options.add_inference(parser)
     options.add_pair_options(parser)
 
 

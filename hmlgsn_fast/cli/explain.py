@@ -19,9 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("right", metavar="ANOTHER")
     parser.add_argument("--plot", metavar="FILE", help="also draw a heat map: .png, .svg or .pdf")
     parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
-    options.add_model(parser)
-    options.add_device(parser)
-    options.add_precision(parser)
+    options.add_inference(parser)
 
 
 def run(args: argparse.Namespace) -> None:

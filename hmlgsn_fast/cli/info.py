@@ -15,9 +15,7 @@ from hmlgsn_fast.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, with the model's history")
-    options.add_model(parser)
-    options.add_device(parser)
-    options.add_precision(parser)
+    options.add_inference(parser)
 
 
 def run(args: argparse.Namespace) -> None:

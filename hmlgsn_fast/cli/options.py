@@ -33,7 +33,9 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_precision(parser: argparse.ArgumentParser) -> None:
+def add_inference(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    add_device(parser)
     parser.add_argument(
         "--precision",
         choices=("float32", "int16"),
@@ -193,7 +195,7 @@ def open_corpus(path: str, args: argparse.Namespace, flag: str = "column") -> It
 
 
 def load_model(args: argparse.Namespace) -> SentenceSimilarity:
-    """The model that the flags of `add_model`, `add_device` and `add_precision` ask for."""
+    """The model that the flags of `add_inference` ask for."""
     from hmlgsn_fast.similarity import SentenceSimilarity
 
     return SentenceSimilarity.load(args.model, device=args.device, precision=args.precision)

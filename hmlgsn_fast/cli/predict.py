@@ -17,9 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--reject", action="store_true", help="give no label to a text that fits no class"
     )
     options.add_table_output(parser)
-    options.add_model(parser)
-    options.add_device(parser)
-    options.add_precision(parser)
+    options.add_inference(parser)
     options.add_column(parser, of="--input")
 
 

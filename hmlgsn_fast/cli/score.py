@@ -20,9 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sentences", nargs="*", metavar="SENTENCE", help="two sentences")
     parser.add_argument("-i", "--input", metavar="FILE", help="a file of pairs; - is stdin")
     options.add_table_output(parser)
-    options.add_model(parser)
-    options.add_device(parser)
-    options.add_precision(parser)
+    options.add_inference(parser)
     options.add_pair_options(parser)
 
 

@@ -33,9 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="hits for each query (default: 10)",
     )
     options.add_table_output(parser)
-    options.add_model(parser)
-    options.add_device(parser)
-    options.add_precision(parser)
+    options.add_inference(parser)
     options.add_column(parser, of="the corpus")
 
 

@@ -32,7 +32,7 @@ def map_and_write(
     """Call `write` once, on rank 0, with each chunk and its result in input order."""
     with counting_cuts(), _collecting_rarely():
         if torchrun.world_size() > 1:
-            _over_ranks(work, chunks, write)
+            _over_ranks(work, iter(chunks), write)
         elif thread_count() > 1:
             write(_one_ahead(work, chunks))
         else:
@@ -72,7 +72,7 @@ def _one_ahead(
 
 def _over_ranks(
     work: Callable[[Chunk], Result],
-    chunks: Iterable[Chunk],
+    chunks: Iterator[Chunk],
     write: Callable[[Iterator[tuple[Chunk, Result]]], object],
 ) -> None:
     import torch.distributed as dist
@@ -80,12 +80,22 @@ def _over_ranks(
     with _communicating():
         dist.init_process_group("gloo")
         dist.barrier()  # A rank that left at once would break the others' start.
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+
+    def rounds() -> Iterator[tuple[Chunk, Result]]:
+        while batch := list(islice(chunks, ranks)):
+            # In an uneven last round, a rank without a chunk still takes part.
+            result = work(batch[rank]) if rank < len(batch) else None
+            results: list[Any] = [None] * ranks
+            with _communicating():
+                dist.gather_object(result, results if rank == 0 else None)
+            yield from zip(batch, results, strict=False)
+
     try:
-        results = _rounds(work, iter(chunks), dist.get_rank(), dist.get_world_size())
-        if dist.get_rank() == 0:
-            write(results)
+        if rank == 0:
+            write(rounds())
         else:
-            for _ in results:
+            for _ in rounds():
                 pass
     finally:
         dist.destroy_process_group()
@@ -96,21 +106,6 @@ def refuse_shared_streams(*sources: str | None) -> None:
     for source in filter(None, sources if torchrun.world_size() > 1 else ()):
         if source == "-" or (as_path(source).exists() and not as_path(source).is_file()):
             raise ValueError(f"under torchrun every rank reads {source}, so it must be a file")
-
-
-def _rounds(
-    work: Callable[[Chunk], Result], chunks: Iterator[Chunk], rank: int, ranks: int
-) -> Iterator[tuple[Chunk, Result]]:
-    import torch.distributed as dist
-
-    while batch := list(islice(chunks, ranks)):
-        # In an uneven last round, a rank without a chunk still takes part.
-        result = work(batch[rank]) if rank < len(batch) else None
-        results: list[Any] = [None] * ranks
-        with _communicating():
-            dist.gather_object(result, results if rank == 0 else None)
-        if rank == 0:
-            yield from zip(batch, results, strict=False)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from numbers import Real
 
 import numpy as np
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.distances import Matrix
-from hmlgsn_fast.inference.scorer import Scorer
-from hmlgsn_fast.inference.search import best_keys, split_keys
+from hmlgsn_fast.inference.search import Scorer, best_keys, split_keys
+from hmlgsn_fast.text.cuts import counting_cuts
 from hmlgsn_fast.text.normalize import normalize_words
 
 # A tile of distances takes 16 MiB.
@@ -30,17 +30,24 @@ _HYPHEN = re.compile(r"(?<=[^\W\d])-|-(?=[^\W\d])")
 Positions = NDArray[np.int64]
 
 
+@counting_cuts()
 def originals(
-    encoder: Scorer, texts: list[str], threshold: float, *, any_numbers: bool = False
-) -> Iterator[tuple[Positions, NDArray[np.float64]]]:
-    """For each run of texts, the position of the text kept in place of each, and its score.
+    encoder: Scorer,
+    texts: list[str],
+    threshold: float,
+    any_numbers: bool,
+    advance: Callable[[int], object],
+) -> list[tuple[int, float]]:
+    """For each text, the position of the one kept in its place, and their score.
 
     A text is kept unless it reaches `threshold` with an earlier text that was kept. So a chain of
     small changes never joins two unlike texts. Only texts of one `_kinds` can join.
+    `advance` is told how many more texts are done.
     """
     limit = _largest_distance(encoder, threshold)
     metric, kinds = encoder.metric, _kinds(texts, any_numbers)
     kept: list[tuple[Positions, Matrix]] = []
+    results: list[tuple[int, float]] = []
     for start in range(0, len(texts), NEW_ROWS):
         points = distances.prepared(encoder.encode(texts[start : start + NEW_ROWS]), metric)
         own = np.arange(start, start + len(points))
@@ -62,7 +69,10 @@ def originals(
             positions, rows = np.concatenate([last[0], positions]), np.concatenate([last[1], rows])
         if len(rows):
             kept.append((positions, rows))
-        yield np.where(is_kept, own, found), encoder.scores(np.where(is_kept, np.float32(0), apart))
+        found[is_kept], apart[is_kept] = own[is_kept], 0
+        results += zip(found.tolist(), encoder.scores(apart).tolist(), strict=True)
+        advance(len(own))
+    return results
 
 
 def _kinds(texts: list[str], any_numbers: bool) -> Positions:

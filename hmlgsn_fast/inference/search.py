@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.distances import Matrix
-from hmlgsn_fast.inference.scorer import Scorer
 from hmlgsn_fast.storage.vectors import Block
 
 # With a block of 4,096 rows, the distances of this many queries take 4 MiB.
@@ -21,6 +21,17 @@ _POSITION_MASK = (1 << _POSITION_BITS) - 1
 
 # Integers that sort by distance, then position: non-negative floats sort as their bits do.
 Keys = NDArray[np.int64]
+
+
+class Scorer(Protocol):
+    """What search and deduplication need of a model."""
+
+    @property
+    def metric(self) -> str: ...
+
+    def encode(self, texts: Sequence[str]) -> Matrix: ...
+
+    def scores(self, apart: Matrix) -> NDArray[np.float64]: ...
 
 
 class Hit(NamedTuple):
@@ -38,6 +49,8 @@ def nearest(
 
     The vectors of `corpus` are those of `distances.prepared`.
     """
+    if operator.index(k) < 1:
+        raise ValueError(f"k is {k}, but must be 1 or more")
     metric = encoder.metric
     points = distances.prepared(encoder.encode(queries), metric)
     if len(points) == 1:

@@ -29,8 +29,8 @@ Block = tuple[Sequence[str], NDArray[np.float32]]
 
 def save_vectors(
     path: StrPath, blocks: Iterable[Block], *, width: int, model: str, normalized: bool = False
-) -> int:
-    """Stream blocks of texts and their vectors to `path`, and return the number of rows."""
+) -> None:
+    """Stream blocks of texts and their vectors to `path`."""
     rows, digest = 0, hashlib.sha256()
     with atomic_file(path) as file:
         if not file.seekable():
@@ -46,7 +46,6 @@ def save_vectors(
         file.write(json.dumps(trailer).encode() + b"\n")
         file.seek(0)
         _write_header(file, rows, width)  # NumPy pads the header so that the row count can grow.
-    return rows
 
 
 def with_saved_vectors(
