@@ -79,20 +79,16 @@ class Encoder:
 
     def distances(self, left: Sequence[str], right: Sequence[str]) -> NDArray[np.float32]:
         """The network's distance for each pair. A side with one text meets all of the other."""
-        count, metric = len(right) if len(left) == 1 else len(left), self.metric
-        found = np.empty(count, np.float32)
+        if len(right) == 1 != len(left):
+            left, right = right, left
+        found, metric = np.empty(len(right), np.float32), self.metric
         with counting_cuts():
-            if count > 1 and 1 in (len(left), len(right)):
-                one, many = (left, right) if len(left) == 1 else (right, left)
-                point = distances.prepared(self.encode(one), metric)
-                for chunk in _chunks(count):
-                    points = distances.prepared(self.encode(many[chunk]), metric)
-                    found[chunk] = distances.paired(point, points, metric)
-                return found
-            for chunk in _chunks(count):
+            for start in range(0, len(right), PAIRS_PER_CHUNK):
+                chunk = slice(start, start + PAIRS_PER_CHUNK)
                 points = distances.prepared(self.encode([*left[chunk], *right[chunk]]), metric)
-                half = len(points) // 2
-                found[chunk] = distances.paired(points[:half], points[half:], metric)
+                if not start or len(left) > 1:  # a lone text is encoded with the first chunk alone
+                    firsts = points[: len(left[chunk])]
+                found[chunk] = distances.paired(firsts, points[len(left[chunk]) :], metric)
         return found
 
     def scores(self, apart: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -165,7 +161,3 @@ def padded_word_vectors(
     words = np.zeros((*is_real.shape, lexicon.dim), np.float32)
     words[is_real] = lexicon.lookup(tokens)
     return words, tokens.lengths
-
-
-def _chunks(count: int) -> list[slice]:
-    return [slice(start, start + PAIRS_PER_CHUNK) for start in range(0, count, PAIRS_PER_CHUNK)]

@@ -49,8 +49,7 @@ class ModuleEncoder:
         if resident:
             found = resident.encode(tokens, batches)
         else:
-            selected = (_select(tokens, rows, self._lexicon.size) for rows in batches)
-            found = np.concatenate([self._on_cpu(batch, weight.dtype) for batch in selected])
+            found = np.concatenate([self._on_cpu(tokens, rows, weight.dtype) for rows in batches])
         return found[np.concatenate(batches).argsort()]
 
     def _resident_for(self, device: torch.device, dtype: torch.dtype) -> ResidentEncoder | None:
@@ -62,9 +61,14 @@ class ModuleEncoder:
             )
         return resident
 
-    def _on_cpu(self, batch: Tokens, dtype: torch.dtype) -> NDArray[np.float32]:
-        network, lengths = self._network, torch.from_numpy(batch.lengths)
-        words = torch.from_numpy(self._lexicon.lookup(batch)).to(dtype)
+    def _on_cpu(
+        self, tokens: Tokens, rows: NDArray[np.intp], dtype: torch.dtype
+    ) -> NDArray[np.float32]:
+        sizes = tokens.lengths[rows]
+        shifts = np.cumsum(tokens.lengths)[rows] - np.cumsum(sizes)
+        ids = tokens.ids[np.arange(sizes.sum()) + np.repeat(shifts, sizes)]
+        network, lengths = self._network, torch.from_numpy(sizes)
+        words = torch.from_numpy(self._lexicon.lookup(Tokens(ids, sizes, tokens.unseen))).to(dtype)
         if getattr(network.encode, "__func__", None) is HMLGSN.encode:
             return network.encode_packed(words, lengths).float().numpy()
         return network.encode(pad(words, lengths), lengths).float().numpy()
@@ -78,17 +82,6 @@ def _batches_by_length(lengths: NDArray[np.int64], words: int) -> Iterator[NDArr
         size = max(1, words // max(1, int(lengths[order[start]])))
         yield order[start : start + size]
         start += size
-
-
-def _select(tokens: Tokens, rows: NDArray[np.intp], lexicon_size: int) -> Tokens:
-    """The sentences at `rows`, with only the unseen words that they use."""
-    lengths = tokens.lengths[rows]
-    shifts = np.cumsum(tokens.lengths)[rows] - np.cumsum(lengths)
-    ids = tokens.ids[np.arange(lengths.sum()) + np.repeat(shifts, lengths)]
-    is_unseen = ids >= lexicon_size
-    used, renumbered = np.unique(ids[is_unseen] - lexicon_size, return_inverse=True)
-    ids[is_unseen] = renumbered + lexicon_size
-    return Tokens(ids, lengths, [tokens.unseen[index] for index in used])
 
 
 @contextmanager

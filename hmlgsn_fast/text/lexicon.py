@@ -4,7 +4,7 @@ import hashlib
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmlgsn_fast._support.arrays import Files, digest
 from hmlgsn_fast._support.lazy import lazy
 from hmlgsn_fast.text.cuts import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS, report_cuts
-from hmlgsn_fast.text.default_source import CHECKSUMS, default_source
+from hmlgsn_fast.text.default_source import CHECKSUMS, DefaultSource, default_source
 from hmlgsn_fast.text.normalize import checked_texts, normalize_words
 from hmlgsn_fast.text.token_cache import Generation, Notes, TokenCache, Tokens
 from hmlgsn_fast.text.tuning import Tuning
@@ -25,33 +25,8 @@ TUNING_FILE = "lexicon-tuning.safetensors"
 _FLOAT32 = np.finfo(np.float32)
 
 
-class Source(Protocol):
-    """Where tokens and their vectors come from."""
-
-    table: NDArray[Any]
-    cased: bool  # whether `split` takes words in the case that they were typed in
-    knows_every_word: bool
-    identity: str
-
-    @property
-    def mean_norm(self) -> float: ...
-
-    @property
-    def known(self) -> NDArray[np.int8] | None:
-        """For each row: 1 if it stands for text that is known, -1 if unknown, and 0 for neither.
-
-        None if every row is a known word.
-        """
-
-    def split(self, word: str) -> Sequence[int | str]:
-        """Each token's row, or its spelling if it has none."""
-
-    def pieces(self, word: str) -> list[str]:
-        """Each token's spelling."""
-
-    def unseen_row(self, word: str) -> NDArray[np.float32]: ...
-
-    def to_stored(self) -> tuple[dict[str, object], Files]: ...
+# Where tokens and their vectors come from.
+Source = DefaultSource | WordSource
 
 
 class Lexicon:
@@ -145,18 +120,15 @@ class Lexicon:
             self._tuning.add_to(rows, ids)
         return rows
 
-    def unseen_rows(self, words: Sequence[str]) -> NDArray[np.float32]:
-        """Return the [n, dim] vectors of the words in `Tokens.unseen`."""
-        rows = np.array([self._source.unseen_row(word) for word in words], np.float32)
-        return rows.reshape(len(words), self.dim) * np.float32(self._scale)
-
     def lookup(self, tokens: Tokens) -> NDArray[np.float32]:
         """Return the [N, dim] vectors of all the tokens, unseen ones too."""
         if not tokens.unseen:
             return self.rows(tokens.ids)
         unseen = tokens.ids >= self.size
         rows = self.rows(np.where(unseen, 0, tokens.ids))
-        rows[unseen] = self.unseen_rows(tokens.unseen)[tokens.ids[unseen] - self.size]
+        used, which = np.unique(tokens.ids[unseen] - self.size, return_inverse=True)
+        made = np.array([self._source.unseen_row(tokens.unseen[i]) for i in used], np.float32)
+        rows[unseen] = made.reshape(-1, self.dim)[which] * np.float32(self._scale)
         return rows
 
     def means(self, texts: Sequence[str]) -> NDArray[np.float32]:

@@ -27,19 +27,21 @@ class WordPiece(NamedTuple):
 
 
 class WordSource:
-    known = None
+    # For each row: 1 if it stands for text that is known, -1 if unknown, and 0 for neither.
+    known = None  # None, since every row is a known word
     cased = False  # for pickles from before the attribute
 
     def __init__(self, vectors: VectorTable, stem: bool, cased: bool) -> None:
         self._vectors = vectors
         self._stem = stem
-        self.cased = cased
+        self.cased = cased  # whether `split` takes words in the case that they were typed in
         self.table = vectors.rows
         self.mean_norm = vectors.mean_norm
         self.knows_every_word = vectors.subwords is not None
         self.identity = f"{vectors.sha256.hex()} stem={stem}" + " cased" * cased
 
     def split(self, word: str) -> list[int | str]:
+        """Each token's row, or its spelling if it has none."""
         return [value if row == UNSEEN else row for row, value in self._found(word)]
 
     def pieces(self, word: str) -> list[str]:
