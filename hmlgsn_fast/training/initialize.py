@@ -1,6 +1,5 @@
 """The model that a run starts from: a new one as its recipe describes, or a copy of a saved one."""
 
-import copy
 import hashlib
 import os
 import warnings
@@ -44,8 +43,9 @@ def new_model(
 
 
 def trainable_copy(start: ModelParts) -> ModelParts:
-    network = copy.deepcopy(start.network).float().requires_grad_()
-    return ModelParts(network, start.lexicon, history=start.history)
+    parts = start.copy()
+    parts.network.float().requires_grad_()
+    return parts
 
 
 def digest(parts: ModelParts) -> str:

@@ -60,6 +60,8 @@ class Loop:
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         self.ema = _cloned(self.weights) if self.settings.ema_decay else {}
         self.best = _cloned(self.weights)
+        self.saved: dict[str, Mapping[str, Tensor]]
+        self.saved = {"weights": self.weights, "ema": self.ema, "best": self.best}
         self.progress = Progress()
 
     def run(
@@ -153,23 +155,18 @@ class Loop:
         _assign(self.weights, live)
         return describe(self.dev.measure, value)
 
-    def _groups(self) -> dict[str, Mapping[str, Tensor]]:
-        return {"weights": self.weights, "ema": self.ema, "best": self.best}
-
     def _state(self) -> State:
-        groups = self._groups()
-        tensors = {f"{kind}/{n}": t for kind, group in groups.items() for n, t in group.items()}
+        tensors = {f"{kind}/{n}": t for kind, group in self.saved.items() for n, t in group.items()}
         for name, weight in self.weights.items():
             for key, tensor in self.optimizer.state[weight].items():
                 tensors[f"optimizer/{name}/{key}"] = tensor
         return State(tensors, asdict(self.progress))
 
     def _restore(self, state: State) -> None:
-        groups = self._groups()
         for key, tensor in state.tensors.items():
             kind, name, *moment = key.split("/")
             if kind != "optimizer":
-                groups[kind][name].detach().copy_(tensor)
+                self.saved[kind][name].detach().copy_(tensor)
                 continue
             # The fused optimiser walks a weight and its moments as flat memory: strides must agree.
             weight = self.weights[name]

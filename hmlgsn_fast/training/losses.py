@@ -64,9 +64,11 @@ class TeacherLoss(PairLoss):
         sentences = torch.cat([own, self.nearest[around, picks]])
         vectors = self.student(sentences)
         teacher_vectors = self.teacher_vectors[sentences].to(vectors.device)
-        matching = similarity_matching_loss(
-            self.student, vectors, (teacher_vectors @ teacher_vectors.T).clamp(0, 1)
-        )
+        targets = (teacher_vectors @ teacher_vectors.T).clamp(0, 1)
+        # Most sentences are unrelated, so similar ones count for more.
+        weights = targets.sqrt().fill_diagonal_(0)
+        errors = (self.student.predict(all_distances(self.student, vectors)) - targets).square()
+        matching = (weights * errors).sum() / weights.sum().clamp(min=1e-6)
         labelled = self._pair_loss(vectors[: len(own)].unflatten(0, (-1, 2)), batch)
         return labelled + self.settings.weight * matching
 
@@ -115,15 +117,6 @@ class RankingLoss(Loss):
         draws = torch.randint(1 << 62, sentences.shape, generator=self.student.generator)
         steps = 1 + draws % (sizes - 1).clamp(min=1)
         return self.members[starts + (self.places[sentences] - starts + steps) % sizes]
-
-
-def similarity_matching_loss(
-    student: Student, vectors: Tensor, targets: Tensor, power: float = 0.5
-) -> Tensor:
-    """Squared error on every two sentences. Most are unrelated, so similar ones count for more."""
-    weights = targets.clamp(min=0).pow(power).fill_diagonal_(0)
-    errors = (student.predict(all_distances(student, vectors)) - targets).square()
-    return (weights * errors).sum() / weights.sum().clamp(min=1e-6)
 
 
 def all_distances(student: Student, vectors: Tensor) -> Tensor:

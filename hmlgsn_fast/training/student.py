@@ -75,22 +75,15 @@ class Student(nn.Module):
 
     def forward(self, sentences: Tensor) -> Tensor:
         """Sentence indices of any shape to their vectors."""
-        if self.training and self.network.config.dropout > 0:
-            return self.encode(*self.packed(sentences)).unflatten(0, sentences.shape)
-        self.network.training = False
-        return self.network.encode_ids(*self._as_ids(sentences)).unflatten(0, sentences.shape)
-
-    def encode(self, words: Tensor, lengths: Tensor) -> Tensor:
+        ids, lengths, table = self._as_ids(sentences)
         self.network.training = False  # its own dropout would draw on the global generator
         if self.training and (kept := 1 - self.network.config.dropout) < 1:
+            words = F.embedding(ids, table)
             mask = torch.empty_like(words).bernoulli_(kept, generator=self._dropout_generator)
-            words = words * mask.div_(kept)
-        return self.network.encode_packed(words, lengths)
-
-    def packed(self, sentences: Tensor) -> tuple[Tensor, Tensor]:
-        """The word vectors of these sentences end to end, and their lengths."""
-        ids, lengths, table = self._as_ids(sentences)
-        return F.embedding(ids, table), lengths
+            vectors = self.network.encode_packed(words * mask.div_(kept), lengths)
+        else:
+            vectors = self.network.encode_ids(ids, lengths, table)
+        return vectors.unflatten(0, sentences.shape)
 
     def _as_ids(self, sentences: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Their words end to end as rows of a table, their lengths, and that table."""

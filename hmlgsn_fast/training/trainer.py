@@ -218,7 +218,7 @@ class _Run:
         self._freeze(student, is_pretrained=False)
         loss = RankingLoss(student, splits, self.group)
         best_epoch = self._stage("training", loss, self.recipe.training.epochs)
-        trained = self._finished(student, (self.start or parts).score_range)
+        trained = self._finished(student, parts.score_range)
         return self._with_history(trained, best_epoch, {"train": len(splits.train)}, splits.pairs())
 
     def _student(self, parts: ModelParts, texts: list[str]) -> Student:
@@ -349,12 +349,7 @@ def _check_arguments(
 
 def _better_of(trained: ModelParts, start: ModelParts, validation: Validation) -> ModelParts:
     """Compares the finished models, since rounding and calibrating both move the measure."""
-    unchanged = replace(
-        initialize.trainable_copy(start),
-        calibration=start.calibration,
-        score_range=trained.score_range,
-        router=start.router,
-    )
+    unchanged = replace(initialize.trainable_copy(start), score_range=trained.score_range)
     unchanged.network.cpu().eval()
     figures, measure = validation.figures(unchanged), validation.measure
     before, after = figures[measure], trained.history["dev"][measure]

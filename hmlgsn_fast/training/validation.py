@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,28 +24,6 @@ QUERIES_PER_STEP = 128
 MIN_FOR_COUNTING = 500
 
 
-class Validation(Protocol):
-    @property
-    def measure(self) -> str:
-        """The key of `figures` that decides which of two models is better."""
-
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def texts(self) -> list[str]: ...
-
-    def of_student(self, student: Student) -> tuple[float | None, float]:
-        """The measure, and a smooth figure, which is NaN if training has diverged."""
-
-    def figures(self, parts: ModelParts) -> dict[str, Any]: ...
-
-
-def is_too_coarse(validation: Validation) -> bool:
-    """Whether the smooth figure decides between models, where it otherwise only settles ties."""
-    return validation.measure != "pearson" and validation.size < MIN_FOR_COUNTING
-
-
 def describe(measure: str, value: float | None) -> str:
     return f"dev {NAMES[measure]} " + ("undefined" if value is None else f"{value:.4f}")
 
@@ -65,6 +43,7 @@ class PairValidation:
         return [text for pair in self.pairs for text in (pair.left, pair.right)]
 
     def of_student(self, student: Student) -> tuple[float | None, float]:
+        """The measure, and a smooth figure, which is NaN if training has diverged."""
         examples = student.examples(self.pairs)
         found = student.distances(examples)
         apart, scores, labels = (
@@ -140,3 +119,12 @@ class RetrievalValidation:
         accuracy, mrr = float((rank == 1).mean()), float((1 / rank).mean())
         chance = float(np.concatenate(chances).mean()) if np.isfinite(points).all() else np.nan
         return {"queries": len(rank), "accuracy": accuracy, "mrr": mrr}, chance
+
+
+# Its `measure` is the key of its `figures` that decides which of two models is better.
+Validation = PairValidation | RetrievalValidation
+
+
+def is_too_coarse(validation: Validation) -> bool:
+    """Whether the smooth figure decides between models, where it otherwise only settles ties."""
+    return validation.measure != "pearson" and validation.size < MIN_FOR_COUNTING
