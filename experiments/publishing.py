@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +61,25 @@ def pivot(runs: list[Results], style: str) -> str:
     return table(["", *columns], ([r, *(cells.get((r, c), "") for c in columns)] for r in rows))
 
 
+def parser_of(name: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m experiments.{name}", description=description)
+    parser.add_argument("--data", type=Path, required=True, help="what `make data` filled")
+    return parser
+
+
+@contextmanager
+def command(parser: argparse.ArgumentParser) -> Iterator[tuple[argparse.Namespace, Datasets]]:
+    """Shows progress, and makes one line of an error in the input."""
+    args = parser.parse_args()
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    for package in ("experiments", "hmlgsn_fast"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        yield args, Datasets(args.data.expanduser())
+    except (OSError, ValueError) as error:
+        parser.exit(2, f"error: {error}\n")
+
+
 def publish(
     name: str,
     description: str,
@@ -66,12 +87,11 @@ def publish(
     blocks: Callable[[Results], dict[str, str]],
 ) -> None:
     """The command line of an experiment whose tables are in accuracy.md."""
-    parser = argparse.ArgumentParser(prog=f"python -m experiments.{name}", description=description)
-    parser.add_argument("--data", type=Path, required=True, help="what `make data` filled")
+    parser = parser_of(name, description)
     parser.add_argument("--dev", action="store_true", help="use the dev splits, and write nothing")
-    args = parser.parse_args()
     torch.set_num_threads(1)
-    results = measure(Datasets(args.data.expanduser()), args.dev)
+    with command(parser) as (args, datasets):
+        results = measure(datasets, args.dev)
     print(*blocks(results).values(), sep="\n")
     if not args.dev:
         write_results(RESULTS / f"{name}.json", results)

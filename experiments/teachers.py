@@ -1,11 +1,15 @@
-"""MiniLM fine-tuned on pairs, kept in a folder since it takes minutes to make."""
+"""Fine-tuned teachers and teachers' vectors, kept on disk since they take minutes to make."""
 
+import hashlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+import safetensors.torch
 import torch
 
 from experiments.datasets import MINILM
+from experiments.publishing import write
 from hmlgsn_fast.data import Pair
 from hmlgsn_fast.training import teacher
 from hmlgsn_fast.training.seeding import global_seed
@@ -19,3 +23,14 @@ def fine_tuned(folder: Path, pairs: Sequence[Pair], epochs: int, learning_rate: 
         model.save(str(partial))
         partial.rename(folder)
     return folder
+
+
+def vectors(name: str, texts: Sequence[str], work: Path, stored: torch.dtype) -> torch.Tensor:
+    """Files are named by the texts alone, so a work folder serves one teacher."""
+    key = hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]
+    path = work / f"teacher-{key}.safetensors"
+    if not path.exists():
+        logging.getLogger(__name__).info("the teacher is encoding %d sentences", len(texts))
+        encoded = teacher.embed(teacher.load(name), texts).to(stored)
+        write(path, safetensors.torch.save({"vectors": encoded}))
+    return safetensors.torch.load_file(path)["vectors"].float()

@@ -15,6 +15,8 @@ from pathlib import Path
 import msgpack
 import numpy as np
 
+from hmlgsn_fast._support.files import atomic_file
+
 PACKAGE = "spacy-model-en_core_web_lg=3.8"
 
 _MIX, _MASK = 0xC6A4A7935BD1E995, 2**64 - 1
@@ -55,12 +57,10 @@ def convert(vocab: Path, out: Path) -> int:
             found.setdefault(word.lower(), row)
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f"{out.name}.partial")  # make would take a cut file for a finished one
-    with partial.open("wb") as file:
+    with atomic_file(out) as file:  # make would take a cut file for a finished one
         file.write(f"{len(found)} {table.shape[1]}\n".encode())
         for word, row in sorted(found.items(), key=lambda item: item[1]):
             file.write(word.encode() + b" " + table[row].astype("<f4").tobytes() + b"\n")
-    partial.replace(out)
     return len(found)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from experiments.bundled.corpora import DIFFERS, ENTAILS, SAME
-from experiments.bundled.loss import GateLoss, LossConfig, TableLoss, TeacherLoss
+from experiments.bundled.loss import CONFIG, GateLoss, TableLoss, TeacherLoss
 from experiments.bundled.training_data import TrainingData
 from experiments.datasets import MINILM
 from hmlgsn_fast import __version__
@@ -24,7 +24,6 @@ from hmlgsn_fast.training.validation import PairValidation
 
 SEED = 0
 TABLE_STEPS, GATE_STEPS = 1200, 2200
-LOSS = LossConfig()
 
 
 def tuned_table(data: TrainingData, steps: int = TABLE_STEPS) -> Lexicon:
@@ -32,7 +31,7 @@ def tuned_table(data: TrainingData, steps: int = TABLE_STEPS) -> Lexicon:
     recipe = load_recipe(Path(__file__).with_name("table.toml"))
     start = initialize.new_model(recipe, None, SEED)
     student = Student(start.network, start.lexicon, data.taught[0], tune_vectors=True)
-    _train(TableLoss(student, data, LOSS, steps * recipe.training.batch_size), recipe, data)
+    _train(TableLoss(student, data, steps * recipe.training.batch_size), recipe, data)
     assert start.network.output is not None
     # With no recurrent layer, both halves of the output map read the mean word vector.
     linear_map = start.network.output.weight.detach().unflatten(1, (2, -1)).sum(1).numpy()
@@ -48,11 +47,11 @@ def gated_model(data: TrainingData, table: Lexicon, steps: int = GATE_STEPS) -> 
     contrasted = (text for triple in data.triples for text in triple.sentences)
     texts = [*data.taught[0], *sentences(data.pairs), *related, *contrasted]
     student = Student(network, table, texts, tune_vectors=recipe.vectors.tune)
-    _train(GateLoss(student, data, LOSS, steps * recipe.training.batch_size), recipe, data)
+    _train(GateLoss(student, data, steps * recipe.training.batch_size), recipe, data)
     history = {
         "version": __version__,
         "recipe": asdict(recipe),
-        "loss": asdict(LOSS),
+        "loss": vars(CONFIG),
         "seed": SEED,
         "teacher": MINILM,
         "sentences": len(data.taught[0]),

@@ -2,12 +2,14 @@
 
 import csv
 import re
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SPACE_BEFORE = re.compile(r" (?=[.,;:!?%)]|n't|'(?:s|re|ve|ll|d|m)\b)|(?<=[($]) |`` ?| ?''")
-ENTAILS, SAME, DIFFERS, OTHER = "entails", "same", "differs", "other"
+ENTAILS, SAME, DIFFERS = "entails", "same", "differs"
+LAYOUTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 class Row(NamedTuple):
@@ -20,12 +22,10 @@ class Row(NamedTuple):
 
 def read(folder: Path) -> dict[str, list[Row]]:
     """Each corpus by name. A sentence that stands alone is paired with itself."""
-    corpora = {}
-    for name, reader in READERS.items():
-        rows = [Row(detokenized(a), detokenized(b), kind) for a, b, kind in reader(folder / name)]
+    corpora = {name: list(_pairs(folder / name, layout)) for name, layout in LAYOUTS.items()}
+    for name, rows in corpora.items():
         if not rows:
             raise FileNotFoundError(f"{folder / name} holds no text; run `make data`")
-        corpora[name] = rows
     return corpora
 
 
@@ -33,50 +33,18 @@ def detokenized(text: str) -> str:
     return SPACE_BEFORE.sub("", " ".join(text.split()).replace(" - ", "-")).strip()
 
 
-def _rows(folder: Path, pattern: str, *, quoted: bool = False) -> Iterator[list[str]]:
+def _rows(folder: Path, pattern: str, quoted: bool) -> Iterator[list[str]]:
     quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     for path in sorted(folder.rglob(pattern)):
         with path.open(encoding="utf-8", newline="") as file:
             yield from csv.reader(file, delimiter="\t", quoting=quoting)  # type: ignore[arg-type]
 
 
-def _inference(premise: str, hypothesis: str, label: str) -> Row:
-    return Row(premise, hypothesis, ENTAILS if label == "entailment" else OTHER)
-
-
-def _snli(folder: Path) -> Iterator[Row]:
-    columns = (_rows(folder, f"{name}.*") for name in ("s1", "s2", "labels"))
-    return (_inference(*a, *b, *label) for a, b, label in zip(*columns, strict=True))
-
-
-def _wiki_nli(folder: Path) -> Iterator[Row]:
-    rows = (row for row in _rows(folder, "train.tsv", quoted=True) if row[0] != "index")
-    return (_inference(row[8], row[9], row[11]) for row in rows)
-
-
-def _mqr(folder: Path) -> Iterator[Row]:
-    return (Row(row[4], row[5], SAME) for row in _rows(folder, "*.tsv", quoted=True) if row[0])
-
-
-def _paws(folder: Path) -> Iterator[Row]:
-    rows = (row for row in _rows(folder, "dev.tsv") if row[0] != "id")
-    return (Row(left, right, SAME if label == "1" else DIFFERS) for _, left, right, label in rows)
-
-
-def _negation(folder: Path) -> Iterator[Row]:
-    rows = (row for row in _rows(folder, "*.tsv", quoted=True) if row[0] != "sentence")
-    return (Row(claim, refutation, DIFFERS) for claim, refutation in rows)
-
-
-def _questions(folder: Path) -> Iterator[Row]:
-    return (Row(question, question, OTHER) for question, _ in _rows(folder, "train.tsv"))
-
-
-READERS = {
-    "snli": _snli,
-    "wiki-nli": _wiki_nli,
-    "mqr": _mqr,
-    "paws": _paws,
-    "negation": _negation,
-    "questions": _questions,
-}
+def _pairs(folder: Path, layout: dict[str, Any]) -> Iterator[Row]:
+    files = (_rows(folder, pattern, layout.get("quoted", False)) for pattern in layout["files"])
+    for parts in zip(*files, strict=True):
+        cells = [cell for part in parts for cell in part]
+        if cells[0] != layout.get("skip"):
+            left, right = (detokenized(cells[column]) for column in layout["sentences"])
+            labelled = "label" in layout and layout["labels"].get(cells[layout["label"]])
+            yield Row(left, right, labelled or layout["relation"])

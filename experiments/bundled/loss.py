@@ -1,7 +1,9 @@
 """The losses of `en-small`: one tunes the table, and one trains the gates on it."""
 
+import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
@@ -23,43 +25,17 @@ GATES = {
     "affirm": (2, 1, 0.03),
     "number": (3, 1, 0.5),
 }
-
-
-@dataclass(frozen=True)
-class LossConfig:
-    """What a step holds beside its anchors, and how much each part counts."""
-
-    neighbours: int = 3  # for each anchor
-    neighbour_pool: int = 16
-    pairs: int = 32
-    pair_weight: float = 0.4
-    regression_weight: float = 0.005
-    # The rest are for the gates alone.
-    teacher_share: float = 0.5  # of a target; the rest is the table's own cosine
-    related: int = 24  # real pairs that agree, and half as many that differ
-    agree_weight: float = 2.0
-    differ_weight: float = 0.03
-    triples: int = 96
-    triple_weight: float = 0.2
-    same_weight: float = 4.0
-    rank_weight: float = 2.0
-    margin: float = 0.15
-    contrast: float = 0.6  # the cosine distance to a near copy that differs in one point
-    edit_contrast: float = 0.2  # the same for captions and articles, where labels forgive more
-    short: int = 14  # in a sentence of more tokens than this, one point matters that much less
-    # An open gate adds noise to every other comparison, so each must earn its place.
-    plain_weight: float = 0.03  # keeps each word's weight near 1
-    sparse_weight: float = 0.007  # keeps the gates of roles and negation near 0
+CONFIG = SimpleNamespace(**tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")))
 
 
 class TeacherLoss(Loss):
     """Matches cosines among sentences and their near neighbours, and fits a few labels."""
 
-    def __init__(self, student: Student, data: TrainingData, config: LossConfig, size: int) -> None:
+    def __init__(self, student: Student, data: TrainingData, size: int) -> None:
         super().__init__(student, size)
         texts, self.teacher = data.taught
-        self.config, self.corpus = config, student.indices(texts)
-        self.nearest = nearest(self.teacher, config.neighbour_pool)
+        self.corpus = student.indices(texts)
+        self.nearest = nearest(self.teacher, CONFIG.neighbour_pool)
         self.table = unit_means(student.lexicon, texts)
         self.examples = student.examples(data.pairs)
         student.rescale(self.examples)
@@ -69,10 +45,10 @@ class TeacherLoss(Loss):
 
     def _step(self, anchors: Tensor, teacher_share: float, *others: Tensor) -> tuple[Tensor, ...]:
         """The loss, the rows of the corpus read, their unit vectors, and those of `others`."""
-        config, anchors = self.config, anchors % len(self.corpus)
-        picks = self._draw(config.neighbour_pool, len(anchors), config.neighbours)
+        anchors = anchors % len(self.corpus)
+        picks = self._draw(CONFIG.neighbour_pool, len(anchors), CONFIG.neighbours)
         rows = torch.cat([anchors, self.nearest[anchors].gather(1, picks).flatten()])
-        pairs = self._draw(len(self.examples.labels), config.pairs)
+        pairs = self._draw(len(self.examples.labels), CONFIG.pairs)
         groups = [self.corpus[rows], self.examples.sentences[pairs], *others]
         units = F.normalize(self.student(torch.cat([group.flatten() for group in groups])), dim=1)
         parts = zip(units.split([group.numel() for group in groups]), groups, strict=True)
@@ -84,71 +60,70 @@ class TeacherLoss(Loss):
         labelled = F.mse_loss(
             self.student.predict(1 - _cosines(paired)), self.examples.labels[pairs]
         )
-        loss = (weights * errors).sum() / weights.sum() + config.pair_weight * labelled
+        loss = (weights * errors).sum() / weights.sum() + CONFIG.pair_weight * labelled
         return loss, rows, read, *rest
 
 
 class TableLoss(TeacherLoss):
     """Also regresses on the teacher's principal components, rotated onto the table."""
 
-    def __init__(self, student: Student, data: TrainingData, config: LossConfig, size: int) -> None:
-        super().__init__(student, data, config, size)
+    def __init__(self, student: Student, data: TrainingData, size: int) -> None:
+        super().__init__(student, data, size)
         left, _, right = torch.linalg.svd(self.teacher.T @ self.table, full_matrices=False)
         self.rotated = F.normalize(self.teacher @ left @ right, dim=1)
 
     def forward(self, anchors: Tensor) -> Tensor:
         loss, rows, read = self._step(anchors, 1.0)
         apart = 1 - (read * self.rotated[rows]).sum(dim=1)
-        return loss + self.config.regression_weight * apart.mean()
+        return loss + CONFIG.regression_weight * apart.mean()
 
 
 class GateLoss(TeacherLoss):
     """Also keeps paraphrases as near as the table has them, and moves contrasts away."""
 
-    def __init__(self, student: Student, data: TrainingData, config: LossConfig, size: int) -> None:
-        super().__init__(student, data, config, size)
+    def __init__(self, student: Student, data: TrainingData, size: int) -> None:
+        super().__init__(student, data, size)
         self.agreeing = self._with_cosines([row[:2] for row in data.related(SAME, ENTAILS)])
         self.differing = self._with_cosines([row[:2] for row in data.related(DIFFERS)])
         self.triples = self._with_cosines([triple.sentences for triple in data.triples])
         self.directions, self.pulls = _directions(data.triples, student)
-        contrasts = [config.edit_contrast if t.is_edit else config.contrast for t in data.triples]
-        shortness = (config.short / student.lengths[self.triples[0][:, 0]]).clamp(max=1)
+        contrasts = [CONFIG.edit_contrast if t.is_edit else CONFIG.contrast for t in data.triples]
+        shortness = (CONFIG.short / student.lengths[self.triples[0][:, 0]]).clamp(max=1)
         self.contrasts = torch.tensor(contrasts) * shortness
 
     def forward(self, anchors: Tensor) -> Tensor:
-        config = self.config
         sets = (self.agreeing, self.differing, self.triples)
-        counts = (config.related, config.related // 2, config.triples)
+        counts = (CONFIG.related, CONFIG.related // 2, CONFIG.triples)
         picks = [self._draw(len(rows), n) for (rows, _), n in zip(sets, counts, strict=True)]
         groups = [rows[picked] for (rows, _), picked in zip(sets, picks, strict=True)]
         seen: list[Tensor] = []
         with self.student.network.gates.register_forward_hook(lambda *call: seen.append(call[2])):
-            loss, _, _, *units = self._step(anchors, config.teacher_share, *groups)
+            loss, _, _, *units = self._step(anchors, CONFIG.teacher_share, *groups)
         (gates,) = seen
         # How far each first pair has fallen below the table's cosine.
         agreeing, differing, same = (
             cosines[picked] - _cosines(vectors)
             for (_, cosines), picked, vectors in zip(sets, picks, units, strict=True)
         )
-        kept = config.same_weight * same.relu().square().mean()
+        kept = CONFIG.same_weight * same.relu().square().mean()
         return (
             loss
-            + config.agree_weight * agreeing.relu().square().mean()
-            + config.differ_weight * (config.contrast / 2 - differing).relu().square().mean()
-            + config.triple_weight * (kept + self._contrast_loss(units[2], picks[2]))
-            + config.plain_weight * gates[..., 0].square().mean()
-            + config.sparse_weight * gates[..., 1:3].abs().mean()
+            + CONFIG.agree_weight * agreeing.relu().square().mean()
+            + CONFIG.differ_weight * (CONFIG.contrast / 2 - differing).relu().square().mean()
+            + CONFIG.triple_weight * (kept + self._contrast_loss(units[2], picks[2]))
+            + CONFIG.plain_weight * gates[..., 0].square().mean()
+            + CONFIG.sparse_weight * gates[..., 1:3].abs().mean()
         )
 
     def _contrast_loss(self, units: Tensor, picked: Tensor) -> Tensor:
         """In roots of cosine distances, which still have a gradient where a swap starts, at 0."""
-        config, wanted = self.config, self.contrasts[picked].sqrt()
+        wanted = self.contrasts[picked].sqrt()
         anchor, same, different = units.unbind(1)
         near, far = (anchor - same) / 2**0.5, (anchor - different) / 2**0.5
         too_near = (wanted - far.norm(dim=1)).relu().square()
-        misranked = (near.norm(dim=1) + config.margin - far.norm(dim=1)).relu().square()
+        misranked = (near.norm(dim=1) + CONFIG.margin - far.norm(dim=1)).relu().square()
         astray = (far - wanted[:, None] * self.directions[picked]).square().sum(dim=1)
-        return (too_near + config.rank_weight * misranked + self.pulls[picked] * astray).mean()
+        return (too_near + CONFIG.rank_weight * misranked + self.pulls[picked] * astray).mean()
 
     def _with_cosines(self, rows: Sequence[Sequence[str]]) -> tuple[Tensor, Tensor]:
         """The student's indices, and the table's cosine between each row's first two sentences."""

@@ -1,54 +1,24 @@
 """Measures the bundled models and their peers on test data, for docs/model-card.md."""
 
-from typing import Any
+import functools
+import tomllib
+from operator import getitem
+from pathlib import Path
 
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import v_measure_score
 
 from experiments import scorers, triples
-from experiments.datasets import GENERAL, MINILM, SUGARCREPE, Datasets
-from experiments.publishing import Results
+from experiments.datasets import MINILM, SUGARCREPE, Datasets
+from experiments.publishing import Results, pivot
 from experiments.scorers import Encode
 from hmlgsn_fast import SentenceSimilarity
-from hmlgsn_fast._support.markdown import table
 from hmlgsn_fast.model.parts import load_model
 from hmlgsn_fast.storage.folder import BUNDLED_NAMES
 from hmlgsn_fast.text.lexicon import Lexicon
 
-MODELS = {
-    "en-small": "`en-small`",
-    "en-small-mean": "mean of its vectors",
-    "en-first": "`en-first`",
-    "wordllama": "WordLlama",
-    "minilm": "MiniLM",
-}
-PUBLIC = {
-    "STS Benchmark, Pearson": ("stsb", "pearson"),
-    "STS Benchmark, Spearman": ("stsb", "spearman"),
-    **{f"… {g}, Pearson": ("stsb", "genres", g, "pearson") for g in ("captions", "forums", "news")},
-    "SICK, Pearson": ("sick", "pearson"),
-    "SICK, Spearman": ("sick", "spearman"),
-    **{f"SemEval {name.replace('/', ' ')}, Pearson": (name, "pearson") for name in GENERAL},
-    "SugarCrepe++, replaced relation": ("sugarcrepe", "replace_rel"),
-    "… swapped objects": ("sugarcrepe", "swap_obj"),
-    "… swapped attributes": ("sugarcrepe", "swap_att"),
-    "CLINC150 routing, accuracy": ("clinc", "routing"),
-    "CLINC150 clustering, V-measure": ("clinc", "clustering"),
-    "HWU64 routing, accuracy": ("hwu64", "routing"),
-    "HWU64 clustering, V-measure": ("hwu64", "clustering"),
-}
-MODEL_LABELLED = {
-    "270 triples": ("test", "all"),
-    "… a role swap": ("test", "roles"),
-    "… a negation": ("test", "negation"),
-    "150 everyday triples": ("everyday-test", "all"),
-    "… who does what": ("everyday-test", "roles"),
-    '… "not"': ("everyday-test", "negation"),
-    '… "from A to B"': ("everyday-test", "direction"),
-    '… "with" or "without"': ("everyday-test", "with"),
-    "… a changed number": ("everyday-test", "numbers"),
-}
+TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 def candidate(name: str) -> tuple[scorers.Scorer, Encode]:
@@ -87,14 +57,12 @@ def _intents(encode: Encode, train: list[list[str]], test: list[list[str]]) -> d
 
 
 def blocks(results: Results) -> dict[str, str]:
-    def cell(model: str, keys: tuple[str, ...], style: str) -> str:
-        value: Any = results[model]
-        for key in keys:
-            value = value[key]
-        return format(value, style)
+    def block(name: str, style: str) -> str:
+        figures = [
+            {"row": label, "column": heading, "value": functools.reduce(getitem, keys, results[m])}
+            for label, keys in TABLES[name].items()
+            for m, heading in TABLES["models"].items()
+        ]
+        return pivot(figures, style)
 
-    def block(rows: dict[str, Any], style: str) -> str:
-        cells = ([label, *(cell(m, keys, style) for m in MODELS)] for label, keys in rows.items())
-        return table(["", *MODELS.values()], cells)
-
-    return {"public": block(PUBLIC, ".3f"), "model-labelled": block(MODEL_LABELLED, ".0%")}
+    return {"public": block("public", ".3f"), "model-labelled": block("model-labelled", ".0%")}

@@ -1,27 +1,21 @@
 """What `en-small` learns from. The slow pieces are made once, and kept in the work folder."""
 
 import functools
-import hashlib
-import logging
 import random
 from collections.abc import Iterable
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
+from experiments import teachers
 from experiments import triples as written
 from experiments.bundled import corpora
 from experiments.bundled.contrasts import Generator, Triple
 from experiments.datasets import MINILM, Datasets
-from experiments.publishing import write
 from hmlgsn_fast.data import Pair
-from hmlgsn_fast.training import teacher
 from hmlgsn_fast.training.overlap import sentence_key
 from hmlgsn_fast.training.splits import normalised, sentences
-
-logger = logging.getLogger(__name__)
 
 # How many sentences of each the teacher reads, beside those of the labelled pairs.
 TAUGHT = {"snli": 11_000, "wiki-nli": 11_000, "mqr": 6000, "questions": 8000, "generated": 8000}
@@ -84,16 +78,8 @@ class TrainingData:
         """The sentences that the teacher reads, and its unit vectors."""
         by_source = [self.texts(source) for source in ("stsb", *TAUGHT)]
         texts = [text for texts in by_source for text in texts]
-        return texts, torch.cat([self._teacher_vectors(texts) for texts in by_source])
-
-    def _teacher_vectors(self, texts: list[str]) -> Tensor:
-        name = hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]
-        path = self.work / f"teacher-{name}.safetensors"
-        if not path.exists():
-            logger.info("the teacher is encoding %d sentences", len(texts))
-            vectors = teacher.embed(teacher.load(MINILM), texts).half()
-            write(path, safetensors.torch.save({"vectors": vectors}))
-        return safetensors.torch.load_file(path)["vectors"].float()
+        vectors = [teachers.vectors(MINILM, each, self.work, torch.half) for each in by_source]
+        return texts, torch.cat(vectors)
 
     def _allowed(self, *texts: str) -> bool:
         return self.held_out.isdisjoint(map(sentence_key, texts))

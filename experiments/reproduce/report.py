@@ -2,7 +2,9 @@
 
 import io
 import statistics
+import tomllib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from experiments.publishing import DOCS, Results, update_page, write
@@ -12,20 +14,7 @@ from hmlgsn_fast._support.markdown import table
 FIGURE = "accuracy-sweeps.png"
 METRICS = ("pearson", "spearman", "mse")
 GENRES = ("news", "captions", "forums")
-PEERS = {
-    "mean of the word vectors": "word-mean",
-    "WordLlama": "wordllama",
-    "MiniLM, as published": "minilm",
-}
-# Pearson, Spearman and MSE in Table 2 of the 2020 paper, and in Table 1 of the 2018 paper.
-CLAIMED_2020 = "0.902, 0.854, 0.209"
-CLAIMED_2018 = {
-    0: "0.850, 0.786, 0.302",
-    3: "0.854, 0.791, 0.292",
-    5: "0.855, 0.793, 0.290",
-    7: "0.854, 0.792, 0.291",
-    9: "0.853, 0.789, 0.292",
-}
+ROWS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 def publish(results: Results) -> None:
@@ -35,26 +24,10 @@ def publish(results: Results) -> None:
 
 
 def blocks(results: Results) -> dict[str, str]:
-    sick = [
-        ("`paper-2020`", runs.paper_2020("sick").name, CLAIMED_2020),
-        ("`tuned`", runs.TUNED.name, CLAIMED_2020),
-        ("`distilled`", runs.DISTILLED.name, CLAIMED_2020),
-        ("`paper-2018`", runs.PAPER_2018.name, CLAIMED_2018[5]),
-        ("`cnn-lstm`", runs.CNN_LSTM.name, CLAIMED_2018[5]),
-        ("`tuned`, no G-CNN", runs.NO_CONVOLUTION.name, ""),
-        ("`tuned`, default table", runs.DEFAULT_VECTORS.name, ""),
-        ("control with no GRU", runs.NO_GRU.name, ""),
-        *((label, f"sick-{peer}", "") for label, peer in PEERS.items()),
-        ("MiniLM, fine-tuned (the teacher)", "sick-teacher", ""),
-    ]
-    widths = [
-        ("plain Siamese LSTM", runs.PLAIN_LSTM.name, CLAIMED_2018[0]),
-        *((f"width {w}", runs.width_run(w).name, CLAIMED_2018[w]) for w in runs.WIDTHS),
-    ]
     header = ("model", "seeds", "Pearson", "Spearman", "MSE", "the paper's claim")
     return {
-        "sick": table(header, _metric_rows(results, sick)),
-        "widths": table(header, _metric_rows(results, widths)),
+        "sick": table(header, _metric_rows(results, ROWS["sick"])),
+        "widths": table(header, _metric_rows(results, ROWS["widths"])),
         "convolution": _convolution_gain(results),
         "general": table(("model", "STS Benchmark", *GENRES, "MSRvid"), _general_rows(results)),
         "sweeps": _sweeps(results),
@@ -78,7 +51,7 @@ def _cell(values: Sequence[float]) -> str:
     return f"{statistics.mean(values):.3f}{spread}" if values else ""
 
 
-def _metric_rows(results: Results, rows: Sequence[tuple[str, str, str]]) -> Iterator[list[str]]:
+def _metric_rows(results: Results, rows: list[list[str]]) -> Iterator[list[str]]:
     for label, name, claim in rows:
         if seeds := len(_values(results, name, "pearson")):
             cells = (_cell(_values(results, name, metric)) for metric in METRICS)
@@ -87,7 +60,7 @@ def _metric_rows(results: Results, rows: Sequence[tuple[str, str, str]]) -> Iter
 
 def _general_rows(results: Results) -> Iterator[list[str]]:
     yield ["the 2020 paper's claim", "", "0.876", "0.833", "0.833", "0.941"]
-    for label, model in {"`paper-2020`": "paper-2020", "`tuned`": "tuned", **PEERS}.items():
+    for label, model in ROWS["general"]:
         columns = [
             _values(results, f"stsb-{model}", "pearson"),
             *(_values(results, f"stsb-{model}", "genres", genre, "pearson") for genre in GENRES),
@@ -99,14 +72,12 @@ def _general_rows(results: Results) -> Iterator[list[str]]:
 
 def _convolution_gain(results: Results) -> str:
     rows = []
-    for label, *names in (
-        ("`tuned`", runs.TUNED.name, runs.NO_CONVOLUTION.name),
-        ("`cnn-lstm`", runs.CNN_LSTM.name, runs.PLAIN_LSTM.name),
-    ):
+    for recipe in ("tuned", "cnn-lstm"):
+        names = f"sick-{recipe}", f"sick-{recipe}-no-convolution"
         full, plain = (_values(results, name, "pearson") for name in names)
         if full and plain:
             gain = statistics.mean(full) - statistics.mean(plain)
-            rows.append([label, _cell(full), _cell(plain), f"{gain:+.3f}"])
+            rows.append([f"`{recipe}`", _cell(full), _cell(plain), f"{gain:+.3f}"])
     return table(("recipe", "Pearson", "without the convolution", "gain"), rows)
 
 

@@ -2,7 +2,6 @@
 
 import fcntl
 import functools
-import hashlib
 import json
 import logging
 import shutil
@@ -11,18 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import safetensors.torch
-from torch import Tensor
+import torch
 
-from experiments import scorers
+from experiments import scorers, teachers
 from experiments.datasets import MINILM, Datasets, Split
 from experiments.publishing import Results, read_json, write
 from experiments.reproduce.runs import RUNS, Run
-from experiments.teachers import fine_tuned
 from hmlgsn_fast.data import Pairs
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.text.vectors import WordVectors, load_vectors
-from hmlgsn_fast.training import evaluate, teacher, train
+from hmlgsn_fast.training import evaluate, train
 from hmlgsn_fast.training.overlap import without
 from hmlgsn_fast.training.recipe import load_recipe
 from hmlgsn_fast.training.splits import normalised
@@ -108,16 +105,12 @@ class Worker:
         with self._lock("teacher", wait=True):
             pairs = normalised([self.datasets.sick.train])
             folder = self.work / "sick-teacher"
-            return fine_tuned(folder, pairs, settings.epochs, settings.learning_rate)
+            return teachers.fine_tuned(folder, pairs, settings.epochs, settings.learning_rate)
 
-    def _teacher_vectors(self, texts: Sequence[str]) -> Tensor:
-        key = hashlib.sha256(json.dumps(list(texts)).encode()).hexdigest()[:16]
-        path, folder = self.work / f"teacher-{key}.safetensors", self._teacher()
+    def _teacher_vectors(self, texts: Sequence[str]) -> torch.Tensor:
+        folder = self._teacher()
         with self._lock("teacher", wait=True):
-            if not path.exists():
-                vectors = teacher.embed(teacher.load(str(folder)), texts)
-                write(path, safetensors.torch.save({"vectors": vectors}))
-        return safetensors.torch.load_file(path)["vectors"]
+            return teachers.vectors(str(folder), texts, self.work, torch.float32)
 
     @contextmanager
     def _lock(self, name: str, *, wait: bool) -> Iterator[bool]:

@@ -5,6 +5,7 @@ from experiments.bundled import report as bundled
 from experiments.datasets import Datasets
 from experiments.reproduce import report as papers
 from experiments.reproduce import runs
+from experiments.reproduce.worker import Worker
 from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.storage.folder import BUNDLED_NAMES
 from hmlgsn_fast.training.recipe import load_recipe
@@ -42,6 +43,13 @@ def test_every_run_has_valid_settings_and_a_name_of_its_own():
     for run in runs.RUNS:
         assert by_name[run.name] == run
         assert load_recipe(run.recipe, run.settings).network
+
+
+def test_every_row_of_a_table_has_a_job(tmp_path):
+    jobs = Worker(Datasets(tmp_path), tmp_path, tmp_path).jobs()
+    names = [name for _, name, _ in papers.ROWS["sick"] + papers.ROWS["widths"]]
+    names += [f"{data}-{name}" for _, name in papers.ROWS["general"] for data in ("stsb", "msrvid")]
+    assert {f"{name}.0" for name in names} <= jobs.keys()
 
 
 def published(model):
