@@ -5,7 +5,7 @@ A program takes BLOCK_WORDS positions and 16 groups. One matmul multiplies each 
     products[word, slot, group] = x[word, :] . packed[slot, group, :]
 
 and each width then adds its taps' columns, each moved by its shift. So `x` is read once a pass, and
-nothing per width reaches global memory. A tile's last HALO rows lack their neighbours: the next
+nothing per width reaches global memory. A tile's last `halo` rows lack their neighbours: the next
 tile starts with them.
 """
 
@@ -78,12 +78,7 @@ def _forward(
     stride_word: tl.int64,
     groups: tl.tensor,
     padded_dim: tl.tensor,
-    WIDTHS: tl.constexpr,
-    STARTS: tl.constexpr,
-    SLOTS: tl.constexpr,
-    PER_PASS: tl.constexpr,
-    REACH: tl.constexpr,
-    HALO: tl.constexpr,
+    TAPS: tl.constexpr,
     ALIGN: tl.constexpr,
     ACTIVATION: tl.constexpr,
     ACCUMULATOR: tl.constexpr,
@@ -93,25 +88,28 @@ def _forward(
 ) -> None:
     blocks = (groups + GROUPS - 1) // GROUPS
     block = (tl.program_id(0) % blocks).to(tl.int64)
-    first = (tl.program_id(0) // blocks).to(tl.int64) * (BLOCK_WORDS - HALO)
+    first = (tl.program_id(0) // blocks).to(tl.int64) * (BLOCK_WORDS - TAPS.halo)
     row = tl.arange(0, BLOCK_WORDS)
     group = block * GROUPS + tl.arange(0, GROUPS)
-    sentence, word, exists, real = locate_words(first + row, lengths, batch, words, REACH)
-    mine = row < BLOCK_WORDS - HALO
+    sentence, word, exists, real = locate_words(first + row, lengths, batch, words, TAPS)
+    mine = row < BLOCK_WORDS - TAPS.halo
 
     best = tl.full((BLOCK_WORDS, GROUPS), float("-inf"), ACCUMULATOR)
     best_index = tl.full((BLOCK_WORDS, GROUPS), 0, tl.int32)
     if tl.max((real & mine).to(tl.int32)) != 0:
         total = tl.full((BLOCK_WORDS, GROUPS), 0, ACCUMULATOR)
-        column = tl.arange(0, PER_PASS * GROUPS)
-        for start in range(0, SLOTS, PER_PASS):
-            index, shift = locate_taps(start + column // GROUPS, WIDTHS, STARTS)
+        column = tl.arange(0, TAPS.per_pass * GROUPS)
+        for start in range(0, TAPS.slots, TAPS.per_pass):
+            index, shift = locate_taps(start + column // GROUPS, TAPS)
             # The pass's least shift: rows are loaded from there, so that every move is upward.
-            origin = -REACH if SLOTS == PER_PASS else tl.min(tl.where(index < 0, REACH, shift))
+            if TAPS.slots == TAPS.per_pass:
+                origin = -TAPS.reach
+            else:
+                origin = tl.min(tl.where(index < 0, TAPS.reach, shift))
 
-            b, t, _, readable = locate_words(first + origin + row, lengths, batch, words, REACH)
+            b, t, _, readable = locate_words(first + origin + row, lengths, batch, words, TAPS)
             sources = aligned_rows(x, b * stride_batch + t * stride_word, ALIGN)
-            filters = packed + ((block * SLOTS + start) * GROUPS + column) * padded_dim
+            filters = packed + ((block * TAPS.slots + start) * GROUPS + column) * padded_dim
             products = _multiply(
                 sources, readable, filters, dim, ALIGN, ACCUMULATOR, PRECISION, BLOCK_FEATURES
             )
@@ -119,10 +117,11 @@ def _forward(
             moved = (row[:, None] + (shift - origin)[None, :]) & (BLOCK_WORDS - 1)
             products = tl.gather(products, moved, 0)
 
-            for i in tl.static_range(len(WIDTHS)):
-                if (start + PER_PASS > STARTS[i]) & (start < STARTS[i] + WIDTHS[i]):
+            for i in tl.static_range(len(TAPS.widths)):
+                end = TAPS.starts[i] + TAPS.widths[i]
+                if (start + TAPS.per_pass > TAPS.starts[i]) & (start < end):
                     total += _add_taps(tl.where((index == i)[None, :], products, 0.0))
-                    if start + PER_PASS >= STARTS[i] + WIDTHS[i]:  # Its last pass.
+                    if start + TAPS.per_pass >= end:  # Its last pass.
                         if biases is not None:
                             bias = tl.load(biases[i] + group, mask=group < groups, other=0.0)
                             total += bias.to(ACCUMULATOR)[None, :]
@@ -187,12 +186,7 @@ def conv_max_forward(
         *x.stride()[:2],
         groups,
         packed.shape[3],
-        WIDTHS=taps.widths,
-        STARTS=taps.starts,
-        SLOTS=taps.slots,
-        PER_PASS=taps.per_pass,
-        REACH=taps.reach,
-        HALO=taps.halo,
+        TAPS=taps,
         ALIGN=align,
         ACTIVATION=activation,
         ACCUMULATOR=accumulator(x.dtype),

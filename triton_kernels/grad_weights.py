@@ -40,11 +40,7 @@ def _partial_sums(
     part_size: tl.int64,
     dim: tl.int32,
     blocks: tl.int32,
-    WIDTHS: tl.constexpr,
-    STARTS: tl.constexpr,
-    SLOTS: tl.constexpr,
-    PER_PASS: tl.constexpr,
-    REACH: tl.constexpr,
+    TAPS: tl.constexpr,
     ALIGN: tl.constexpr,
     ACCUMULATOR: tl.constexpr,
     PRECISION: tl.constexpr,
@@ -52,21 +48,22 @@ def _partial_sums(
     BLOCK_FEATURES: tl.constexpr,
 ) -> None:
     strips = dim // BLOCK_FEATURES + 1
-    passes = blocks * (SLOTS // PER_PASS)
+    passes = blocks * (TAPS.slots // TAPS.per_pass)
     feature = tl.program_id(0) % strips * BLOCK_FEATURES + tl.arange(0, BLOCK_FEATURES)
-    first_column = tl.program_id(0) // strips % passes * (PER_PASS * GROUPS)
+    first_column = tl.program_id(0) // strips % passes * (TAPS.per_pass * GROUPS)
     part = (tl.program_id(0) // (strips * passes)).to(tl.int64)
 
-    column = tl.arange(0, PER_PASS * GROUPS)
-    offset, used = locate_routed(first_column % (SLOTS * GROUPS) + column, WIDTHS, STARTS, REACH)
+    column = tl.arange(0, TAPS.per_pass * GROUPS)
+    offset, used = locate_routed(first_column % (TAPS.slots * GROUPS) + column, TAPS)
     first = part * part_size
     row = tl.arange(0, BLOCK_WORDS)
-    gradients = routed + (first_column // (SLOTS * GROUPS) * rows + first) * (len(WIDTHS) * GROUPS)
-    tile_offsets = row[:, None] * (len(WIDTHS) * GROUPS) + offset[None, :]
+    ROW_SIZE: tl.constexpr = len(TAPS.widths) * GROUPS
+    gradients = routed + (first_column // (TAPS.slots * GROUPS) * rows + first) * ROW_SIZE
+    tile_offsets = row[:, None] * ROW_SIZE + offset[None, :]
 
-    total = tl.full((BLOCK_FEATURES, PER_PASS * GROUPS), 0, ACCUMULATOR)
+    total = tl.full((BLOCK_FEATURES, TAPS.per_pass * GROUPS), 0, ACCUMULATOR)
     for step in range(0, tl.minimum(part_size, positions - first), BLOCK_WORDS):
-        start = tl.load(offsets + REACH + first + step + row)
+        start = tl.load(offsets + TAPS.reach + first + step + row)
         sources = aligned_rows(x, start, ALIGN)
         inside = (feature < dim // ALIGN * ALIGN)[:, None] & (start >= 0)[None, :]
         values = tl.load(sources[None, :] + feature[:, None], mask=inside, other=0.0)
@@ -79,9 +76,9 @@ def _partial_sums(
             input_precision=PRECISION,
             out_dtype=ACCUMULATOR,
         )
-        gradients += BLOCK_WORDS * len(WIDTHS) * GROUPS
+        gradients += BLOCK_WORDS * ROW_SIZE
 
-    cell = (part * (dim + 1) + feature) * (blocks * SLOTS * GROUPS) + first_column
+    cell = (part * (dim + 1) + feature) * (blocks * TAPS.slots * GROUPS) + first_column
     tl.store(partial + cell[:, None] + column[None, :], total, mask=(feature <= dim)[:, None])
 
 
@@ -93,12 +90,10 @@ def _add_parts(
     parts: tl.int32,
     groups: tl.int32,
     dim: tl.int32,
-    WIDTHS: tl.constexpr,
-    STARTS: tl.constexpr,
-    SLOTS: tl.constexpr,
+    TAPS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    columns = ((groups + GROUPS - 1) // GROUPS).to(tl.int64) * (SLOTS * GROUPS)
+    columns = ((groups + GROUPS - 1) // GROUPS).to(tl.int64) * (TAPS.slots * GROUPS)
     size = (dim + 1) * columns
     element = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     total = tl.full((BLOCK,), 0, partial.dtype.element_ty)
@@ -107,13 +102,13 @@ def _add_parts(
 
     feature = element // columns
     column = element % columns
-    group = column // (GROUPS * SLOTS) * GROUPS + column % GROUPS
-    for i in tl.static_range(len(WIDTHS)):
-        tap = column // GROUPS % SLOTS - STARTS[i]
-        mine = (tap >= 0) & (tap < WIDTHS[i]) & (group < groups)
-        cell = (group * dim + feature) * WIDTHS[i] + tap
+    group = column // (GROUPS * TAPS.slots) * GROUPS + column % GROUPS
+    for i in tl.static_range(len(TAPS.widths)):
+        tap = column // GROUPS % TAPS.slots - TAPS.starts[i]
+        mine = (tap >= 0) & (tap < TAPS.widths[i]) & (group < groups)
+        cell = (group * dim + feature) * TAPS.widths[i] + tap
         tl.store(grad_weights[i] + cell, total, mask=mine & (feature < dim))
-        middle = tap == WIDTHS[i] // 2
+        middle = tap == TAPS.widths[i] // 2
         tl.store(grad_biases[i] + group, total, mask=mine & middle & (feature == dim))
 
 
@@ -147,7 +142,6 @@ def weight_gradients(
         (parts, dim + 1, blocks, taps.slots, GROUPS.value),
         dtype=torch.promote_types(x.dtype, torch.float32),
     )
-    layout = {"WIDTHS": taps.widths, "STARTS": taps.starts, "SLOTS": taps.slots}
     partial_sums(
         job,
         lambda tile: parts * passes * (dim // tile["BLOCK_FEATURES"] + 1),
@@ -160,11 +154,9 @@ def weight_gradients(
         part_size,
         dim,
         blocks,
-        PER_PASS=taps.per_pass,
-        REACH=taps.reach,
         ALIGN=align,
         ACCUMULATOR=accumulator(x.dtype),
-        **layout,
+        TAPS=taps,
     )
 
     grad_weights = [x.new_empty(weight.shape) for weight in weights]
@@ -179,6 +171,6 @@ def weight_gradients(
         groups,
         dim,
         BLOCK=ELEMENTWISE,
-        **layout,
+        TAPS=taps,
     )
     return grad_weights, grad_biases

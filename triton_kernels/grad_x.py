@@ -31,11 +31,7 @@ def _grad_x(
     dim: tl.int32,
     blocks: tl.int32,
     padded_dim: tl.tensor,
-    WIDTHS: tl.constexpr,
-    STARTS: tl.constexpr,
-    SLOTS: tl.constexpr,
-    PER_PASS: tl.constexpr,
-    REACH: tl.constexpr,
+    TAPS: tl.constexpr,
     ALIGN: tl.constexpr,
     ACCUMULATOR: tl.constexpr,
     PRECISION: tl.constexpr,
@@ -47,16 +43,16 @@ def _grad_x(
     strips = (dim + BLOCK_FEATURES - 1) // BLOCK_FEATURES
     feature = tl.program_id(0) % strips * BLOCK_FEATURES + tl.arange(0, BLOCK_FEATURES)
     position = (tl.program_id(0) // strips).to(tl.int64) * BLOCK_WORDS + tl.arange(0, BLOCK_WORDS)
-    sentence, word, exists, real = locate_words(position, lengths, batch, words, REACH)
+    sentence, word, exists, real = locate_words(position, lengths, batch, words, TAPS)
 
     total = tl.full((BLOCK_WORDS, BLOCK_FEATURES), 0, ACCUMULATOR)
     if tl.max(real.to(tl.int32)) != 0:
-        STEP: tl.constexpr = min(BLOCK_TAPS, PER_PASS) * GROUPS
-        for step in range(0, blocks * SLOTS * GROUPS, STEP):
+        STEP: tl.constexpr = min(BLOCK_TAPS, TAPS.per_pass) * GROUPS
+        for step in range(0, blocks * TAPS.slots * GROUPS, STEP):
             column = step + tl.arange(0, STEP)
-            offset, used = locate_routed(column % (SLOTS * GROUPS), WIDTHS, STARTS, REACH)
-            row = step // (SLOTS * GROUPS) * rows + position
-            gradients = routed + row[:, None] * (len(WIDTHS) * GROUPS) + offset[None, :]
+            offset, used = locate_routed(column % (TAPS.slots * GROUPS), TAPS)
+            row = step // (TAPS.slots * GROUPS) * rows + position
+            gradients = routed + row[:, None] * (len(TAPS.widths) * GROUPS) + offset[None, :]
             filters = packed + column.to(tl.int64)[:, None] * padded_dim
             total = tl.dot(
                 tl.load(gradients, mask=used[None, :], other=0.0),
@@ -115,11 +111,7 @@ def input_gradient(
         *x.shape,
         packed.shape[0],
         packed.shape[3],
-        WIDTHS=taps.widths,
-        STARTS=taps.starts,
-        SLOTS=taps.slots,
-        PER_PASS=taps.per_pass,
-        REACH=taps.reach,
+        TAPS=taps,
         ALIGN=align,
         ACCUMULATOR=accumulator(x.dtype),
     )

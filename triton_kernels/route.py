@@ -1,8 +1,8 @@
 """The first step of backward: each gradient goes through the activation to the width that won.
 
-    routed[group // 16, REACH + position, width, group % 16]
+    routed[group // 16, reach + position, width, group % 16]
 
-is zero for the widths that lost, in padding, in the gaps, and for REACH rows at each end. So the
+is zero for the widths that lost, in padding, in the gaps, and for `reach` rows at each end. So the
 gradient of the forward kernel's `products` is `routed` read at each slot's shift, with no regard
 for where sentences end, and both gradients are plain matmuls with it.
 """
@@ -30,12 +30,10 @@ class Routed(NamedTuple):
 
 
 @triton.jit
-def locate_routed(
-    column: tl.tensor, WIDTHS: tl.constexpr, STARTS: tl.constexpr, REACH: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
+def locate_routed(column: tl.tensor, TAPS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """Where the gradient of position 0's product with each column is, and whether it has a tap."""
-    index, shift = locate_taps(column // GROUPS, WIDTHS, STARTS)
-    offset = ((REACH - shift) * len(WIDTHS) + index) * GROUPS + column % GROUPS
+    index, shift = locate_taps(column // GROUPS, TAPS)
+    offset = ((TAPS.reach - shift) * len(TAPS.widths) + index) * GROUPS + column % GROUPS
     # Without these hints the compiler loads a slot's 16 groups one by one.
     offset = tl.max_contiguous(tl.multiple_of(offset, GROUPS), GROUPS)
     return offset, tl.max_constancy(index >= 0, GROUPS)
@@ -70,8 +68,7 @@ def _route(
     grad_batch: tl.int64,
     grad_word: tl.int64,
     grad_group: tl.int64,
-    WIDTH_COUNT: tl.constexpr,
-    REACH: tl.constexpr,
+    TAPS: tl.constexpr,
     ACTIVATION: tl.constexpr,
     ACCUMULATOR: tl.constexpr,
     BLOCK_WORDS: tl.constexpr,
@@ -80,7 +77,7 @@ def _route(
     block = (tl.program_id(0) % blocks).to(tl.int64)
     row = (tl.program_id(0) // blocks).to(tl.int64) * BLOCK_WORDS + tl.arange(0, BLOCK_WORDS)
     group = (block * GROUPS + tl.arange(0, GROUPS))[None, :]
-    sentence, word, _, real = locate_words(row - REACH, lengths, batch, words, REACH)
+    sentence, word, _, real = locate_words(row - TAPS.reach, lengths, batch, words, TAPS)
     if block == 0:
         offset = tl.where(real, sentence * x_batch + word * x_word, -16)
         tl.store(offsets + row, offset, mask=row < rows)
@@ -95,9 +92,9 @@ def _route(
     )
     won = tl.load(winner + cell, mask=live, other=0)
 
-    target = routed + (block * rows + row)[:, None] * (WIDTH_COUNT * GROUPS)
+    target = routed + (block * rows + row)[:, None] * (len(TAPS.widths) * GROUPS)
     target += tl.arange(0, GROUPS)[None, :]
-    for i in tl.static_range(WIDTH_COUNT):
+    for i in tl.static_range(len(TAPS.widths)):
         tl.store(target + i * GROUPS, tl.where(won == i, grad, 0.0), mask=(row < rows)[:, None])
 
 
@@ -129,8 +126,7 @@ def route(
         *out.shape,
         *words.x.stride()[:2],
         *grad_out.stride(),
-        WIDTH_COUNT=len(taps.widths),
-        REACH=taps.reach,
+        TAPS=taps,
         ACTIVATION=activation,
         ACCUMULATOR=accumulator(out.dtype),
         BLOCK_WORDS=block_words,

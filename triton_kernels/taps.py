@@ -57,16 +57,14 @@ def arrange_taps(widths: tuple[int, ...]) -> Taps:
 
 
 @triton.jit
-def locate_taps(
-    slot: tl.tensor, WIDTHS: tl.constexpr, STARTS: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
+def locate_taps(slot: tl.tensor, TAPS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """Each slot's index into the widths, or -1 if it is empty, and its shift."""
     index = tl.full(slot.shape, -1, tl.int32)
     shift = tl.full(slot.shape, 0, tl.int32)
-    for i in tl.static_range(len(WIDTHS)):
-        mine = (slot >= STARTS[i]) & (slot < STARTS[i] + WIDTHS[i])
+    for i in tl.static_range(len(TAPS.widths)):
+        mine = (slot >= TAPS.starts[i]) & (slot < TAPS.starts[i] + TAPS.widths[i])
         index = tl.where(mine, i, index)
-        shift = tl.where(mine, slot - (STARTS[i] + WIDTHS[i] // 2), shift)
+        shift = tl.where(mine, slot - (TAPS.starts[i] + TAPS.widths[i] // 2), shift)
     return index, shift
 
 
@@ -85,22 +83,20 @@ def _pack(
     groups: tl.tensor,
     dim: tl.tensor,
     padded_dim: tl.tensor,
-    WIDTHS: tl.constexpr,
-    STARTS: tl.constexpr,
-    SLOTS: tl.constexpr,
+    TAPS: tl.constexpr,
     ONLY_FINITE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     element = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     feature = element % padded_dim
     row = element // padded_dim
-    slot = row // GROUPS % SLOTS
-    group = row // (GROUPS * SLOTS) * GROUPS + row % GROUPS
+    slot = row // GROUPS % TAPS.slots
+    group = row // (GROUPS * TAPS.slots) * GROUPS + row % GROUPS
 
     values = tl.full((BLOCK,), 0, packed.dtype.element_ty)
-    for i in tl.static_range(len(WIDTHS)):
-        tap = slot - STARTS[i]
-        mine = (tap >= 0) & (tap < WIDTHS[i]) & (group < groups) & (feature < dim)
+    for i in tl.static_range(len(TAPS.widths)):
+        tap = slot - TAPS.starts[i]
+        mine = (tap >= 0) & (tap < TAPS.widths[i]) & (group < groups) & (feature < dim)
         offset = group * strides[3 * i] + feature * strides[3 * i + 1] + tap * strides[3 * i + 2]
         values = tl.where(mine, tl.load(weights[i] + offset, mask=mine), values)
     if ONLY_FINITE:
@@ -124,9 +120,7 @@ def pack(weights: Sequence[Tensor], taps: Taps, *, only_finite: bool = False) ->
         groups,
         dim,
         padded_dim,
-        WIDTHS=taps.widths,
-        STARTS=taps.starts,
-        SLOTS=taps.slots,
+        TAPS=taps,
         ONLY_FINITE=only_finite,
         BLOCK=ELEMENTWISE,
     )

@@ -35,11 +35,11 @@ class Words(NamedTuple):
 
 @triton.jit
 def locate_words(
-    position: tl.tensor, lengths: tl.tensor, batch: tl.tensor, words: tl.tensor, REACH: tl.constexpr
+    position: tl.tensor, lengths: tl.tensor, batch: tl.tensor, words: tl.tensor, TAPS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """Each position's sentence and word, whether `x` has such a place, and whether it is real."""
-    sentence = position // (words + REACH)
-    word = position - sentence * (words + REACH)
+    sentence = position // (words + TAPS.reach)
+    word = position - sentence * (words + TAPS.reach)
     exists = (position >= 0) & (sentence < batch) & (word < words)
     real = exists
     if lengths is not None:
