@@ -17,14 +17,6 @@ from hmlgsn_fast import reference
 from hmlgsn_fast.training.losses import Loss, nearest
 from hmlgsn_fast.training.student import Student
 
-# The gate along which a kind of triple moves a sentence, which way, and how strictly. Numbers need
-# a firm pull, or their gate stays shut.
-GATES = {
-    "swap": (1, 1, 0.03),
-    "negate": (2, -1, 0.03),
-    "affirm": (2, 1, 0.03),
-    "number": (3, 1, 0.5),
-}
 CONFIG = SimpleNamespace(**tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")))
 
 
@@ -145,7 +137,7 @@ def _directions(triples: Sequence[Triple], student: Student) -> tuple[Tensor, Te
     lexicon, signs = student.lexicon, student.network.signs
     moved = unit_means(lexicon, [triple.agent or triple.anchor for triple in triples])
     moved -= unit_means(lexicon, [triple.patient for triple in triples])
-    gates, ways, pulls = torch.tensor([GATES[triple.kind] for triple in triples]).T
+    gates, ways, pulls = torch.tensor([CONFIG.gates[triple.kind] for triple in triples]).T
     means = (F.one_hot(gates.long(), 1 + len(signs)) * ways[:, None])[:, :, None] * moved[:, None]
     has_direction = moved.norm(dim=1) > 1e-3  # the same digits in another order have none
     return F.normalize(reference.sum_of_means(means, signs), dim=1), pulls * has_direction

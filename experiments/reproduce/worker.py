@@ -1,15 +1,15 @@
 """Does the jobs that have no result yet. Several workers can share one work folder."""
 
-import fcntl
 import functools
 import json
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import filelock
 import torch
 
 from experiments import scorers, teachers
@@ -54,8 +54,8 @@ class Worker:
 
     def do(self, name: str, job: Callable[[], Results]) -> None:
         path = self.work / f"{name}.json"
-        with self._lock(name, wait=False) as is_ours:
-            if is_ours and not path.exists():
+        with suppress(filelock.Timeout), self._lock(name).acquire(blocking=False):
+            if not path.exists():
                 logger.info("%s", name)
                 began = time.process_time()
                 result = job()
@@ -102,27 +102,19 @@ class Worker:
     def _teacher(self) -> Path:
         """The teacher that `--recipe distilled` makes, made once for all the seeds."""
         settings = load_recipe("distilled").teacher
-        with self._lock("teacher", wait=True):
+        with self._lock("teacher"):
             pairs = normalised([self.datasets.sick.train])
             folder = self.work / "sick-teacher"
             return teachers.fine_tuned(folder, pairs, settings.epochs, settings.learning_rate)
 
     def _teacher_vectors(self, texts: Sequence[str]) -> torch.Tensor:
         folder = self._teacher()
-        with self._lock("teacher", wait=True):
+        with self._lock("teacher"):
             return teachers.vectors(str(folder), texts, self.work, torch.float32)
 
-    @contextmanager
-    def _lock(self, name: str, *, wait: bool) -> Iterator[bool]:
+    def _lock(self, name: str) -> filelock.BaseFileLock:
         """The system frees the lock when its holder dies, so a kill leaves nothing to clean up."""
-        self.work.mkdir(parents=True, exist_ok=True)
-        with open(self.work / f".{name}.lock", "w") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                yield False
-            else:
-                yield True
+        return filelock.FileLock(self.work / f".{name}.lock")
 
 
 def finished(work: Path) -> Results:
