@@ -1,28 +1,25 @@
 """Does the jobs that have no result yet. Several workers can share one work folder."""
 
-import fcntl
 import functools
-import hashlib
 import json
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-import safetensors.torch
-from torch import Tensor
+import filelock
+import torch
 
-from experiments import scorers
+from experiments import scorers, teachers
 from experiments.datasets import MINILM, Datasets, Split
 from experiments.publishing import Results, read_json, write
 from experiments.reproduce.runs import RUNS, Run
-from experiments.teachers import fine_tuned
 from hmlgsn_fast.data import Pairs
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.text.vectors import WordVectors, load_vectors
-from hmlgsn_fast.training import evaluate, teacher, train
+from hmlgsn_fast.training import evaluate, train
 from hmlgsn_fast.training.overlap import without
 from hmlgsn_fast.training.recipe import load_recipe
 from hmlgsn_fast.training.splits import normalised
@@ -57,8 +54,8 @@ class Worker:
 
     def do(self, name: str, job: Callable[[], Results]) -> None:
         path = self.work / f"{name}.json"
-        with self._lock(name, wait=False) as is_ours:
-            if is_ours and not path.exists():
+        with suppress(filelock.Timeout), self._lock(name).acquire(blocking=False):
+            if not path.exists():
                 logger.info("%s", name)
                 began = time.process_time()
                 result = job()
@@ -105,31 +102,19 @@ class Worker:
     def _teacher(self) -> Path:
         """The teacher that `--recipe distilled` makes, made once for all the seeds."""
         settings = load_recipe("distilled").teacher
-        with self._lock("teacher", wait=True):
+        with self._lock("teacher"):
             pairs = normalised([self.datasets.sick.train])
             folder = self.work / "sick-teacher"
-            return fine_tuned(folder, pairs, settings.epochs, settings.learning_rate)
+            return teachers.fine_tuned(folder, pairs, settings.epochs, settings.learning_rate)
 
-    def _teacher_vectors(self, texts: Sequence[str]) -> Tensor:
-        key = hashlib.sha256(json.dumps(list(texts)).encode()).hexdigest()[:16]
-        path, folder = self.work / f"teacher-{key}.safetensors", self._teacher()
-        with self._lock("teacher", wait=True):
-            if not path.exists():
-                vectors = teacher.embed(teacher.load(str(folder)), texts)
-                write(path, safetensors.torch.save({"vectors": vectors}))
-        return safetensors.torch.load_file(path)["vectors"]
+    def _teacher_vectors(self, texts: Sequence[str]) -> torch.Tensor:
+        folder = self._teacher()
+        with self._lock("teacher"):
+            return teachers.vectors(str(folder), texts, self.work, torch.float32)
 
-    @contextmanager
-    def _lock(self, name: str, *, wait: bool) -> Iterator[bool]:
+    def _lock(self, name: str) -> filelock.BaseFileLock:
         """The system frees the lock when its holder dies, so a kill leaves nothing to clean up."""
-        self.work.mkdir(parents=True, exist_ok=True)
-        with open(self.work / f".{name}.lock", "w") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                yield False
-            else:
-                yield True
+        return filelock.FileLock(self.work / f".{name}.lock")
 
 
 def finished(work: Path) -> Results:
