@@ -161,6 +161,9 @@ struct InstructionSet {
 using Workers = void (*)(int64_t first, int64_t end, void* context);
 void run_on_threads(int count, Workers workers, void* context);
 
+// Of the processor. The bindings define this too.
+extern const bool kHasVnni;
+
 // kernels.cpp defines one of these each time it is compiled.
 namespace baseline {
 extern const Kernels kKernels;

@@ -38,6 +38,8 @@ std::vector<InstructionSet> instruction_sets() {
 
 }  // namespace
 
+const bool kHasVnni = machine_runs("avx512vnni");
+
 void run_on_threads(int count, Workers workers, void* context) {
   if (torch_parallel_for) {
     if (torch_parallel_for(0, count, 1, workers, context)) {

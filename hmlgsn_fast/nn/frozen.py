@@ -199,11 +199,11 @@ class _FrozenTorch(_Frozen):
 
     @classmethod
     def _pack(cls, layer: Any, dtype: torch.dtype) -> frozen.PackedStack:
-        weights, layout = [getattr(layer, name) for name in _weight_names(layer)], rnn.ONE_STEP
+        weights = [getattr(layer, name) for name in _weight_names(layer)]
         if isinstance(layer, nn.RNNBase):
-            weights, layout = torch_rnn.flat_weights(layer), rnn.BY_STEP
+            weights = torch_rnn.flat_weights(layer)
         directions = 2 if getattr(layer, "bidirectional", False) else 1
-        stack = rnn.Stack(cls._cell.name, "states", 0, directions, layout=layout)
+        stack = rnn.Stack(cls._cell.name, "states", 0, directions)
         return frozen.pack_stack(stack, weights if layer.bias else rnn.with_biases(weights), dtype)
 
 
@@ -218,11 +218,10 @@ class _FrozenStack(_FrozenTorch):
 def _run(
     layer: Any, cell: cells.Cell, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool
 ) -> Any:
-    words = (x.transpose(0, 1) if batch_first else x,)
-    results = frozen.call(
-        layer._packed.forward, words, None, initial, batch_sizes, "states", cell.states
-    )
-    return [results[0].transpose(0, 1), *results[1:]] if batch_first else results
+    words, layout, is_transposed = rnn.arranged(x, batch_first)
+    wanted = (batch_sizes, "states", cell.states, layout)
+    results = frozen.call(layer._packed.forward, (words,), None, initial, *wanted)
+    return [results[0].transpose(0, 1), *results[1:]] if is_transposed else results
 
 
 class FrozenGRU(_FrozenStack, nn.GRU):  # type: ignore[misc]
@@ -240,7 +239,9 @@ class _FrozenCell(_FrozenTorch):
         initial = () if hx is None else hx if others else (hx,)
         if unbatched := input.dim() == 1:
             input, initial = input[None], [state[None] for state in initial]
-        states = frozen.call(self._packed.forward, (input,), None, initial, None, "last", others)
+        states = frozen.call(
+            self._packed.forward, (input,), None, initial, None, "last", others, rnn.ONE_STEP
+        )
         states = [state[0] for state in states] if unbatched else states
         return tuple(states) if others else states[0]
 

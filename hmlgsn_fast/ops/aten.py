@@ -87,17 +87,19 @@ def _kernel(name: str, serve: Callable[..., Any], own: Any) -> Callable[..., Any
     return kernel
 
 
-def _recurrent(run: Callable[..., Any], cell: Cell, *arguments: Any) -> Any:
-    """`arguments` are the input, any batch sizes, the states, and then the rest."""
-    x, batch_sizes, hx, *rest = arguments
-    results = run(cell, x, batch_sizes, (hx,) if cell.states == 1 else hx, *rest)
-    if results is None:
-        return _obstacle(x) or "it has projections, or arguments that do not fit"
-    return results[0] if len(results) == 1 else tuple(results)
+def _packed(cell: Cell, x: Tensor, batch_sizes: Tensor | None, hx: Any, *rest: Any) -> Any:
+    results = rnn.torch_stack(cell, x, batch_sizes, (hx,) if cell.states == 1 else hx, *rest)
+    return tuple(results) if results else _obstacle(x) or "it has projections, or does not fit"
 
 
-def _unpacked(run: Callable[..., Any], cell: Cell, x: Tensor, *rest: Any) -> Any:
-    return _recurrent(run, cell, x, None, *rest)
+def _padded(cell: Cell, x: Tensor, *rest: Any) -> Any:
+    return _packed(cell, x, None, *rest)
+
+
+def _step(cell: Cell, x: Tensor, hx: Any, *weights: Tensor) -> Any:
+    if not (results := rnn.torch_step(cell, x, (hx,) if cell.states == 1 else hx, *weights)):
+        return _obstacle(x) or "its arguments do not fit"
+    return results[0] if cell.states == 1 else tuple(results)
 
 
 def _obstacle(*tensors: Tensor) -> str | None:
@@ -194,6 +196,6 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "conv2d.padding": _conv2d,
 }
 for _cell in filter(lambda cell: cell.operator, CELLS.values()):
-    _OPERATORS[f"{_cell.operator}.input"] = partial(_unpacked, rnn.torch_stack, _cell)
-    _OPERATORS[f"{_cell.operator}.data"] = partial(_recurrent, rnn.torch_stack, _cell)
-    _OPERATORS[f"{_cell.operator}_cell"] = partial(_unpacked, rnn.torch_step, _cell)
+    _OPERATORS[f"{_cell.operator}.input"] = partial(_padded, _cell)
+    _OPERATORS[f"{_cell.operator}.data"] = partial(_packed, _cell)
+    _OPERATORS[f"{_cell.operator}_cell"] = partial(_step, _cell)

@@ -54,12 +54,12 @@ def torch_stack(
 
     None where torch's own should run, which also says what is wrong with bad arguments.
     """
-    stack = _torchs(cell.name, has_biases, bidirectional, BY_STEP)
+    if not (taken := _eager_route(x, initial, weights)):
+        return None
+    words, layout, is_transposed = arranged(x, batch_first)
+    stack, masks = _torchs(cell.name, has_biases, bidirectional, layout), []
     if len(weights) != layers * stack.directions * (4 if has_biases else 2):
         return None
-    if not (taken := _eager_route(x, initial, weights)) or (batch_first and x.dim() != 3):
-        return None
-    words, masks = x.transpose(0, 1) if batch_first else x, []
     if train and dropout and layers > 1:
         ones = words.new_ones(*words.shape[:-1], stack.directions * weights[1].shape[-1])
         masks = [functional.dropout(ones, dropout) for _ in range(layers - 1)]
@@ -71,11 +71,23 @@ def torch_stack(
         results = run(taken, stack, None, batch_sizes, (words,), weights, masks, initial)
     except cpu.Misfit:
         return None
-    return [results[0].transpose(0, 1), *results[1:]] if batch_first else results
+    return [results[0].transpose(0, 1), *results[1:]] if is_transposed else results
+
+
+def arranged(x: Tensor, batch_first: bool) -> tuple[Tensor, int, bool]:
+    """The input of one of torch's layers, its layout, and whether that took a transposition.
+
+    Torch's output is by step in memory. For one step or one sentence, that is by sentence too.
+    """
+    if not batch_first or len(shape := x.shape) != 3:
+        return x, BY_STEP, False
+    if shape[1] == 1 or (shape[0] == 1 and shape[1] > 0):
+        return x, BY_SENTENCE, False
+    return x.transpose(0, 1), BY_STEP, True
 
 
 def torch_step(
-    cell: Cell, x: Tensor, _: None, initial: Sequence[Tensor], *weights: Any
+    cell: Cell, x: Tensor, initial: Sequence[Tensor], *weights: Any
 ) -> Sequence[Tensor] | None:
     """The same for `torch.gru_cell` and `torch.lstm_cell`."""
     if not (taken := _eager_route(x, initial, weights)):

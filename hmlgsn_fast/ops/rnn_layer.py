@@ -32,7 +32,7 @@ def recur(
     """What `rnn.Stack` describes, for `inputs` side by side. Only the CPU's may be unpadded."""
     weights, cell, backend, packed = layer
     if packed is not None:
-        return frozen.call(packed.forward, inputs, lengths, (), None, keep, finals)
+        return frozen.call(packed.forward, inputs, lengths, (), None, keep, finals, rnn.BY_SENTENCE)
     if route.in_autocast() and route.autocast_dtype(inputs[0]) is not None:
         inputs = [part.to(weights[0].dtype) for part in inputs]
     x, stack = inputs[0], rnn.Stack(cell, keep, finals, len(weights) // 4)

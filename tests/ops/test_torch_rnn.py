@@ -99,6 +99,13 @@ SHAPES = {
 
 
 @kinds
+@pytest.mark.parametrize("lengths", [[1], [4], [1, 1, 1]])
+def test_one_step_or_one_sentence_batch_first(kind, lengths):
+    options = {"num_layers": 2, "bidirectional": True, "dropout": 0.3}
+    assert_matches_torch(*make(kind, lengths, 5, 7, "batch first", **options))
+
+
+@kinds
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("sentences", range(1, 8))
 def test_dot_products_of_each_tile_size(kind, dtype, sentences):

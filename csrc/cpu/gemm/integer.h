@@ -11,6 +11,7 @@
 #include <cmath>
 
 #include "common/int16_vectors.h"
+#include "cpu/api.h"
 #include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
@@ -192,9 +193,9 @@ class IntegerWeights {
       is_narrow_ ? with(narrow(), kVnni) : with(values_.data(), kVnni);
     };
 #ifdef __AVX512BW__
-    __builtin_cpu_supports("avx512vnni") ? with_weights(std::true_type()) :
+    kHasVnni ? with_weights(std::true_type()) :
 #endif
-                                         with_weights(std::false_type());
+             with_weights(std::false_type());
     for (int64_t r = 0; r < count; ++r) {
       if (in.is_left_out(r)) add_in_floats(given[r], first_feature, depth, first, end);
     }

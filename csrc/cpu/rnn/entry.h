@@ -40,7 +40,7 @@ struct RnnStack : Rnn {
   static constexpr const char* kMisfit =
       "the recurrent layer's parameters do not have torch's shapes for its input";
   const Kernels& kernels;
-  const Layout layout;
+  Layout layout;
 
  private:
   void read_weights(const Arrays& given, bool has_biases) {
@@ -273,11 +273,15 @@ class FrozenRnn {
             int bits, const py::sequence& scales)
       : FrozenRnn(Tensors(), set, stack, weights, bits, scales) {}
 
-  py::list forward(const py::sequence& inputs, py::handle lengths, const py::sequence& initial, py::handle batch_sizes, std::string_view keep, int64_t finals) const {
+  py::list forward(const py::sequence& inputs, py::handle lengths, const py::sequence& initial,
+                   py::handle batch_sizes, std::string_view keep, int64_t finals,
+                   int layout) const {
     Tensors tensors;
     Arrays parts = tensors.all_floats(inputs, Contiguous::kRows);
     tensors.expect_float32();
-    RnnCall call(tensors, stack_, std::move(parts), keep, finals, lengths, batch_sizes,
+    RnnStack stack = stack_;
+    stack.layout = RnnStack::Layout(layout);
+    RnnCall call(tensors, std::move(stack), std::move(parts), keep, finals, lengths, batch_sizes,
                  py::tuple());
     return run_forward(tensors, call, initial, std::nullopt);
   }
