@@ -12,8 +12,10 @@ TORCH := torch==2.13.0
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 NATIVE := $(shell find csrc -type f) setup.py $(wildcard build_tools/*.py)
 CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+# The manual, and the files that it links to.
+PAGES := README.md CONTRIBUTING.md CITATION.cff LICENSE NOTICE docs examples hmlgsn_fast/reference.py
 
-.PHONY: demo test test-slow test-all gradcheck lint bench bench-docs
+.PHONY: demo test test-slow test-all gradcheck docs lint bench bench-docs
 .PHONY: test-arm test-windows gpu-check gpu-rehearse gpu-counts data reproduce bundled-model
 
 demo: $(VENV)/.installed
@@ -38,7 +40,12 @@ test-windows:
 gradcheck: $(VENV)/.dev
 	$(BIN)/python -m pytest tests/ops tests/nn -v -k gradcheck
 
-lint: $(VENV)/.dev
+docs: $(VENV)/.dev
+	rm -rf build/pages && mkdir -p build/pages
+	tar -cf - $(PAGES) | tar -xf - -C build/pages
+	$(BIN)/mkdocs build --strict
+
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 
+import hmlgsn_fast
 from hmlgsn_fast.cli import main
 from tests.models import EXAMPLES
 
@@ -91,6 +92,11 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
 )
 def test_shown_output_is_really_compared(shown, expected):
     assert shows(shown, "score 0.872531 of 2") == expected
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^::: hmlgsn_fast\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.M)
+    assert sorted(listed) == sorted(hmlgsn_fast.__all__)
 
 
 def anchors(page):
