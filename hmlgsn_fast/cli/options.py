@@ -29,7 +29,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         default="auto",
-        help="auto, cpu, cuda or cuda:N (default: auto, any GPU unless the model runs folded)",
+        help="auto, cpu, cuda or cuda:N (default: auto, the CPU for a GRU model, else any GPU)",
     )
 
 
