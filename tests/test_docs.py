@@ -2,11 +2,11 @@
 
 A page's `python` and `console` blocks run in order, in a folder that holds a copy of examples/. In
 a `console` block, a line that starts with `$ ` is a command, and any other line must be among what
-that command prints: spacing is free, `...` stands for anything, and numbers may be off by 0.005.
-What cannot run here (a GPU, a download, `make`) is fenced as `sh` or `text`.
+that command prints: spacing is free, `...` stands for anything, and numbers may be off by 0.005,
+or by a tenth of their size where that is less. What cannot run here (a GPU, a download, `make`) is
+fenced as `sh` or `text`.
 """
 
-import math
 import os
 import re
 import shlex
@@ -54,7 +54,7 @@ def shows(shown, printed):
     texts = (".*?".join(map(re.escape, text.split("..."))) for text in pieces[::2])
     match = re.fullmatch(f"({NUMBER})".join(texts), " ".join(printed.split()))
     return match is not None and all(
-        math.isclose(float(ours), float(theirs), abs_tol=0.005)
+        abs(float(ours) - float(theirs)) <= min(0.005, abs(float(ours)) / 10)
         for ours, theirs in zip(pieces[1::2], match.groups(), strict=True)
     )
 
@@ -92,6 +92,12 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
 )
 def test_shown_output_is_really_compared(shown, expected):
     assert shows(shown, "score 0.872531 of 2") == expected
+
+
+def test_a_small_number_does_not_pass_as_zero():
+    assert shows("0.00085", "0.00086")
+    assert not shows("0.00085", "0")
+    assert not shows("0", "0.004")
 
 
 def test_the_reference_has_every_public_name():
