@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from experiments.publishing import Results
 from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH
 
-from . import jobs, layers, limits, models, peers, sweep, text
+from . import layers, limits, models, peers, sweep, text
 from . import tables as view
 from .case import Row
 from .tables import markdown, speedup, times
@@ -49,7 +49,6 @@ def blocks(results: Results) -> dict[str, str]:
         "summary": machine + layers + others,
         "figures": "".join(pictures) + tables(results),
         "speed": f"{machine}{_headlines(results)}\n{others}",
-        "jobs": machine + markdown(view.lines(rows_of(results, jobs.TABLE))),
     }
 
 

@@ -12,7 +12,7 @@ from . import plots, report
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = Path("bench/results.json")
-PAGES = ("README.md", "docs/performance.md", "docs/routing-and-duplicates.md")
+PAGES = ("README.md", "docs/performance.md")
 _PEERS = ("onnxruntime", "openvino", "numpy", "model2vec", "wordllama", "sentence-transformers")
 
 
