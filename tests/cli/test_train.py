@@ -5,7 +5,7 @@ import pytest
 
 from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.model.parts import load_model
-from tests.training.test_ranking import made_up
+from tests.classes import made_up
 
 pytestmark = pytest.mark.usefixtures("model")
 

@@ -9,8 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.storage.manifest import MANIFEST
 from hmlgsn_fast.training import routing
+from tests.classes import KEYS, made_up
 from tests.models import tiny_lexicon
-from tests.training.test_ranking import KEYS, LABELS, PAIRS, TEXTS, made_up, tiny_model
+from tests.training.test_ranking import LABELS, PAIRS, TEXTS, tiny_model
 
 ONE_EPOCH = {"training.epochs": 1, "training.learning_rate": 0.03, "training.batch_size": 64}
 DEV = tuple(zip(*dict(zip(*made_up(100, seed=1), strict=True)).items(), strict=True))

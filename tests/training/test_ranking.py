@@ -1,6 +1,5 @@
 import json
 import logging
-import random
 
 import numpy as np
 import pytest
@@ -17,21 +16,11 @@ from hmlgsn_fast.training import losses, matches, train, validation
 from hmlgsn_fast.training.distributed import ProcessGroup
 from hmlgsn_fast.training.student import Student
 from hmlgsn_fast.training.validation import RetrievalValidation
+from tests.classes import made_up
 from tests.models import CORPUS, same_weights, tiny_parts
 from tests.training.conftest import press_ctrl_c
 
-KEYS = ["man", "woman", "dog", "cat"]
-FILLERS = ["guitar", "onion", "book", "train", "shop", "pasta", "playing", "reading", "open"]
 QUICK = {"training.epochs": 2, "training.learning_rate": 0.03, "training.batch_size": 64}
-
-
-def made_up(count, seed):
-    """One word among others decides the class."""
-    rng = random.Random(seed)
-    labels = [KEYS[number % len(KEYS)] for number in range(count)]
-    return [" ".join([*rng.sample(FILLERS, 4), label]) for label in labels], labels
-
-
 TEXTS, LABELS = made_up(64, seed=0)
 PAIRS = [(TEXTS[n], TEXTS[n + 4]) for n in range(60)]
 
