@@ -127,6 +127,6 @@ def test_a_table_is_replaced_after_the_text_that_fills_it(lexicon, monkeypatch):
     tables, new = [], engine.Table
     monkeypatch.setattr(engine, "Table", lambda *sizes: tables.append(new(*sizes)) or tables[-1])
     encoder = encoder_of(make_network(FEATURES), lexicon, "float32", 20_000)
-    encoder.encode([f"w0 new{i}" for i in range(200)])
+    encoder.encode([f"w0 new{i}" for i in range(400)])  # narrow vectors pad less, so more rows fit
     assert len(tables) > 5
     assert {table.room() for table in tables[:-1]} == {-1}
