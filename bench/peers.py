@@ -130,7 +130,8 @@ def _torch_int8(trial: Trial) -> Candidate:
 def _onnx_int8(program: Program) -> Candidate:
     from onnxruntime.quantization import quantize_dynamic
 
-    logging.getLogger().setLevel(logging.ERROR)  # it gives the root logger advice on each call
+    # It gives the root logger advice on each call.
+    logging.getLogger().addFilter(lambda record: "onnxruntime" not in record.pathname)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
         quantize_dynamic(onnx.load_from_string(program.model), path, ["LSTM", "MatMul"])

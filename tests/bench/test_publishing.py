@@ -158,7 +158,8 @@ def test_a_single_step_agrees_in_every_peer_and_precision():
         assert 1e-4 < row["errors"][name] < 0.05
 
 
-def test_pytest_runs_the_same_cases(tmp_path):
+def test_pytest_runs_the_same_cases(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which turns benchmarks off
     options = ["-k", "Drop-in and step and GRU and 64", "--benchmark-max-time=0.01"]
     command = [sys.executable, "-m", "pytest", "bench", f"--benchmark-json={tmp_path / 'out.json'}"]
     done = subprocess.run([*command, *options], capture_output=True, text=True, cwd=results.ROOT)
