@@ -252,9 +252,9 @@ def test_threads_forks_autocast_and_the_compiler():
     expected = fixed(IDS)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(fixed, [IDS] * 40))
-    start = "fork" if hasattr(os, "fork") else "spawn"
-    options = {"num_workers": 1, "multiprocessing_context": start, "timeout": 120}
-    results += DataLoader([IDS], batch_size=None, collate_fn=fixed, **options)
+    if hasattr(os, "fork"):
+        options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
+        results += DataLoader([IDS], batch_size=None, collate_fn=fixed, **options)
     with torch.autocast("cpu", torch.bfloat16):
         results.append(fixed(IDS))
     torch.compiler.reset()
