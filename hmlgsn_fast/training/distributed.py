@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -85,6 +86,9 @@ def process_group(device: torch.device) -> Iterator[ProcessGroup]:
     """Join the caller's process group, or make one if a launcher started this process."""
     is_ours = torchrun.world_size() > 1 and not dist.is_initialized()
     if is_ours:
+        # Imported later, as torch would, its default arguments keep the group alive. Then its
+        # threads outlive the interpreter, which can abort the process.
+        import_module("torch.distributed.nn")
         if device.type == "cuda":
             torch.cuda.set_device(device)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")

@@ -63,4 +63,6 @@ if __name__ == "__main__":
         safetensors.torch.save_file(gradients(group), folder / f"rank-{os.environ['RANK']}")
         statuses = [main([*COMMAND, str(folder / "model")])]
         statuses += [resume(folder, group, holder) for holder in range(2)]
+    threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
+    assert not any("gloo" in name for name in threads), threads
     sys.exit(statuses != [0, 0, 2])
