@@ -29,6 +29,9 @@ FROZEN = {precision: f"frozen {precision}" for precision in PRECISIONS}
 
 Maker = Callable[[Trial], Candidate]
 
+# ONNX Runtime's quantiser gives the root logger advice on each call.
+logging.getLogger().addFilter(lambda record: "onnxruntime" not in record.pathname)
+
 
 def openvino(program: Program) -> Candidate:
     settings = {
@@ -130,8 +133,6 @@ def _torch_int8(trial: Trial) -> Candidate:
 def _onnx_int8(program: Program) -> Candidate:
     from onnxruntime.quantization import quantize_dynamic
 
-    # It gives the root logger advice on each call.
-    logging.getLogger().addFilter(lambda record: "onnxruntime" not in record.pathname)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
         quantize_dynamic(onnx.load_from_string(program.model), path, ["LSTM", "MatMul"])
