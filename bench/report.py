@@ -4,13 +4,13 @@ import statistics
 from collections.abc import Iterator
 
 from experiments.publishing import Results
-from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH
+from hmlgsn_fast.diagnostics.benchmark import OURS, TORCH
 
 from . import layers, limits, models, peers, sweep, text
 from . import tables as view
 from .case import Row
-from .tables import markdown, speedup, times
-from .workloads import LONG, ONE, SMALL
+from .tables import Cells, markdown, speedup, times
+from .workloads import ONE, SMALL
 
 _LAYERS = (layers.LAYER, layers.ENCODER, layers.DROP_IN)
 FORWARD = [name + layers.FORWARD for name in _LAYERS]
@@ -21,6 +21,7 @@ PLOTS = {
     "sweep.png": ([sweep.TABLE], "The speed-up over eager torch at each shape of the sweep"),
 }
 FAR_BELOW = 0.8  # of the limit
+_IN_README = (ONE, SMALL, *layers.HEADLINES, *list(layers.STREAMS)[::2])
 
 
 def rows_of(results: Results, *titles: str) -> list[Row]:
@@ -42,13 +43,11 @@ def blocks(results: Results) -> dict[str, str]:
         if rows_of(results, *titles)
     )
     machine = f"On one core of {results['machine'].partition(';')[0]}:\n\n"
-    layers, others = (
-        "".join(f"- {sentence}\n" for sentence in part(results)) for part in (_layers, _others)
-    )
+    others = "".join(f"- {sentence}\n" for sentence in _others(results))
     return {
-        "summary": machine + layers + others,
+        "summary": f"{machine}{markdown(_spreads(results))}\n{others}",
         "figures": "".join(pictures) + tables(results),
-        "speed": f"{machine}{_headlines(results)}\n{others}",
+        "speed": f"{machine}{markdown(_headlines(results))}\n{others}",
     }
 
 
@@ -58,9 +57,9 @@ def tables(results: Results) -> str:
         rows = rows_of(results, title)
         bodies[title] = markdown(view.lines(rows))
         if title == sweep.TABLE:
-            bodies["Shapes of the sweep that lose when frozen"] = markdown(view.frozen_losses(rows))
+            bodies["Shapes of the sweep that lose"] = markdown(view.losses(rows))
     frozen = markdown(map(view.frozen, _frozen(results)))
-    bodies = {f"Frozen layers, over {ONNX_RUNTIME} in float32": frozen} | bodies
+    bodies = {"Frozen layers, over the best peer": frozen} | bodies
     sections = (f"### {title}\n\n{body}" for title, body in bodies.items() if body)
     return "\n".join([f"{results['machine']}.\n", *sections])
 
@@ -69,40 +68,33 @@ def _frozen(results: Results) -> list[Row]:
     return [row for row in rows_of(results, *FORWARD) if sweep.FROZEN in row["seconds"]]
 
 
-def _headlines(results: Results) -> str:
+def _headlines(results: Results) -> Iterator[Cells]:
     trained = {view.name_of(row): row for row in rows_of(results, *BACKWARD)}
-    lines = []
-    for row in rows_of(results, *FORWARD):
-        if row["row"] not in (ONE, SMALL, LONG, *layers.HEADLINES, *layers.STREAMS):
-            continue
-        name, peer = view.name_of(row), str(view.timings(row).best_peer).partition(",")[0]
-        is_frozen = sweep.FROZEN in row["seconds"]
-        lines.append(
-            {
-                "over the best peer": name,
-                "forward": times(speedup(row)),
-                "frozen": times(speedup(row, ours=sweep.FROZEN)) if is_frozen else "",
-                "that peer": peer,
-                "with backward": times(speedup(trained[name])) if name in trained else "",
-            }
-        )
-    return markdown(lines)
+    for row in (row for row in rows_of(results, *FORWARD) if row["row"] in _IN_README):
+        name, is_frozen = view.name_of(row), sweep.FROZEN in row["seconds"]
+        yield {
+            "over the best peer": name,
+            "forward": times(speedup(row)),
+            "frozen": times(speedup(row, ours=sweep.FROZEN)) if is_frozen else "",
+            "that peer": view.best_peer(row),
+            "with backward": times(speedup(trained[name])) if name in trained else "",
+        }
 
 
 def _spread(ratios: list[float]) -> str:
     low, middle, high = map(times, (min(ratios), statistics.median(ratios), max(ratios)))
     lost = f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} lose"
-    return f"{low} to {high}, with a median of {middle}; {lost}"
+    return f"{low} to {high}, median {middle}; {lost}"
 
 
-def _layers(results: Results) -> Iterator[str]:
-    for name in _LAYERS:
-        for ending in (layers.FORWARD, layers.BACKWARD):
-            if rows := rows_of(results, name + ending):
-                yield f"{name}{ending}, over the best peer: {_spread(list(map(speedup, rows)))}."
-    for name in peers.FROZEN.values() if (rows := _frozen(results)) else ():
-        ratios = [speedup(row, ours=name) for row in rows]
-        yield f"Layers {name.replace(' ', ' in ')}, over the best float32 peer: {_spread(ratios)}."
+def _spreads(results: Results) -> Iterator[Cells]:
+    titles = (name + ending for name in _LAYERS for ending in (layers.FORWARD, layers.BACKWARD))
+    ratios = {title: list(map(speedup, rows_of(results, title))) for title in titles}
+    for name in peers.FROZEN.values():
+        ratios[name] = [speedup(row, ours=name) for row in _frozen(results)]
+    for work, found in ratios.items():
+        if found:
+            yield {"work": work, "over the best float32 peer": _spread(found)}
 
 
 def _others(results: Results) -> Iterator[str]:

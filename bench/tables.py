@@ -1,7 +1,6 @@
 """Rows of results as the cells of each kind of table."""
 
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from hmlgsn_fast._support.markdown import table
@@ -12,6 +11,7 @@ from .case import Row
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 Cells = dict[str, str]
+_QUANTISED = (peers.ONNX_INT8, peers.TORCH_INT8)
 
 
 def timings(row: Row) -> Timings:
@@ -39,32 +39,35 @@ def name_of(row: Row) -> str:
     return row["row"] if layer == layers.DROP_IN else f"{layer}, {row['row']}"
 
 
+def best_peer(row: Row) -> str:
+    """Without the form in which it ran."""
+    return str(timings(row).best_peer).partition(",")[0]
+
+
 def against_peers(row: Row) -> Cells:
     if "columns" in row:
         return {"work": row["row"], **row["columns"]}
     found, peer = timings(row), str(timings(row).best_peer)
-    heading = "best peer" if peer.partition(",")[0] in peers.PEERS else "compared with"
-    spread = "{:.3g} to {:.3g}".format(*found.speedup_range(peer))
+    is_peer = best_peer(row) in peers.PEERS
+    heading, name = ("best peer", best_peer(row)) if is_peer else ("compared with", peer)
+    spread = "{:.3g}\N{EN DASH}{:.3g}".format(*found.speedup_range(peer))
+    rounds = spread if row["seconds"][OURS][1:] else "one round"
     cells = {
         "work": row["row"],
         "ours": duration(found.median(OURS)),
-        heading: f"{duration(found.median(peer))} ({peer})",
-        "speed-up": f"**{times(found.speedup())}**",
-        "range": spread if row["seconds"][OURS][1:] else "one round",
+        heading: f"{duration(found.median(peer))} ({name})",
+        "speed-up": f"**{times(found.speedup())}** ({rounds})",
     }
-    for name in (*peers.PEERS, peers.TORCH_INT8, peers.ONNX_INT8):
-        if found.fastest(name):
-            cells[f"over {name}"] = times(speedup(row, name)) + _error(row, name)
+    for name in filter(found.fastest, (TORCH, *_QUANTISED)):
+        cells[f"over {name}"] = times(speedup(row, name)) + _error(row, name)
     return cells
 
 
 def frozen(row: Row) -> Cells:
-    found = timings(row)
-    cells = {"work": name_of(row), ONNX_RUNTIME: duration(_fastest(row, ONNX_RUNTIME))}
-    for name in (OURS, *peers.FROZEN.values(), peers.TORCH_INT8, peers.ONNX_INT8, peers.OPENVINO):
-        if form := found.fastest(name):
-            ratio = times(speedup(row, ONNX_RUNTIME, form))
-            cells["unfrozen" if name == OURS else name] = ratio + _error(row, name)
+    cells = {"work": name_of(row)}
+    for name in (*peers.FROZEN.values(), *_QUANTISED):
+        if form := timings(row).fastest(name):
+            cells[name] = times(speedup(row, ours=form)) + _error(row, name)
     return cells
 
 
@@ -84,32 +87,31 @@ def shape_of(row: Row) -> str:
     return f"`{row['row'].rsplit(', ', 2)[0]}`"
 
 
-def swept(rows: list[Row]) -> Iterator[Cells]:
-    groups = defaultdict(list)
+def _comparisons(rows: list[Row]) -> Iterator[tuple[Row, str, float]]:
+    """Each row of the sweep, with what was compared and the speed-up."""
     for row in rows:
-        setting = sweep.setting(row["backward"], row["threads"])
-        groups[row["layer"], setting, OURS, TORCH].append(row)
+        yield row, sweep.setting(row["backward"], row["threads"]), speedup(row, TORCH)
         for peer in (TORCH, ONNX_RUNTIME) if sweep.FROZEN in row["seconds"] else ():
-            groups[row["layer"], "frozen, 1 thread", sweep.FROZEN, peer].append(row)
-    for (layer, setting, ours, peer), group in groups.items():
-        ratios = [speedup(row, peer, ours) for row in group]
-        yield {
-            "layer": f"`{layer}`",
-            "pass": setting,
-            "over": peer,
-            "lost": f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)}",
-            "best": times(max(ratios)),
-            "median": times(statistics.median(ratios)),
-            "worst": f"**{times(min(ratios))}**",
-            "worst shape": shape_of(group[ratios.index(min(ratios))]),
-        }
+            yield row, f"frozen, over {peer}", speedup(row, peer, sweep.FROZEN)
 
 
-def frozen_losses(rows: list[Row]) -> Iterator[Cells]:
-    for row in (row for row in rows if sweep.FROZEN in row["seconds"]):
-        ratios = {peer: speedup(row, peer, sweep.FROZEN) for peer in (TORCH, ONNX_RUNTIME)}
-        if min(ratios.values()) < 1:
-            yield {"shape": shape_of(row)} | {f"over {p}": times(r) for p, r in ratios.items()}
+def swept(rows: list[Row]) -> Iterator[Cells]:
+    ratios: dict[str, dict[str, list[float]]] = {}
+    for row, setting, ratio in _comparisons(rows):
+        ratios.setdefault(setting, {}).setdefault(row["layer"], []).append(ratio)
+    for setting, by_layer in ratios.items():
+        cells = {"median (worst)": setting}
+        for layer, found in by_layer.items():
+            cells[f"`{layer}`"] = f"{times(statistics.median(found))} ({times(min(found))})"
+        yield cells
+
+
+def losses(rows: list[Row]) -> Iterable[Cells]:
+    lost: dict[str, list[str]] = {}
+    for row, setting, ratio in _comparisons(rows):
+        if ratio < 1:
+            lost.setdefault(shape_of(row), []).append(f"{setting}: {times(ratio)}")
+    return ({"shape": shape, "loses": "; ".join(found)} for shape, found in lost.items())
 
 
 def sentence_rates(row: Row) -> dict[str, float]:
@@ -166,4 +168,5 @@ def _fastest(row: Row, name: str) -> float:
 
 
 def _error(row: Row, name: str) -> str:
-    return f" ({row['errors'][name]:.0e})" if name in row["errors"] else ""
+    error = row["errors"].get(name)
+    return f" ({error:.0e})" if error else ""

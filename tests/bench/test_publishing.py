@@ -93,7 +93,7 @@ def test_a_row_whose_candidates_disagree_fails_the_run_and_has_no_figure(root, m
 def test_any_peer_can_be_the_best_but_not_a_quantised_one(best):
     others = dict.fromkeys(peers.PEERS, 8) | {f"{best}, a form": 4, peers.TORCH_INT8: 0.5}
     row = timed(layers.LAYER_CASES[0], others, errors={peers.TORCH_INT8: 0.02})
-    assert f"| 4 s ({best}, a form) | **4.0x** | one round |" in block("figures", row)
+    assert f"| 4 s ({best}) | **4.0x** (one round) |" in block("figures", row)
     assert "| 0.50x (2e-02) |" in block("figures", row)
     assert f"| 4.0x |  | {best} |" in block("speed", row)
 
@@ -105,13 +105,13 @@ def test_our_own_layer_is_not_called_a_peer():
     assert "peer" not in figures
 
 
-def test_frozen_layers_are_over_onnx_runtime_and_never_a_peer():
+def test_frozen_layers_are_over_the_best_peer_and_never_a_peer():
     ours = dict(zip(peers.FROZEN.values(), (0.5, 0.25, 0.1), strict=True))
     errors = dict(zip(ours, (1e-7, 1e-4, 4e-3), strict=True))
-    row = timed(layers.FROZEN_CASES[0], {ONNX_RUNTIME: 2, TORCH: 3, **ours}, errors=errors)
+    row = timed(layers.FROZEN_CASES[0], {ONNX_RUNTIME: 3, TORCH: 2, **ours}, errors=errors)
     figures = block("figures", row)
-    assert "| 2 s | 2.0x | 4.0x (1e-07) | 8.0x (1e-04) | 20.0x (4e-03) |" in figures
-    assert f"| 2 s ({ONNX_RUNTIME}) | **2.0x** |" in figures
+    assert "| 4.0x (1e-07) | 8.0x (1e-04) | 20.0x (4e-03) |" in figures
+    assert f"| 2 s ({TORCH}) | **2.0x** " in figures
 
 
 def test_the_sentence_on_text_multiplies_out():
@@ -137,17 +137,19 @@ def test_the_limit_is_the_fastest_product(rate, is_far_below):
 def test_the_readme_gives_the_worst_of_the_sweep():
     pairs = zip(sweep.CASES, (3, 0.8, 2), strict=False)
     speed = block("speed", *(timed(case, {TORCH: time}) for case, time in pairs))
-    assert f"a median of 2.0x; 1 of 3 lose. The worst is `{sweep.CASES[1].row}`" in speed
+    assert f"median 2.0x; 1 of 3 lose. The worst is `{sweep.CASES[1].row}`" in speed
 
 
-def test_each_frozen_shape_that_loses_is_listed():
+def test_each_shape_that_loses_is_listed():
     cases = [case for case in sweep.CASES if sweep.FROZEN in case.makers][:3]
     rows = [
         timed(case, {TORCH: eager, ONNX_RUNTIME: onnx, sweep.FROZEN: 1}, errors={sweep.FROZEN: 0})
         for case, eager, onnx in zip(cases, (2, 0.9, 2), (0.5, 2, 2), strict=True)
     ]
-    losses = block("figures", *rows).partition("lose when frozen")[2]
+    losses = block("figures", *rows).partition("sweep that lose")[2]
     assert [tables.shape_of(row) in losses for row in rows] == [True, True, False]
+    assert "| frozen, over ONNX Runtime: 0.50x |" in losses
+    assert "| forward, 1 thread: 0.90x; frozen, over eager torch: 0.90x |" in losses
 
 
 def test_a_single_step_agrees_in_every_peer_and_precision():
