@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     path = args.file or args.input
     options.protect_inputs(args.output, path, model=args.model)
     is_plain = args.drop and args.column is None
-    kind = options.output_format(args, "lines" if is_plain else tables.format_like(path))
+    write = options.table_writer(args, default="lines" if is_plain else tables.format_like(path))
     encoder = options.load_encoder(args)
     with options.open_corpus(path, args) as column:
         rows = list(column.texts)
@@ -64,5 +64,5 @@ def run(args: argparse.Namespace) -> None:
             tables.joined(row.cells, dict(zip(added, result, strict=True)), row.line)
             for row, result in zip(rows, results, strict=True)
         )
-    tables.write_table(args.output, header, records, kind=kind, escape=not args.no_escape)
+    write(header, records)
     logger.info("%d of %d rows repeat an earlier row", len(rows) - len(groups), len(rows))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -136,26 +136,16 @@ def add_table_output(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def write_table(
-    args: argparse.Namespace,
-    header: Sequence[str],
-    records: Iterable[tables.Record],
-    *,
-    default: str,
-) -> None:
-    """Write as the flags of `add_table_output` ask; in the `default` format if they do not say."""
-    kind = output_format(args, default)
-    tables.write_table(args.output, header, records, kind=kind, escape=not args.no_escape)
-
-
-def output_format(args: argparse.Namespace, default: str) -> str:
+def table_writer(args: argparse.Namespace, *, default: str) -> tables.Writer:
+    """Writes as the flags of `add_table_output` ask; in the `default` format if they do not say."""
     if not args.format and (args.output or "").lower().endswith((".xlsx", ".parquet")):
         warnings.warn(
             f"Parquet and xlsx are only read, so {args.output} will hold {default.upper()}; "
             f"end its name in .{', .'.join(tables.FORMATS)}",
             stacklevel=2,
         )
-    return args.format or tables.format_of(args.output, default)
+    kind = args.format or tables.format_of(args.output, default)
+    return partial(tables.write_table, args.output, kind=kind, escape=not args.no_escape)
 
 
 def open_input(args: argparse.Namespace, flag: str = "column") -> AbstractContextManager[Column]:

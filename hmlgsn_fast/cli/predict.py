@@ -35,5 +35,5 @@ def run(args: argparse.Namespace) -> None:
                     results = dict(zip(added, (label, tables.rounded(confidence)), strict=True))
                     yield tables.joined(row.cells, results, row.line)
 
-        default = tables.format_like(args.input or "")
-        options.write_table(args, [*column.header, *added], records(), default=default)
+        write = options.table_writer(args, default=tables.format_like(args.input or ""))
+        write([*column.header, *added], records())

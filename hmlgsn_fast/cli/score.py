@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     score = tables.rounded(options.load_model(args).score(left, right)[0])
     if args.output or args.format:
         record = {"sentence1": left, "sentence2": right, SCORE_COLUMN: score}
-        options.write_table(args, list(record), [record], default="csv")
+        options.table_writer(args, default="csv")(list(record), [record])
     else:
         print(score)
 
@@ -60,8 +60,8 @@ def _score_file(args: argparse.Namespace) -> None:
                     bar.update(len(chunk))
 
         def write(scored: Iterator[tuple[list[Row], list[float]]]) -> None:
-            default = tables.format_like(args.input)
-            options.write_table(args, [*rows.header, column], records(scored), default=default)
+            write_table = options.table_writer(args, default=tables.format_like(args.input))
+            write_table([*rows.header, column], records(scored))
 
         sharding.map_and_write(score, chunked(rows, _characters), write)
 

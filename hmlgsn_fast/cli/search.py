@@ -72,4 +72,4 @@ def run(args: argparse.Namespace) -> None:
                 cells = {names[0]: query} | own | dict(zip(names[1:], results, strict=True))
                 yield tables.joined(cells, corpus.other_cells(row), row.line)
 
-    options.write_table(args, header, records(), default="csv")
+    options.table_writer(args, default="csv")(header, records())

@@ -20,6 +20,7 @@ from hmlgsn_fast._support.printable import printable
 FORMATS = ("csv", "tsv", "jsonl", "json")
 
 Record = Mapping[str, Any]
+Writer = Callable[[Sequence[str], Iterable[Record]], None]  # takes the header and the rows
 
 
 def format_of(path: str | None, default: str) -> str:
