@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast.cli import options, sharding, tables
-from hmlgsn_fast.cli.terminal import counted
+from hmlgsn_fast.cli.terminal import progress_bar
 
 if TYPE_CHECKING:
     from hmlgsn_fast.storage.vectors import Block
@@ -67,4 +67,5 @@ def run(args: argparse.Namespace) -> None:
             )
 
         encode = partial(model.encode, normalize=args.normalize)
-        sharding.map_and_write(encode, chunked(counted(column.texts, "encoding"), len), write)
+        texts = progress_bar("encoding", column.texts, unit="sentences")
+        sharding.map_and_write(encode, chunked(texts, len), write)

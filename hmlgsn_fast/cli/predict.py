@@ -8,7 +8,7 @@ from typing import Any
 
 from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast.cli import options, tables
-from hmlgsn_fast.cli.terminal import counted
+from hmlgsn_fast.cli.terminal import progress_bar
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
         added = tables.unused(("label", "confidence"), column.header)
 
         def records() -> Iterator[dict[str, Any]]:
-            for rows in chunked(counted(column.texts, "predicting"), len):
+            for rows in chunked(progress_bar("predicting", column.texts, unit="sentences"), len):
                 found = router.predict(encoder.features(rows), args.reject)
                 for row, (label, confidence) in zip(rows, found, strict=True):
                     results = dict(zip(added, (label, tables.rounded(confidence)), strict=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast.cli import options, sharding, tables
@@ -52,16 +52,14 @@ def _score_file(args: argparse.Namespace) -> None:
             left, right = [row.pair.left for row in chunk], [row.pair.right for row in chunk]
             return list(map(tables.rounded, model.score(left, right).tolist()))
 
-        def records(scored: Iterator[tuple[list[Row], list[float]]]) -> Iterator[dict[str, Any]]:
-            with progress_bar("scoring", unit="pairs") as bar:
-                for chunk, scores in scored:
-                    for row, value in zip(chunk, scores, strict=True):
-                        yield tables.joined(row.cells, {column: value}, row.line)
-                    bar.update(len(chunk))
-
         def write(scored: Iterator[tuple[list[Row], list[float]]]) -> None:
+            records = (
+                tables.joined(row.cells, {column: value}, row.line)
+                for chunk, scores in scored
+                for row, value in zip(chunk, scores, strict=True)
+            )
             write_table = options.table_writer(args, default=tables.format_like(args.input))
-            write_table([*rows.header, column], records(scored))
+            write_table([*rows.header, column], progress_bar("scoring", records, unit="pairs"))
 
         sharding.map_and_write(score, chunked(rows, _characters), write)
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, cast
 
 from hmlgsn_fast.cli import options, tables
-from hmlgsn_fast.cli.terminal import counted
+from hmlgsn_fast.cli.terminal import progress_bar
 
 COLUMNS = ("query", "rank", "similarity", "line", "text")
 
@@ -49,9 +49,8 @@ def run(args: argparse.Namespace) -> None:
         queries = list(asked.texts)
     with options.open_corpus(args.corpus, args) as corpus:
         model = options.load_model(args)
-        found = model.search(
-            queries, counted(corpus.texts, "searching"), args.top_k, vectors=args.vectors
-        )
+        texts = progress_bar("searching", corpus.texts, unit="sentences")
+        found = model.search(queries, texts, args.top_k, vectors=args.vectors)
 
     names = tables.unused(COLUMNS, corpus.others)
     taken = [*names, *corpus.others]

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from hmlgsn_fast._support import torchrun
 from hmlgsn_fast._support.printable import printable
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 _logger = logging.getLogger("hmlgsn_fast")
 
-Item = TypeVar("Item")
-
 
 def report(message: str) -> None:
     """One line on standard error, above any progress bar."""
@@ -27,19 +25,14 @@ def report(message: str) -> None:
     tqdm.write(printable(" ".join(message.splitlines())), file=sys.stderr)
 
 
-def progress_bar(description: str, *, unit: str, total: int | None = None) -> tqdm[Any]:
-    """A bar that shows only on a terminal, and not under --quiet."""
+def progress_bar(
+    description: str, items: Iterable[Any] | None = None, *, unit: str, total: int | None = None
+) -> tqdm[Any]:
+    """A bar that shows only on a terminal, and not under --quiet. It yields and counts `items`."""
     from tqdm import tqdm
 
     is_shown = sys.stderr.isatty() and _logger.isEnabledFor(logging.INFO)
-    return tqdm(desc=description, unit=f" {unit}", total=total, leave=False, disable=not is_shown)
-
-
-def counted(items: Iterable[Item], description: str) -> Iterator[Item]:
-    with progress_bar(description, unit="sentences") as bar:
-        for item in items:
-            yield item
-            bar.update()
+    return tqdm(items, description, total, unit=f" {unit}", leave=False, disable=not is_shown)
 
 
 @contextmanager
