@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hmlgsn_fast._support.arrays import Files, map_arrays, write_arrays
 from hmlgsn_fast._support.files import StrPath, as_path
-from hmlgsn_fast.storage import hub, transaction
+from hmlgsn_fast._support.hub import fetch
+from hmlgsn_fast.storage import transaction
 from hmlgsn_fast.storage.manifest import (
     MANIFEST,
     model_files,
@@ -22,6 +24,7 @@ BUNDLED = Path(__file__).parents[1] / "bundled"
 BUNDLED_NAMES = ("en-first", "en-small")
 NETWORK = "network.safetensors"
 ROUTER = "router.safetensors"
+_HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>\S+))?")
 
 
 class StoredModel(NamedTuple):
@@ -73,8 +76,9 @@ def locate_model(source: StrPath | None) -> Path:
         return BUNDLED / BUNDLED_NAMES[0]
     if source in BUNDLED_NAMES and not os.path.isdir(source):
         return BUNDLED / source
-    if hub.is_hub_name(source):
-        return hub.download_model(str(source))
+    name = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
+    if name and not os.path.exists(name["owner"]):  # A slip in `runs/best` stays off the network.
+        return _download(name["repository"], name["revision"], f"{source} is not a folder here")
     folder = as_path(source)
     if not folder.exists():
         raise FileNotFoundError(
@@ -83,6 +87,15 @@ def locate_model(source: StrPath | None) -> Path:
         )
     if not folder.is_dir():
         raise NotADirectoryError(f"{source} is a file, but a model is a folder with {MANIFEST}")
+    return folder
+
+
+def _download(repository: str, revision: str | None, context: str) -> Path:
+    """Fetch the manifest and the files that it lists into the Hub's cache; return their folder."""
+    folder = fetch(repository, MANIFEST, context, revision).parent
+    for file in read_manifest(folder)["files"]:
+        # A snapshot is named for its commit, so a push in between cannot mix two models.
+        fetch(repository, file, context, folder.name)
     return folder
 
 
