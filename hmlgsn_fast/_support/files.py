@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -49,17 +49,6 @@ def atomic_file(path: StrPath) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
-
-
-def refuse_overwriting(output: StrPath | None, inputs: Iterable[StrPath | None]) -> None:
-    """Raise if `output` is one of `inputs` under any name. The input "-" is standard input."""
-    if output is None or not as_path(output).is_file():
-        return
-    for source in filter(None, inputs):
-        with suppress(OSError):
-            status = os.fstat(0) if source == "-" else as_path(source).stat()
-            if os.path.samestat(status, as_path(output).stat()):
-                raise ValueError(f"{output} is also an input; choose another name for the output")
 
 
 def sync(path: Path) -> None:

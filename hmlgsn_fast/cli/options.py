@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from hmlgsn_fast._support.files import as_path
 from hmlgsn_fast.cli import tables
+from hmlgsn_fast.storage.manifest import model_files
 
 if TYPE_CHECKING:
     from hmlgsn_fast.data.texts import Column
@@ -199,13 +202,15 @@ def load_encoder(args: argparse.Namespace) -> Encoder:
 
 
 def protect_inputs(output: str | None, *inputs: str | None, model: str | None) -> None:
-    """Raise if writing `output` would replace one of `inputs`, or a file of the model."""
-    from hmlgsn_fast._support.files import as_path, refuse_overwriting
-    from hmlgsn_fast.storage.manifest import model_files
-
-    folder = as_path(model or "")
-    files = [folder / name for name in model_files(folder)] if model else []
-    refuse_overwriting(output, [*inputs, *files])
+    """Raise if `output` is, under any name, one of `inputs` or a file of the model."""
+    if output is None or not as_path(output).is_file():
+        return
+    files = [as_path(model) / name for name in model_files(as_path(model))] if model else []
+    for source in filter(None, [*inputs, *files]):
+        with suppress(OSError):
+            status = os.fstat(0) if source == "-" else as_path(source).stat()
+            if os.path.samestat(status, as_path(output).stat()):
+                raise ValueError(f"{output} is also an input; choose another name for the output")
 
 
 def positive_int(text: str) -> int:

@@ -3,7 +3,8 @@ import threading
 
 import pytest
 
-from hmlgsn_fast._support.files import atomic_file, refuse_overwriting
+from hmlgsn_fast._support.files import atomic_file
+from hmlgsn_fast.cli.options import protect_inputs
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs symbolic links or named pipes")
 
@@ -69,6 +70,6 @@ def test_an_input_is_recognised_under_another_name(tmp_path, link):
     (tmp_path / "in").touch()
     (tmp_path / "other").touch()
     link(tmp_path / "in", tmp_path / "alias")
-    refuse_overwriting(tmp_path / "other", [tmp_path / "in", None, tmp_path / "absent"])
+    protect_inputs(tmp_path / "other", tmp_path / "in", None, tmp_path / "absent", model=None)
     with pytest.raises(ValueError, match="also an input"):
-        refuse_overwriting(tmp_path / "alias", [tmp_path / "in"])
+        protect_inputs(tmp_path / "alias", tmp_path / "in", model=None)
