@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 
 from hmlgsn_fast._support.arrays import map_arrays, write_arrays
 from hmlgsn_fast.text.lexicon import Lexicon
-from hmlgsn_fast.text.vectors import load_vectors, loading, table_builder
+from hmlgsn_fast.text.vectors import cache as vector_cache
+from hmlgsn_fast.text.vectors import load_vectors, table_builder
 from tests.text.writers import as_fasttext, as_word2vec, random_rows
 
 WORDS = [b"w%d" % n for n in range(5000)]
@@ -17,7 +18,7 @@ ROWS = random_rows(len(WORDS), 100)
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     """A file of 2 MB that counts as large."""
-    for module in (loading, table_builder):
+    for module in (vector_cache, table_builder):
         monkeypatch.setattr(module, "MAPPED_FROM_BYTES", 1000)
     path = tmp_path / "large"
     path.write_bytes(as_word2vec(WORDS, ROWS))

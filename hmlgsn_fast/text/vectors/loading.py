@@ -10,9 +10,9 @@ from hmlgsn_fast._support.decoding import decode
 from hmlgsn_fast._support.files import StrPath, as_path
 from hmlgsn_fast._support.streams import check_format, open_bytes, peek
 from hmlgsn_fast.text.vectors.binary_formats import FASTTEXT_MAGIC, read_fasttext, read_word2vec
-from hmlgsn_fast.text.vectors.cache import CacheEntry
-from hmlgsn_fast.text.vectors.table import VectorTable, WordVectors
-from hmlgsn_fast.text.vectors.table_builder import MAPPED_FROM_BYTES, build_table
+from hmlgsn_fast.text.vectors.cache import cached
+from hmlgsn_fast.text.vectors.table import WordVectors
+from hmlgsn_fast.text.vectors.table_builder import Parsed, build_table
 from hmlgsn_fast.text.vectors.text_format import MAX_LINE_BYTES, header_of, numbers_in, read_text
 
 _HEAD_BYTES = 1 << 16
@@ -28,33 +28,21 @@ def load_vectors(path: StrPath) -> WordVectors:
         ValueError: the file is damaged, or holds something else.
     """
     path = as_path(path)
-    entry = CacheEntry(path) if path.is_file() else None
-    table, anomalies = (entry and entry.read()) or _read_and_cache(path, entry)
+    table, anomalies = cached(path, _parse) if path.is_file() else _parse(path)
     if anomalies:
         warnings.warn(f"{path}: {anomalies}", stacklevel=2)
     return WordVectors(table)
 
 
-def _read_and_cache(path: Path, entry: CacheEntry | None) -> tuple[VectorTable, str]:
+def _parse(path: Path) -> Parsed:
     with open_bytes(path) as stream:
         try:
-            table, anomalies = _read(stream)
+            return _read(stream)
         except (ValueError, EOFError) as error:
             raise ValueError(f"{path}: {error}") from None
-    if entry is None or sum(array.nbytes for array in table.arrays().values()) < MAPPED_FROM_BYTES:
-        return table, anomalies
-    try:
-        entry.write(table, anomalies)
-    except OSError as error:
-        warnings.warn(
-            f"{path} will be parsed again at every load, as it cannot be cached ({error}); "
-            "set HMLGSN_CACHE to a folder with room",
-            stacklevel=3,
-        )
-    return entry.read() or (table, anomalies)
 
 
-def _read(stream: BinaryIO) -> tuple[VectorTable, str]:
+def _read(stream: BinaryIO) -> Parsed:
     head, stream = peek(stream, _HEAD_BYTES)
     if head.startswith(codecs.BOM_UTF8):
         head = head.removeprefix(stream.read(len(codecs.BOM_UTF8)))

@@ -19,6 +19,7 @@ BLOCK_BYTES = 1 << 22
 MAPPED_FROM_BYTES = 1 << 25
 
 Block = tuple[Sequence[bytes], NDArray[np.float32]]  # words and their rows
+Parsed = tuple[VectorTable, str]  # a file's table, and its anomalies
 
 
 def check_header(words: int, dim: int) -> None:
@@ -44,9 +45,7 @@ def stacked(blocks: Iterable[NDArray[np.float32]]) -> NDArray[np.float32]:
     return np.frombuffer(data, np.float32)
 
 
-def build_table(
-    blocks: Iterable[Block], subwords: Subwords | None = None
-) -> tuple[VectorTable, str]:
+def build_table(blocks: Iterable[Block], subwords: Subwords | None = None) -> Parsed:
     """Return the table, and a description of its irregular words if it has any."""
     words, norms = _Words(), 0.0
 
