@@ -3,9 +3,9 @@
 Names load on first use, so that the command line starts quickly and a layer needs only torch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from hmlgsn_fast._support.lazy import lazy_imports
 from hmlgsn_fast._support.moved import register_old_modules
 
 if TYPE_CHECKING:
@@ -35,31 +35,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "GRU": "nn",
-    "HMLGSN": "nn",
-    "LSTM": "nn",
-    "BiGRU": "nn",
-    "ConvBank": "nn",
-    "GroupCNN": "nn",
-    "SentenceSimilarity": "similarity",
-    "accelerate": "nn",
-    "available_backends": "ops",
-    "disable": "ops",
-    "enable": "ops",
-    "freeze": "nn",
-    "load_pairs": "data",
-    "load_vectors": "text.vectors",
-    "multi_width_conv_max": "ops",
+    "data": ["load_pairs"],
+    "nn": ["GRU", "HMLGSN", "LSTM", "BiGRU", "ConvBank", "GroupCNN", "accelerate", "freeze"],
+    "ops": ["available_backends", "disable", "enable", "multi_width_conv_max"],
+    "similarity": ["SentenceSimilarity"],
+    "text.vectors": ["load_vectors"],
 }
 
+__getattr__ = lazy_imports(__name__, _HOMES)
 register_old_modules()
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
-    return globals()[name]
 
 
 def __dir__() -> list[str]:

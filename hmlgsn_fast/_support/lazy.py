@@ -1,6 +1,8 @@
-"""Attributes that are computed on first use."""
+"""Attributes that are computed, or imported, on first use."""
 
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -19,3 +21,16 @@ class lazy(Generic[Value]):
         if instance is None:
             raise AttributeError(self._compute.__name__)  # so a dataclass sees no default
         return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+
+
+def lazy_imports(module: str, homes: dict[str, list[str]]) -> Callable[[str], Any]:
+    """A `__getattr__` for `module`. `homes` lists its names under the modules that define them."""
+
+    def imported(name: str) -> Any:
+        for home, names in homes.items():
+            if name in names:
+                value = getattr(import_module(f"hmlgsn_fast.{home}"), name)
+                return vars(sys.modules[module]).setdefault(name, value)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return imported

@@ -1,9 +1,10 @@
 """Pickles name classes by module. This keeps the names in released pickles resolving."""
 
 import sys
-from importlib import import_module
 from types import ModuleType
 from typing import Any
+
+from hmlgsn_fast._support.lazy import lazy_imports
 
 # Old module: the class that pickles name in it, and its module now.
 MOVED = {
@@ -16,16 +17,9 @@ MOVED = {
 }
 
 
-class _Alias(ModuleType):
-    """Imports nothing until its one class is asked for."""
-
-    def __getattr__(self, name: str) -> Any:
-        wanted, home = MOVED[self.__name__.partition(".")[2]]
-        if name != wanted:
-            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"hmlgsn_fast.{home}"), name)
-
-
 def register_old_modules() -> None:
-    for old in MOVED:
-        sys.modules[f"hmlgsn_fast.{old}"] = _Alias(f"hmlgsn_fast.{old}")
+    """Each imports nothing until its one class is asked for."""
+    for old, (name, home) in MOVED.items():
+        alias: Any = ModuleType(f"hmlgsn_fast.{old}")
+        alias.__getattr__ = lazy_imports(alias.__name__, {home: [name]})
+        sys.modules[alias.__name__] = alias
