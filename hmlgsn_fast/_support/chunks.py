@@ -1,7 +1,5 @@
 """Streams, a bounded piece at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 

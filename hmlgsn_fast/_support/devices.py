@@ -1,7 +1,5 @@
 """From the name of a device to one that exists."""
 
-from __future__ import annotations
-
 import torch
 
 from hmlgsn_fast._support import torchrun

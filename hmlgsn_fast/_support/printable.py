@@ -1,7 +1,5 @@
 """Users' text, made safe to show."""
 
-from __future__ import annotations
-
 
 def printable(text: str) -> str:
     """`text` with control, format and line-break characters written as escapes, such as \\x1b."""

@@ -4,8 +4,6 @@ A command is a module with `add_arguments(parser)` and `run(args)`. Heavy import
 so that `--help` loads neither torch nor NumPy.
 """
 
-from __future__ import annotations
-
 import argparse
 import errno
 import io

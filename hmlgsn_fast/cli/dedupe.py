@@ -1,7 +1,5 @@
 """`hmlgsn dedupe`"""
 
-from __future__ import annotations
-
 import argparse
 import logging
 

@@ -1,7 +1,5 @@
 """`hmlgsn evaluate`."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """`hmlgsn export`"""
 
-from __future__ import annotations
-
 import argparse
 import json
 import logging

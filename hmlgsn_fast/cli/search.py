@@ -1,7 +1,5 @@
 """`hmlgsn search`"""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator
 from functools import cache

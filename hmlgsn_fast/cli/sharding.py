@@ -5,8 +5,6 @@ In a round each rank works on one chunk, and rank 0 collects the results in orde
 arrays, so gloo carries them whatever the model's device.
 """
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Rows of results, streamed as CSV, TSV, JSON Lines or JSON to a file or to standard output."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import io

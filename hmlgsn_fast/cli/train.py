@@ -1,7 +1,5 @@
 """`hmlgsn train`."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import tomllib

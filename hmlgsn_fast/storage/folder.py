@@ -1,7 +1,5 @@
 """The model folder: safetensors and JSON, never pickle. docs/model-format.md describes it."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A model folder's JSON file: its format version, and the size and checksum of each other file."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

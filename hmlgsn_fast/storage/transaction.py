@@ -6,8 +6,6 @@ dies before the rename leaves the old files. One that dies after it leaves the n
 next writer finishes its work.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

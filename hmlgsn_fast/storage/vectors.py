@@ -4,8 +4,6 @@ The file is a float32 .npy array, followed by one line of JSON that NumPy ignore
 the rows to the model and the texts that they came from.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import operator
