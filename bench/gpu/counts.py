@@ -23,8 +23,8 @@ from torch.utils._pytree import tree_leaves
 
 import hmlgsn_fast as hf
 from hmlgsn_fast._support.markdown import table
+from hmlgsn_fast.model.modules import ModuleEncoder
 from hmlgsn_fast.model.parts import load_model
-from hmlgsn_fast.model.resident import ResidentEncoder
 from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.backends import cuda, cudnn
 
@@ -154,12 +154,12 @@ def weight_bytes_per_block(dtype: torch.dtype) -> int:
 def uploads(texts: Sequence[str]) -> tuple[int, float]:
     """Arrays sent by `en-first`'s second call, and their bytes for each token."""
     parts = load_model()
-    encoder = ResidentEncoder(parts.network, parts.lexicon, torch.device("cpu"), torch.float32)
+    encoder = ModuleEncoder(parts.network, parts.lexicon, "cpu")
     tokens = parts.lexicon.tokenize(texts)
     with torch.no_grad():
-        encoder.encode(tokens, [np.arange(len(texts))])
+        encoder.on_gpu(tokens, [np.arange(len(texts))], torch.empty(0))
         with mock.patch.object(torch, "from_numpy", wraps=torch.from_numpy) as sent:
-            encoder.encode(tokens, [np.arange(len(texts))])
+            encoder.on_gpu(tokens, [np.arange(len(texts))], torch.empty(0))
     return sent.call_count, sum(call.args[0].nbytes for call in sent.mock_calls) / len(tokens.ids)
 
 

@@ -1,7 +1,5 @@
 """Texts to vectors on a GPU, and the same code on CPU tensors."""
 
-import pickle
-
 import numpy as np
 import pytest
 import torch
@@ -10,32 +8,31 @@ from numpy.testing import assert_allclose
 from bench.gpu import counts
 from hmlgsn_fast import HMLGSN, SentenceSimilarity
 from hmlgsn_fast._support.devices import resolve_device
-from hmlgsn_fast.model import modules, resident
+from hmlgsn_fast.model import modules
 from hmlgsn_fast.model.encoder import Encoder
 from tests.models import EXAMPLES, TEXTS, VARIANTS, reference_vectors, tiny_parts
 
 
-def resident_encoder(device, parts):
+def gpu_encoder(device, parts):
     parts.network.to(device)
     model = modules.ModuleEncoder(parts.network, parts.lexicon, str(device))
     if device.type == "cpu":
-        model._resident = resident.ResidentEncoder(
-            parts.network, parts.lexicon, device, torch.float32
-        )
+        model._on_cpu = model.on_gpu
     return model
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("table_bytes", [resident.TABLE_BYTES, 2000], ids=["whole", "part"])
+@pytest.mark.parametrize("table_bytes", [modules.TABLE_BYTES, 2000], ids=["whole", "part"])
 def test_every_variant_equals_the_reference(device, variant, table_bytes, monkeypatch):
     monkeypatch.setattr(modules, "WORDS_PER_GPU_BATCH", 20)
-    monkeypatch.setattr(resident, "TABLE_BYTES", table_bytes)
+    monkeypatch.setattr(modules, "WORDS_PER_BATCH", 20)
+    monkeypatch.setattr(modules, "TABLE_BYTES", table_bytes)
     parts = tiny_parts(**VARIANTS[variant])
     texts = ["an ocelot", *TEXTS, "the okapi and the ocelot"]
     expected = reference_vectors(parts, texts)
-    model = resident_encoder(device, parts)
+    model = gpu_encoder(device, parts)
     assert_allclose(model.encode(texts), expected, atol=1e-5)
-    assert model._resident is not None
+    assert model._table is not None
     assert np.array_equal(model.encode(["", ""]), np.zeros_like(expected[:2]))
 
 
@@ -44,12 +41,17 @@ def test_a_call_is_one_upload_of_ids_and_lengths():
     assert (count, bytes_per_token) == (1, 8 * 7 / 6)
 
 
-def test_the_table_is_not_pickled(device):
-    model = resident_encoder(device, tiny_parts())
+def test_the_table_follows_the_network_and_is_freed_on_a_cpu(device):
+    parts = tiny_parts()
+    model = gpu_encoder(device, parts)
     expected = model.encode(TEXTS)
-    copy = pickle.loads(pickle.dumps(model))
-    assert "_table" not in vars(copy._resident)
-    assert_allclose(copy.encode(TEXTS), expected, atol=1e-6)
+    parts.network.double()
+    assert_allclose(model.encode(TEXTS), expected, atol=1e-5)
+    assert model._table.dtype is torch.float64
+    vars(model).pop("_on_cpu", None)
+    parts.network.cpu()
+    assert_allclose(model.encode(TEXTS), expected, atol=1e-5)
+    assert model._table is None
 
 
 @pytest.mark.parametrize(("cell", "place"), [("gru", "cpu"), ("lstm", "cuda:0")])
