@@ -48,12 +48,7 @@ class FoldedEncoder:
     """Gives the network's `encode` without dropout. Safe to call from several threads."""
 
     def __init__(
-        self,
-        config: NetworkConfig,
-        weights: Arrays,
-        lexicon: Lexicon,
-        precision: str = "float32",
-        table_bytes: int = TABLE_BYTES,
+        self, config: NetworkConfig, weights: Arrays, lexicon: Lexicon, precision: str = "float32"
     ) -> None:
         """`weights` has the names and shapes of `config.weight_shapes()`, and must not change."""
         if lexicon.dim != config.input_size:
@@ -61,7 +56,7 @@ class FoldedEncoder:
                 f"the vectors are {lexicon.dim} wide, but the network takes {config.input_size}"
             )
         self.config, self.weights, self.precision = config, weights, "float32"
-        self._lexicon, self._table_bytes, self._width = lexicon, table_bytes, config.output_size
+        self._lexicon, self._width = lexicon, config.output_size
         self._network = self._exact = self._packed(int16=False)
         if precision == "int16":
             self._try_int16()
@@ -89,17 +84,13 @@ class FoldedEncoder:
         report_cuts(cut, done)
         return out
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        arguments = self.config, self.weights, self._lexicon, self.precision, self._table_bytes
-        return type(self), arguments
-
     def _new_table(self) -> _Table:
         generation = self._lexicon.generation()
-        native = exact = engine.Table(self._exact, self._table_bytes)
-        if self._network is not self._exact:
-            native, exact = (
-                engine.Table(n, self._table_bytes // 2) for n in (self._network, self._exact)
-            )
+        if self._network is self._exact:
+            native = exact = engine.Table(self._exact, TABLE_BYTES)
+        else:
+            native = engine.Table(self._network, TABLE_BYTES // 2)
+            exact = engine.Table(self._exact, TABLE_BYTES // 2)
         vectors = partial(_vectors, self._lexicon, generation)
         self._table = table = _Table(native, exact, vectors, generation)
         return table

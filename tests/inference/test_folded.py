@@ -1,7 +1,7 @@
 """Folded inference gives the modules' result, whatever its table has seen."""
 
-import pickle
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -101,11 +101,13 @@ def test_what_is_not_covered():
 
 @pytest.mark.parametrize("precision", folded.PRECISIONS)
 def test_a_long_list_has_the_same_bits_on_any_threads(lexicon, precision, threads):
-    encoder = encoder_of(make_network(FEATURES), lexicon, precision)
+    net = make_network(FEATURES)
+    encoder = encoder_of(net, lexicon, precision)
     batch = [f"w0 {text} new{i}" for i, text in enumerate(texts(0, 99) * 90)]
     found = encoder.encode(batch)
     torch.set_num_threads(1)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(encoder)).encode(batch), found)
+    fresh = encoder_of(net, deepcopy(lexicon), precision)
+    np.testing.assert_array_equal(fresh.encode(batch), found)
     np.testing.assert_array_equal(encoder.encode(batch[-1:])[0], found[-1])
 
 
@@ -117,7 +119,8 @@ def test_small_caches_stay_small_and_give_the_same_bits_from_many_threads(
     expected = list(map(encoder_of(net, lexicon).encode, batches))
     cache = TokenCache(lexicon._source.split, lexicon.size, cache_bytes)
     monkeypatch.setattr(lexicon, "_cache", cache)
-    small = encoder_of(net, lexicon, "float32", table_bytes)
+    monkeypatch.setattr(folded, "TABLE_BYTES", table_bytes)
+    small = encoder_of(net, lexicon)
     with ThreadPoolExecutor(4) as pool:
         for actual, wanted in zip(pool.map(small.encode, batches), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)
@@ -126,7 +129,8 @@ def test_small_caches_stay_small_and_give_the_same_bits_from_many_threads(
 def test_a_table_is_replaced_after_the_text_that_fills_it(lexicon, monkeypatch):
     tables, new = [], engine.Table
     monkeypatch.setattr(engine, "Table", lambda *sizes: tables.append(new(*sizes)) or tables[-1])
-    encoder = encoder_of(make_network(FEATURES), lexicon, "float32", 20_000)
+    monkeypatch.setattr(folded, "TABLE_BYTES", 20_000)
+    encoder = encoder_of(make_network(FEATURES), lexicon)
     encoder.encode([f"w0 new{i}" for i in range(400)])  # narrow vectors pad less, so more rows fit
     assert len(tables) > 5
     assert {table.room() for table in tables[:-1]} == {-1}
