@@ -3,8 +3,7 @@
 import logging
 import random
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -84,7 +83,13 @@ def train(
         raise ValueError("resuming needs the folder that the run was saving in (out)")
 
     where = resolve_device(device)
-    with distributed.process_group(where) as group, _default_modes(where):
+    with (
+        distributed.process_group(where) as group,
+        # The caller's `inference_mode`, `no_grad` and `autocast` are set aside.
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(where.type, enabled=False),
+    ):
         checkpoints = Checkpoints(folder, group, resume=resume)
         # A run that began in the first release ends as it began, with all labels taken as graded.
         graded = checkpoints.saved_identity.get("graded")
@@ -122,11 +127,11 @@ def train(
             "cased": cased,
             "graded": graded,
         }
-        run = _Run(chosen, splits.validation, start, seed, group, checkpoints, progress)
+        run = _Run(chosen, splits.validation, start, teacher, seed, group, checkpoints, progress)
         if isinstance(splits, Matches):
             parts = run.fit_matches(parts, splits)
         else:
-            parts = run.fit_pairs(parts, splits, teacher)
+            parts = run.fit_pairs(parts, splits)
         if start is not None:
             parts = replace(_better_of(parts, start, run.validation), precision=start.precision)
         if has_classes:
@@ -146,29 +151,19 @@ def train(
     return parts
 
 
-@contextmanager
-def _default_modes(device: torch.device) -> Iterator[None]:
-    """Sets aside the caller's `inference_mode`, `no_grad` and `autocast`."""
-    with (
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast(device.type, enabled=False),
-    ):
-        yield
-
-
 @dataclass
 class _Run:
     recipe: Recipe
     validation: Validation
     start: ModelParts | None
+    teacher: Teacher | None
     seed: int
     group: distributed.ProcessGroup
     checkpoints: Checkpoints
     show_bar: bool
 
-    def fit_pairs(self, parts: ModelParts, splits: Splits, teacher: Teacher | None) -> ModelParts:
-        recipe, settings = self.recipe, self.recipe.training
+    def fit_pairs(self, parts: ModelParts, splits: Splits) -> ModelParts:
+        recipe, settings, teacher = self.recipe, self.recipe.training, self.teacher
         pairs = splits.train + synonym_copies(splits.train, settings.synonyms, self.seed)
         texts = sentences(pairs)
         if teacher is not None:
@@ -208,7 +203,7 @@ class _Run:
             "pretrain": len(splits.pretrain),
         }
         seen = splits.train + splits.pretrain
-        return self._with_history(trained, best_epoch, counts, seen, teacher)
+        return self._with_history(trained, best_epoch, counts, seen)
 
     def fit_matches(self, parts: ModelParts, splits: Matches) -> ModelParts:
         if self.recipe.training.synonyms:
@@ -264,12 +259,7 @@ class _Run:
         return ModelParts(network, student.tuned_lexicon(), kept, score_range)
 
     def _with_history(
-        self,
-        trained: ModelParts,
-        best_epoch: int,
-        counts: dict[str, int],
-        seen: Sequence[Pair],
-        teacher: Teacher | None = None,
+        self, trained: ModelParts, best_epoch: int, counts: dict[str, int], seen: Sequence[Pair]
     ) -> ModelParts:
         figures, measure = self.validation.figures(trained), self.validation.measure
         steps = ["rounding the tuned vectors"] * self.recipe.vectors.tune
@@ -282,7 +272,7 @@ class _Run:
             "base_model": "none" if self.start is None else self.start.origin[0],
             "recipe": asdict(self.recipe),
             "seed": self.seed,
-            "teacher": teacher if isinstance(teacher, str) else None,
+            "teacher": self.teacher if isinstance(self.teacher, str) else None,
             "pairs": counts,
             "best_epoch": best_epoch,
             "dev": figures,
