@@ -4,17 +4,11 @@ The graph is written out, not traced: tracing cannot see into the kernels, and O
 operators take the lengths directly. It follows `reference.encode` step by step.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from hmlgsn_fast.config import SIGNED_GATES
 from hmlgsn_fast.model.onnx_graph import TYPES, Graph
+from hmlgsn_fast.nn import HMLGSN, GroupCNN
+from hmlgsn_fast.nn.recurrent import Recurrent
 from hmlgsn_fast.ops.onnx import rnn_node
-
-if TYPE_CHECKING:
-    from hmlgsn_fast.nn import HMLGSN, GroupCNN
-    from hmlgsn_fast.nn.recurrent import Recurrent
 
 
 def to_onnx(network: HMLGSN, metadata: dict[str, str]) -> bytes:
