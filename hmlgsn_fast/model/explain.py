@@ -66,34 +66,34 @@ def explain(encoder: Encoder, left: str, right: str) -> Explanation:
 def _read(encoder: Encoder, text: str, which: str) -> tuple[Sentence, Tensor, Tensor]:
     """A sentence, its word vectors and its local features."""
     lexicon, network = encoder.parts.lexicon, encoder.parts.network
-    words = _readable(lexicon.pieces(text))
-    if not 1 <= len(words) <= MAX_WORDS:
+    pieces = lexicon.pieces(text)
+    if not 1 <= len(pieces) <= MAX_WORDS:
         raise ValueError(
-            f"the {which} sentence has {len(words)} tokens, but explain takes 1 to {MAX_WORDS}"
+            f"the {which} sentence has {len(pieces)} tokens, but explain takes 1 to {MAX_WORDS}"
         )
     vectors = torch.from_numpy(lexicon.lookup(lexicon.tokenize([text]))).to(encoder.device)
-    read, weights = vectors[None], np.zeros((len(words), 0), np.float32)
+    read, weights = vectors[None], np.zeros((len(pieces), 0), np.float32)
     if network.config.is_gated:
         weights = (
             reference.word_weights(gates_of(network._kernel_network(), read, None))[0].cpu().numpy()
         )
         read = reference.unit_length(read)
-    if (cnn := network.cnn) is None:
-        no_wins = np.zeros((len(words), 0), np.int64)
-        return Sentence(words, no_wins, weights), vectors, vectors[:, :0]
-    local, winner = cnn.winners(read)
-    wins = (winner[0].cpu().numpy()[:, :, None] == np.arange(len(cnn.widths))).sum(axis=1)
-    return Sentence(words, wins, weights), vectors, local[0]
+    local, wins = read[:, :, :0], np.zeros((len(pieces), 0), np.int64)
+    if (cnn := network.cnn) is not None:
+        local, winner = cnn.winners(read)
+        wins = (winner[0].cpu().numpy()[:, :, None] == np.arange(len(cnn.widths))).sum(axis=1)
+    # Before a digit or a rare letter, the mark of a word's start is a token, but spells nothing.
+    shown = [at for at, piece in enumerate(pieces) if piece != _WORD_START]
+    words = [_readable(pieces, at) for at in shown]
+    return Sentence(words, wins[shown], weights[shown]), vectors[shown], local[0, shown]
 
 
-def _readable(pieces: list[str]) -> list[str]:
+def _readable(pieces: list[str], at: int) -> str:
     """The default tokeniser marks every start of a word; mark the rarer continuations instead."""
-    if not pieces or not pieces[0].startswith(_WORD_START):
-        return pieces
-    return [
-        "-" + piece if piece[0].isalnum() else piece.removeprefix(_WORD_START) or piece
-        for piece in pieces
-    ]
+    piece, has_marks = pieces[at], pieces[0].startswith(_WORD_START)
+    if has_marks and piece[0].isalnum() and pieces[at - 1] != _WORD_START:
+        return "-" + piece
+    return piece.removeprefix(_WORD_START)
 
 
 def _cosine_distances(left: Tensor, right: Tensor) -> NDArray[np.float32]:

@@ -60,6 +60,27 @@ def test_parts_of_words_are_marked(hmlgsn):
     assert found["left"]["words"] == ["life", "sp", "-anned", "years", "."]
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("text", "words", "tokens"),
+    [
+        ("Take 2 pills", ["take", "2", "p", "-ills"], [0, 2, 3, 4]),
+        ("25 or 6", ["2", "-5", "or", "6"], [1, 2, 3, 5]),
+        ("a \u4e2d", ["a", "\u4e2d"], [0, 2]),
+    ],
+)
+def test_a_bare_mark_of_a_words_start_is_not_shown(hmlgsn, text, words, tokens):
+    found = json.loads(hmlgsn("explain", text, text, "--json", "--model", "en-small").out)
+    assert found["left"]["words"] == words
+    assert len(found["left"]["weights"]) == len(found["left"]["wins"]) == len(words)
+    small = SentenceSimilarity.load("en-small")
+    vectors = torch.from_numpy(small.word_vectors(text)[0])
+    local = small.network.cnn(reference.unit_length(vectors))
+    for name, [rows] in {"word_distances": vectors, "local_distances": local}.items():
+        expected = 1 - cosine_similarity(rows[tokens, None], rows[None, tokens], dim=2)
+        np.testing.assert_allclose(found[name], expected, atol=1e-5)
+
+
 def test_words_are_plain_text_in_the_heat_map(model):
     side = Sentence([r"$\broken{$", "$x^2$", "<b>\x1b"], np.ones((3, 1), np.int64), np.ones((3, 0)))
     explanation = Explanation(0.5, side, side, (3,), np.eye(3), np.eye(3))
