@@ -8,24 +8,22 @@
 #include <string>
 #include <vector>
 
-// Each keeps its argument if the build has compiled the kernels for that instruction set.
-#ifdef HMLGSN_HAS_AVX2
-#define HMLGSN_IF_AVX2(...) __VA_ARGS__
-#else
-#define HMLGSN_IF_AVX2(...)
-#endif
-#ifdef HMLGSN_HAS_AVX512
-#define HMLGSN_IF_AVX512(...) __VA_ARGS__
-#else
-#define HMLGSN_IF_AVX512(...)
-#endif
-#ifdef HMLGSN_HAS_AVX512VNNI
-#define HMLGSN_IF_AVX512VNNI(...) __VA_ARGS__
-#else
-#define HMLGSN_IF_AVX512VNNI(...)
-#endif
-
 namespace hmlgsn {
+
+// A module's api.h says what these are, and its kernels.cpp defines one each time it is compiled.
+struct Kernels;
+namespace baseline {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+namespace avx512vnni {
+extern const Kernels kKernels;
+}
 
 inline bool machine_runs([[maybe_unused]] const std::string& name) {
 #ifdef __x86_64__
@@ -46,15 +44,21 @@ inline bool machine_runs([[maybe_unused]] const std::string& name) {
   return true;
 }
 
-// Of `built`, which starts with the baseline and ends with the best.
+// The name and the kernels of each that was built and runs here, from the baseline to the best.
 template <class InstructionSet>
-std::vector<InstructionSet> runnable(const std::vector<InstructionSet>& built) {
-  std::vector<InstructionSet> sets;
-  for (const InstructionSet& set : built) {
-    if (machine_runs(set.name)) sets.push_back(set);
-  }
+std::vector<InstructionSet> runnable() {
+  std::vector<InstructionSet> sets = {{"baseline", &baseline::kKernels}};
+#ifdef HMLGSN_HAS_AVX2
+  if (machine_runs("avx2")) sets.push_back({"avx2", &avx2::kKernels});
+#endif
+#ifdef HMLGSN_HAS_AVX512
+  if (machine_runs("avx512")) sets.push_back({"avx512", &avx512::kKernels});
+#endif
+#ifdef HMLGSN_HAS_AVX512VNNI
+  if (machine_runs("avx512vnni")) sets.push_back({"avx512vnni", &avx512vnni::kKernels});
+#endif
 #ifdef __aarch64__
-  sets.emplace_back(built[0]).name = "neon";  // NEON is Arm's baseline
+  sets.push_back({"neon", &baseline::kKernels});  // NEON is Arm's baseline
 #endif
   return sets;
 }

@@ -164,15 +164,4 @@ void run_on_threads(int count, Workers workers, void* context);
 // Of the processor. The bindings define this too.
 extern const bool kHasVnni;
 
-// kernels.cpp defines one of these each time it is compiled.
-namespace baseline {
-extern const Kernels kKernels;
-}
-namespace avx2 {
-extern const Kernels kKernels;
-}
-namespace avx512 {
-extern const Kernels kKernels;
-}
-
 }  // namespace hmlgsn

@@ -30,10 +30,7 @@ std::unique_ptr<Frozen> make(const InstructionSet& set, const Arguments&... argu
 
 std::vector<InstructionSet> instruction_sets() {
   Torch::get();
-  std::vector<InstructionSet> built = {{"baseline", &baseline::kKernels}};
-  HMLGSN_IF_AVX2(built.push_back({"avx2", &avx2::kKernels}));
-  HMLGSN_IF_AVX512(built.push_back({"avx512", &avx512::kKernels}));
-  return runnable(built);
+  return runnable<InstructionSet>();
 }
 
 }  // namespace

@@ -14,6 +14,6 @@ constexpr TypedKernels kTyped = {
     conv_forward<T>, conv_backward<T>, conv_by_word_forward<T>, conv_by_word_backward<T>,
     cell_named<T>,   rnn_forward<T>,   rnn_backward<T>};
 
-const Kernels kKernels = {kTyped<float>, kTyped<double>, pack_conv, pack_rnn, unpack_rnn};
+extern const Kernels kKernels = {kTyped<float>, kTyped<double>, pack_conv, pack_rnn, unpack_rnn};
 
 }  // namespace hmlgsn::HMLGSN_ISA

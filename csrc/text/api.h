@@ -63,21 +63,9 @@ class Network {
   const Shape shape;
 };
 
-// Null if the weights are too large for the precision.
-using MakeNetwork = std::unique_ptr<Network>(const Shape&, const Weights&, Precision);
-
-// kernels.cpp defines one of these each time it is compiled.
-namespace baseline {
-MakeNetwork make_network;
-}
-namespace avx2 {
-MakeNetwork make_network;
-}
-namespace avx512 {
-MakeNetwork make_network;
-}
-namespace avx512vnni {
-MakeNetwork make_network;
-}
+struct Kernels {
+  // Null if the weights are too large for the precision.
+  std::unique_ptr<Network> (*make_network)(const Shape&, const Weights&, Precision);
+};
 
 }  // namespace hmlgsn

@@ -17,16 +17,8 @@ namespace {
 
 struct InstructionSet {
   std::string name;
-  MakeNetwork* make_network;
+  const Kernels* kernels;
 };
-
-std::vector<InstructionSet> instruction_sets() {
-  std::vector<InstructionSet> built = {{"baseline", baseline::make_network}};
-  HMLGSN_IF_AVX2(built.push_back({"avx2", avx2::make_network}));
-  HMLGSN_IF_AVX512(built.push_back({"avx512", avx512::make_network}));
-  HMLGSN_IF_AVX512VNNI(built.push_back({"avx512vnni", avx512vnni::make_network}));
-  return runnable(built);
-}
 
 Pooling pooling_named(const std::string& name) {
   if (name == "last") return Pooling::kLast;
@@ -59,7 +51,7 @@ std::shared_ptr<Network> pack(const InstructionSet& set, const std::vector<Float
   }
   if (output) weights.output = output->data();
   if (shape.gated()) weights.gates = {gates.at(0).data(), gates.at(1).data(), gates.at(2).data()};
-  return set.make_network(shape, weights, int16 ? Precision::kInt16 : Precision::kFloat32);
+  return set.kernels->make_network(shape, weights, int16 ? Precision::kInt16 : Precision::kFloat32);
 }
 
 // `tokenize` and `encode` do some of the texts from `start` on, and their notes say how many.
@@ -129,6 +121,6 @@ PYBIND11_MODULE(_text, module) {
       .def("room", &Table::room)
       .def("encode", encode)
       .def("encode_ids", encode_ids);
-  module.def("instruction_sets", instruction_sets);
+  module.def("instruction_sets", runnable<InstructionSet>);
   module.def("same_bytes", same_bytes);
 }

@@ -15,4 +15,6 @@ std::unique_ptr<Network> make_network(const Shape& shape, const Weights& weights
   return formats ? std::make_unique<FoldedNetwork<Int16>>(shape, weights, *formats) : nullptr;
 }
 
+extern const Kernels kKernels = {make_network};
+
 }  // namespace hmlgsn::HMLGSN_ISA
