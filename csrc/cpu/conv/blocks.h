@@ -11,21 +11,21 @@ namespace hmlgsn::HMLGSN_ISA {
 
 // Blocks start at multiples of their size. A sentence's last may be short, and needs fewer points.
 struct WordBlock {
-  int64_t segment, first, words;
+  const Segment* segment;
+  int64_t first, words;
 };
 
 // The longest blocks first, so that those of one length are a run.
 struct WordBlocks {
-  void add(int64_t segment, int64_t first, int64_t end, int64_t block_words) {
-    for (; first < end; first += block_words) {
-      const int64_t words = std::min(block_words, end - first);
-      (words == block_words ? all : short_[words]).push_back({segment, first, words});
-    }
-  }
-
-  void finish(int64_t block_words) {
+  // `words_of(segment)` gives the first of the words to take, and their end.
+  template <class WordsOf>
+  WordBlocks(const Tile& tile, int64_t block_words, const WordsOf& words_of) {
     for (int64_t words = block_words; words > 0; --words) {
-      if (words < block_words) all.insert(all.end(), short_[words].begin(), short_[words].end());
+      for (const Segment& segment : tile) {
+        for (auto [first, end] = words_of(segment); first < end; first += block_words) {
+          if (std::min(block_words, end - first) == words) all.push_back({&segment, first, words});
+        }
+      }
       with_at_least[words] = all.size();
     }
   }
@@ -45,9 +45,6 @@ struct WordBlocks {
 
   std::vector<WordBlock> all;
   int64_t with_at_least[kBlockWords + 1] = {};
-
- private:
-  std::vector<WordBlock> short_[kBlockWords];
 };
 
 // `count` features of `words` words, `stride` apart, at the first `points` points.
@@ -66,6 +63,19 @@ void evaluate_block(const T* first_word, int64_t stride, int64_t words, int64_t 
       }
     });
   });
+}
+
+// The same for each block, from `first_feature`, at the points that `pieces` need of it.
+template <class T>
+void evaluate_blocks(const ConvPlan<T>& plan, const WordBlocks& blocks, const Pieces& pieces,
+                     int64_t first_feature, int64_t count, T* values, int64_t block_stride,
+                     int64_t point_stride) {
+  for (const WordBlock& block : blocks.all) {
+    evaluate_block(plan.word(block.segment->sentence, block.first) + first_feature,
+                   plan.x.word_stride, block.words, count, pieces.points(block.words), values,
+                   point_stride);
+    values += block_stride;
+  }
 }
 
 // Calls visit(taps, points) with a piece's numbers of them as constants.

@@ -61,23 +61,23 @@ class ProductGradients {
   ProductGradients(const ConvPlan<T>& plan, const Array& grad_out, const Strip& strip,
                    const Pieces& pieces, const Tile& tile, bool by_block, double* bias_sums,
                    T* word_sums)
-      : blocks(blocks_of(tile, pieces.block_words)),
+      : blocks(tile, pieces.block_words,
+               [](const Segment& own) { return std::pair(own.first, own.end); }),
         block_stride(by_block ? odd_lines<T>(pieces.panels() * kLine<T>) : kLine<T>),
         panel_stride(by_block ? kLine<T> : odd_lines<T>(blocks.size() * kLine<T>)),
         values(by_block ? blocks.size() * block_stride : pieces.panels() * panel_stride) {
     // Each segment's rows, with those of every position that its words reach.
     const int64_t width = strip.lines.size() * kLine<T>, reach = strip.left + strip.right;
     const Buffer<T> sums((positions_of(tile) + tile.size() * reach) * width);
-    auto row = [&](int64_t segment, int64_t position) {
-      const int64_t index = tile[segment].row + position - tile[segment].first;
-      return &sums[(index + segment * reach + strip.right) * width];
+    auto row = [&](const Segment& segment, int64_t position) {
+      const int64_t index = segment.row + position - segment.first;
+      return &sums[(index + (&segment - tile.data()) * reach + strip.right) * width];
     };
     const SumGradients<T> gradients(plan, grad_out);
     const auto totals = Buffer<T>::zeros(width);
-    for (size_t i = 0; i < tile.size(); ++i) {
-      const Segment& segment = tile[i];
+    for (const Segment& segment : tile) {
       for (int64_t t = segment.first - strip.right; t < segment.end + strip.left; ++t) {
-        T* const own = row(i, t);
+        T* const own = row(segment, t);
         if (t < 0 || t >= segment.length) {
           for (int64_t v = 0; v < width; v += kLanes<T>) store(own + v, Vector<T>{});
           continue;
@@ -86,13 +86,13 @@ class ProductGradients {
         if (bias_sums && t >= segment.first && t < segment.end) add_row(own, width, totals.data());
       }
       for (int64_t t = 0; word_sums && t < segment.size(); ++t) {
-        word_sums[segment.row + t] += size_at_word(strip, row(i, segment.first + t), width);
+        word_sums[segment.row + t] += size_at_word(strip, row(segment, segment.first + t), width);
       }
     }
     for (int64_t i = 0; bias_sums && i < width; ++i) bias_sums[i] += totals[i];
     for (int64_t b = 0; b < blocks.size(); ++b) {
       const WordBlock& block = blocks.all[b];
-      to_points(pieces, block.words, row(block.segment, block.first), width,
+      to_points(pieces, block.words, row(*block.segment, block.first), width,
                 &values[b * block_stride]);
     }
   }
@@ -102,13 +102,6 @@ class ProductGradients {
   const Buffer<T> values;
 
  private:
-  static WordBlocks blocks_of(const Tile& tile, int64_t block_words) {
-    WordBlocks blocks;
-    for (size_t i = 0; i < tile.size(); ++i) blocks.add(i, tile[i].first, tile[i].end, block_words);
-    blocks.finish(block_words);
-    return blocks;
-  }
-
   // The sum of magnitudes, over the windows that hold the word whose row is `sums`.
   static T size_at_word(const Strip& strip, const T* sums, int64_t width) {
     Vector<T> total = {};
@@ -176,12 +169,7 @@ bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, cons
     const Buffer<T> values(pieces.points(pieces.block_words) * point_stride);
     for (int64_t done = 0; done < features; done += kFeatures) {
       const int64_t count = std::min(kFeatures, features - done);
-      for (int64_t b = 0; b < blocks.size(); ++b) {
-        const WordBlock& block = blocks.all[b];
-        evaluate_block(plan.word(tile[block.segment].sentence, block.first) + done,
-                       plan.x.word_stride, block.words, count, pieces.points(block.words),
-                       &values[b * kFeatures], point_stride);
-      }
+      evaluate_blocks(plan, blocks, pieces, done, count, values.data(), kFeatures, point_stride);
       for (int64_t point = 0; point < pieces.points(pieces.block_words); ++point) {
         const int64_t panel = pieces.first_panel[point];
         const int64_t depth =
@@ -248,7 +236,7 @@ class DenseInputGradient {
       }
       for (int64_t b = 0; b < blocks.size(); ++b) {
         const WordBlock& block = blocks.all[b];
-        T* to = grad_x.at(plan_.sentences.word(tile[block.segment].sentence, block.first)) + done;
+        T* to = grad_x.at(plan_.sentences.word(block.segment->sentence, block.first)) + done;
         to_words(&products[b * stride], block.words, count, to, grad_x.word_stride);
       }
     }

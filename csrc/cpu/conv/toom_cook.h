@@ -36,21 +36,19 @@ class ToomCookSums {
   // Sets the segments' rows of `sums`, [position, strip's columns].
   // If the filters are `reused` it changes nothing here, and `words` may be another call's plan.
   void compute(const ConvPlan<T>& words, const Tile& segments, const T* bias, T* sums) {
-    WordBlocks blocks;
-    for (size_t i = 0; i < segments.size(); ++i) {
-      const auto [first, end] = words_under(segments[i], strip_);
-      blocks.add(i, first, end, kBlockWords);
-      for (int64_t t = 0; t < segments[i].size(); ++t) {
-        copy_row(bias, width_, sums + (segments[i].row + t) * width_);
+    const WordBlocks blocks(segments, kBlockWords,
+                            [&](const Segment& segment) { return words_under(segment, strip_); });
+    for (const Segment& segment : segments) {
+      for (int64_t t = 0; t < segment.size(); ++t) {
+        copy_row(bias, width_, sums + (segment.row + t) * width_);
       }
     }
-    blocks.finish(kBlockWords);
     const int64_t stride = odd_lines<T>(pieces_.panels() * kLine<T>);
     const Buffer<T> products((blocks.size() + kBlocksTogether) * stride);
     if (!reused_ && blocks.size() <= kBlocksTogether * kRegisters / 16) {
-      multiply_few(segments, blocks, products.data(), stride);
+      multiply_few(blocks, products.data(), stride);
     } else {
-      multiply_at_points(words, segments, blocks, products.data(), stride);
+      multiply_at_points(words, blocks, products.data(), stride);
     }
     if (!reused_) take_roots();
 
@@ -60,7 +58,7 @@ class ToomCookSums {
     const Buffer<T*> rows(reach);
     for (int64_t b = 0; b < blocks.size(); ++b) {
       const WordBlock& block = blocks.all[b];
-      const Segment& segment = segments[block.segment];
+      const Segment& segment = *block.segment;
       for (int64_t i = 0, t = block.first - strip_.right - segment.first; i < reach; ++i, ++t) {
         rows[i] = t >= 0 && t < segment.size() ? sums + (segment.row + t) * width_ : spare.data();
       }
@@ -76,8 +74,8 @@ class ToomCookSums {
     }
   }
 
-  void multiply_at_points(const ConvPlan<T>& words, const Tile& segments, const WordBlocks& blocks,
-                          T* products, int64_t stride) {
+  void multiply_at_points(const ConvPlan<T>& words, const WordBlocks& blocks, T* products,
+                          int64_t stride) {
     const int64_t word_stride = odd_lines<T>(depth_);
     const int64_t point_stride = odd_lines<T>(blocks.size() * word_stride);
     const Buffer<T> values(kPoints * point_stride);  // [point, block, feature]
@@ -85,12 +83,8 @@ class ToomCookSums {
     for (int64_t done = 0; done < plan_.features; done += depth_) {
       const int64_t depth = std::min(depth_, plan_.features - done);
       if (!reused_) filters_.evaluate_filters(done, depth, filter_norms_.data());
-      for (int64_t b = 0; b < blocks.size(); ++b) {
-        const WordBlock& block = blocks.all[b];
-        evaluate_block(words.word(segments[block.segment].sentence, block.first) + done,
-                       words.x.word_stride, block.words, depth, pieces_.points(block.words),
-                       &values[b * word_stride], point_stride);
-      }
+      evaluate_blocks(words, blocks, pieces_, done, depth, values.data(), word_stride,
+                      point_stride);
       const Matrix<T> matrix = matrix_of(filters_.panels, reused_ ? done : 0);
       for (int64_t point = 0; point < kPoints; ++point) {
         blocks.for_each_run(pieces_, point, [&](int64_t first, int64_t end, int64_t count) {
@@ -105,18 +99,14 @@ class ToomCookSums {
     }
   }
 
-  void multiply_few(const Tile& segments, const WordBlocks& blocks, T* products, int64_t stride) {
+  void multiply_few(const WordBlocks& blocks, T* products, int64_t stride) {
     const int64_t room = ceil_div(blocks.size(), kBlocksTogether) * kBlocksTogether;
     const auto values = Buffer<T>::zeros(room * kPoints * kMostFeatures);
     const auto part = Buffer<T>::zeros(room * stride);
     for (int64_t done = 0; done < plan_.features; done += depth_) {
       const int64_t depth = std::min(depth_, plan_.features - done);
-      for (int64_t b = 0; b < blocks.size(); ++b) {
-        const WordBlock& block = blocks.all[b];
-        evaluate_block(plan_.word(segments[block.segment].sentence, block.first) + done,
-                       plan_.x.word_stride, block.words, depth, kPoints,
-                       &values[b * kPoints * kMostFeatures], kMostFeatures);
-      }
+      evaluate_blocks(plan_, blocks, pieces_, done, depth, values.data(), kPoints * kMostFeatures,
+                      kMostFeatures);
       filters_.multiply_filters(
           done, depth, filter_norms_.data(),
           {blocks.size(), values.data(), done ? part.data() : products, stride});
