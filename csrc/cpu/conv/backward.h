@@ -1,6 +1,5 @@
 // Shares out the convolution's backward pass. A task takes the weights' gradient of one strip, or
-// the input's gradient of some words. Where several sum one strip's, they sum apart, and the sums
-// are added in a fixed order.
+// the input's gradient of some words. Where several sum one strip's, they sum apart.
 #pragma once
 
 #include <atomic>
@@ -9,6 +8,7 @@
 #include "cpu/conv/dense_backward.h"
 #include "cpu/conv/sparse_backward.h"
 #include "cpu/conv/word_norms.h"
+#include "cpu/partial_sums.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -26,7 +26,12 @@ class ConvBackward {
     const auto weight_runs = runs(!grads_.weights.empty(), 96, toom_cook, plan_.shares());
     const auto input_runs =
         runs(grads_.x.dims, kInputBlocks, plan_.toom_cook, plan_.shares_of_words());
-    const std::vector<Sums> sums = room_for_sums(weight_runs.size());
+    PartialSums<T> apart;
+    std::vector<ConvGradients> sums(weight_runs.size(), grads_);
+    for (size_t run = 1; run < sums.size(); ++run) {
+      for (Array& weight : sums[run].weights) weight = apart.part_of(weight);
+      for (Array& bias : sums[run].biases) bias = apart.part_of(bias);
+    }
     const int64_t strips = plan_.strips.size(), input_tasks = input_runs.size();
     std::vector<std::atomic<bool>> spoiled_strips(strips),
         spoiled_sentences(plan_.sentences.count());
@@ -35,27 +40,17 @@ class ConvBackward {
       if (task < input_tasks)
         return input_gradient(input_runs[task], plan_.toom_cook, spoiled_sentences);
       const int64_t strip = (task - input_tasks) % strips, run = (task - input_tasks) / strips;
-      if (!dense_weight_gradients(plan_, grads_.out, plan_.strips[strip], weight_runs[run],
-                                  sums[run].weights.data(), sums[run].biases.data(), toom_cook)) {
+      if (!dense_weight_gradients(plan_, sums[run], plan_.strips[strip], weight_runs[run],
+                                  toom_cook)) {
         spoiled_strips[strip] = true;
       }
     });
-    for (size_t run = 1; run < sums.size(); ++run) add_sums(sums[run], sums[0]);
+    apart.add_to_totals();
     redo_sparse(indices_of(spoiled_strips), indices_of(spoiled_sentences), plan_.workers);
   }
 
  private:
   static constexpr int64_t kInputBlocks = 32;
-
-  // One array for each of the weights.
-  struct Sums {
-    std::vector<T*> weights, biases;
-    std::vector<Buffer<T>> own;
-  };
-
-  static int64_t size_of(const Array& weight) {
-    return weight.size[0] * weight.size[1] * weight.size[2];
-  }
 
   static std::vector<int64_t> indices_of(const std::vector<std::atomic<bool>>& flags) {
     std::vector<int64_t> indices;
@@ -86,28 +81,6 @@ class ConvBackward {
       }
     });
     return suit;
-  }
-
-  std::vector<Sums> room_for_sums(int64_t count) const {
-    std::vector<Sums> sums(count);
-    for (int64_t run = 0; run < count; ++run) {
-      for (size_t i = 0; i < grads_.weights.size(); ++i) {
-        const Array& weight = grads_.weights[i];
-        auto room = [&](const Array& grad, int64_t size) {
-          return run == 0 ? grad.at<T>() : sums[run].own.emplace_back(size).data();
-        };
-        sums[run].weights.push_back(room(weight, size_of(weight)));
-        sums[run].biases.push_back(room(grads_.biases[i], weight.size[0]));
-      }
-    }
-    return sums;
-  }
-
-  void add_sums(const Sums& part, const Sums& total) const {
-    for (size_t i = 0; i < grads_.weights.size(); ++i) {
-      add_row(part.weights[i], size_of(grads_.weights[i]), total.weights[i]);
-      add_row(part.biases[i], grads_.weights[i].size[0], total.biases[i]);
-    }
   }
 
   // Segments that do not suit Toom-Cook are done again directly.

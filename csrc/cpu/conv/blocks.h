@@ -154,7 +154,7 @@ class FilterValues {
 
   // The reverse, for gradients. `grads` has one array for each of the weights. Returns whether all
   // were finite.
-  bool write_filter_gradients(int64_t first_feature, int64_t count, T* const* grads) {
+  bool write_filter_gradients(int64_t first_feature, int64_t count, const Arrays& grads) {
     bool finite = true;
     for (size_t i = 0; i < strip_.lines.size(); ++i) {
       const FilterLine& line = strip_.lines[i];
@@ -179,7 +179,7 @@ class FilterValues {
                        });
         const int64_t size = depth * line.width, filter_size = plan_.features * line.width;
         finite &= all_finite(taps_.data(), size * kLine<T>);
-        T* to = grads[line.weight] + line.first * filter_size + (first_feature + done) * line.width;
+        T* to = grads[line.weight].at<T>(line.first) + (first_feature + done) * line.width;
         transpose_matrix(taps_.data(), kLine<T>, size, line.count, to, filter_size, size);
       }
     }

@@ -148,9 +148,8 @@ class ProductGradients {
 
 // One strip's gradients, over some tiles. Returns whether they are finite.
 template <class T>
-bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, const Strip& strip,
-                            const std::vector<Tile>& tiles, T* const* grad_weights,
-                            T* const* grad_biases, bool toom_cook) {
+bool dense_weight_gradients(const ConvPlan<T>& plan, const ConvGradients& layer, const Strip& strip,
+                            const std::vector<Tile>& tiles, bool toom_cook) {
   // Three lines of each of a hundred blocks stay in L1, while their gradients stream past.
   constexpr int64_t kFeatures = 3 * kLine<T>;
   const Pieces pieces(strip, toom_cook);
@@ -162,7 +161,7 @@ bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, cons
   bool finite = true;
 
   for (const Tile& tile : tiles) {
-    const ProductGradients<T> grads(plan, grad_out, strip, pieces, tile, false, bias_sums.data(),
+    const ProductGradients<T> grads(plan, layer.out, strip, pieces, tile, false, bias_sums.data(),
                                     nullptr);
     const WordBlocks& blocks = grads.blocks;
     const int64_t point_stride = odd_lines<T>(blocks.size() * kFeatures);
@@ -183,13 +182,14 @@ bool dense_weight_gradients(const ConvPlan<T>& plan, const Array& grad_out, cons
         }
         gemm(rows, count, kFeatures, depth, matrix);
       }
-      if (one_tile) finite &= sums.write_filter_gradients(done, count, grad_weights);
+      if (one_tile) finite &= sums.write_filter_gradients(done, count, layer.weights);
     }
   }
-  if (!one_tile) finite = sums.write_filter_gradients(0, features, grad_weights);
+  if (!one_tile) finite = sums.write_filter_gradients(0, features, layer.weights);
   for (size_t i = 0; i < strip.lines.size(); ++i) {
     const FilterLine& line = strip.lines[i];
-    std::copy_n(&bias_sums[i * kLine<T>], line.count, grad_biases[line.weight] + line.first);
+    std::copy_n(&bias_sums[i * kLine<T>], line.count,
+                layer.biases[line.weight].at<T>() + line.first);
   }
   return finite;
 }

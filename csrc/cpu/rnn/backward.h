@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "cpu/api.h"
+#include "cpu/partial_sums.h"
 #include "cpu/rnn/layer.h"
 
 namespace hmlgsn::HMLGSN_ISA {
@@ -234,39 +235,17 @@ class RnnReverse : LayerBackward {
   bool started_ = false;
 };
 
-// A second thread's sums: zeros, in the shapes of the first's.
+// Where one of the threads sums a direction's gradients. All but the first sum `apart`.
 template <class T>
-class SpareSums {
- public:
-  SpareSums(const RnnLayer& layer, const RnnSums<T>& like)
-      : sizes_{layer.gates * layer.features, layer.gates * layer.hidden, layer.gates, layer.gates},
-        values_(like.weights[kWeightHh] ? layer.gates * (layer.features + layer.hidden + 2) : 0),
-        table_(Buffer<T>::zeros(like.gates.size[0] * like.gates.size[1])),
-        sums{{}, like.gates} {
-    for (int64_t i = 0, used = 0; i < kPerDirection; used += sizes_[i++]) {
-      if (like.weights[i]) sums.weights[i] = &values_[used];
-    }
-    if (!like.gates.data) return;
-    sums.gates.data = table_.data();
-    sums.gates.stride[0] = like.gates.size[1];
-  }
-
-  void add_to(const RnnSums<T>& total) const {
-    for (int i = 0; i < kPerDirection; ++i) {
-      if (sums.weights[i]) add_row(sums.weights[i], sizes_[i], total.weights[i]);
-    }
-    for (int64_t row = 0; row < total.gates.size[0]; ++row) {
-      add_row(sums.gates.template at<T>(row), total.gates.size[1], total.gates.template at<T>(row));
-    }
-  }
-
- private:
-  int64_t sizes_[kPerDirection];
-  Buffer<T> values_, table_;
-
- public:
-  RnnSums<T> sums;
-};
+RnnSums<T> sums_of(const LayerBackward& layer, int64_t direction, PartialSums<T>* apart) {
+  const auto own = [&](const Array& total) { return apart ? apart->part_of(total) : total; };
+  const Array* weights = &layer.grads.weights[layer.first_weight(direction)];
+  RnnSums<T> sums{{}, own(layer.call.gates.values)};
+  for (int i = 0; i < kPerDirection; ++i) sums.weights[i] = own(weights[i]).template at<T>();
+  // The table is added to, whereas the weights' sums are first set.
+  if (apart) std::fill_n(sums.gates.template at<T>(), sums.gates.size[0] * sums.gates.size[1], T{});
+  return sums;
+}
 
 // Each cohort goes to the worker with the fewest words so far: balanced, and the same each time.
 inline std::vector<int> assign_to_workers(const std::vector<Cohort>& cohorts, int workers) {
@@ -293,21 +272,17 @@ void layer_backward(const LayerBackward& layer) {
 
   for (int64_t d = 0; d < layer.directions; ++d) {
     const TransposedWeights<T> weights(layer, d, workers);
-    RnnSums<T> sums = {{}, call.gates.values};
-    for (int i = 0; i < kPerDirection; ++i) {
-      sums.weights[i] = layer.of<T>(layer.grads.weights, d, RnnWeight(i));
-    }
-    std::vector<SpareSums<T>> spares;
-    for (int worker = 1; worker < outer; ++worker) spares.emplace_back(layer, sums);
+    PartialSums<T> apart;
+    std::vector<RnnSums<T>> sums;
+    for (int i = 0; i < outer; ++i) sums.push_back(sums_of(layer, d, i ? &apart : nullptr));
     on_each_worker(outer, [&](int worker) {
-      RnnReverse<T> reverse(layer, weights, d, worker ? spares[worker - 1].sums : sums,
-                            workers / outer);
+      RnnReverse<T> reverse(layer, weights, d, sums[worker], workers / outer);
       for (size_t i = 0; i < cohorts.size(); ++i) {
         if (owners[i] == worker) reverse.run(cohorts[i]);
       }
       reverse.flush();
     });
-    for (const SpareSums<T>& spare : spares) spare.add_to(sums);
+    apart.add_to_totals();
   }
 }
 

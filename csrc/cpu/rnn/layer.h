@@ -15,7 +15,7 @@ struct RnnLayer {
       : call(call),
         index(index),
         directions(call.directions),
-        features(call.weights[index * directions * kPerDirection].size[1]),
+        features(call.weights[first_weight(0)].size[1]),
         hidden(call.hidden()),
         gates(call.cell->gates * hidden),
         state_gates(gates - call.cell->inner_gates * hidden),
@@ -26,10 +26,13 @@ struct RnnLayer {
     return static_cast<const Cell<T>&>(*call.cell);
   }
 
-  // In the call's weights, or their gradients. Null for one that is absent.
+  // In the call's weights, or their gradients. `of` is null for one that is absent.
+  int64_t first_weight(int64_t direction) const {
+    return (index * directions + direction) * kPerDirection;
+  }
   template <class T>
   T* of(const Arrays& weights, int64_t direction, RnnWeight which) const {
-    return weights[(index * directions + direction) * kPerDirection + which].at<T>();
+    return weights[first_weight(direction) + which].at<T>();
   }
 
   // In initial or final states, or their gradients.
