@@ -46,7 +46,7 @@ class ConvBackward {
       }
     });
     apart.add_to_totals();
-    redo_sparse(indices_of(spoiled_strips), indices_of(spoiled_sentences), plan_.workers);
+    redo_sparse(indices_of(spoiled_strips), indices_of(spoiled_sentences));
   }
 
  private:
@@ -128,15 +128,15 @@ class ConvBackward {
     std::vector<int64_t> sentences(grads_.x.dims ? plan_.sentences.count() : 0);
     std::iota(strips.begin(), strips.end(), 0);
     std::iota(sentences.begin(), sentences.end(), 0);
-    redo_sparse(strips, sentences, plan_.workers);
+    redo_sparse(strips, sentences);
   }
 
-  void redo_sparse(const std::vector<int64_t>& strips, const std::vector<int64_t>& sentences,
-                   int workers) const {
+  void redo_sparse(const std::vector<int64_t>& strips,
+                   const std::vector<int64_t>& sentences) const {
     // Each share of the sentences copies the weights, so a few sentences are not shared out.
-    const int64_t count = sentences.size(),
-                  shares = std::min<int64_t>(workers, ceil_div(count, 16));
-    parallel_for(workers, shares + strips.size(), [&](int64_t task) {
+    const int64_t count = sentences.size();
+    const int64_t shares = std::min<int64_t>(plan_.workers, ceil_div(count, 16));
+    parallel_for(plan_.workers, shares + strips.size(), [&](int64_t task) {
       if (task >= shares) {
         return SparseGradients<T>(plan_, grads_, plan_.strips[strips[task - shares]])
             .weight_gradients();

@@ -20,22 +20,6 @@ HMLGSN_INLINE void for_each_tap(const WordTable& table, const Word& word, int64_
   }
 }
 
-// `biases` is [width, group].
-template <class T>
-HMLGSN_INLINE Best<T> max_of_looked_up(const WordTable& table, const Word& word, int64_t length,
-                                       const std::vector<int64_t>& widths, const T* biases,
-                                       int64_t groups, Lanes at) {
-  Best<T> best = {};
-  int64_t first_tap = 0;
-  for (size_t i = 0; i < widths.size(); first_tap += widths[i++]) {
-    Vector<T> sum = at.of(biases + i * groups);
-    for_each_tap<T>(table, word, length, first_tap, widths[i], groups,
-                    [&](const T* entry) HMLGSN_INLINE_LAMBDA { sum += at.of(entry); });
-    i == 0 ? void(best.value = sum) : best.meet(sum, i);
-  }
-  return best;
-}
-
 template <class Visit>
 void for_each_word(const ConvByWord& call, const Visit& visit) {
   const Sentences sentences(call.taps.rows, call.lengths);
@@ -50,8 +34,14 @@ void conv_by_word_forward(const ConvByWord& call) {
   const int64_t groups = call.biases.size[1];
   for_each_word(call, [&](const Word& word, int64_t length) {
     for_each_vector<T>(groups, [&](Lanes at) HMLGSN_INLINE_LAMBDA {
-      const Best<T> best =
-          max_of_looked_up(call.taps, word, length, call.widths, call.biases.at<T>(), groups, at);
+      Best<T> best = {};
+      int64_t first_tap = 0;
+      for (size_t i = 0; i < call.widths.size(); first_tap += call.widths[i++]) {
+        Vector<T> sum = at.of(call.biases.at<T>() + i * groups);
+        for_each_tap<T>(call.taps, word, length, first_tap, call.widths[i], groups,
+                        [&](const T* entry) HMLGSN_INLINE_LAMBDA { sum += at.of(entry); });
+        i == 0 ? void(best.value = sum) : best.meet(sum, i);
+      }
       at.set(call.out.at<T>(word.index), activate(call.activation, best.value));
       store_winners<T>(call.winner.at<uint8_t>(word.index) + at.first, best.index, at.count);
     });
