@@ -123,7 +123,6 @@ struct Rnn {
 struct RnnOutputs {
   Array states;              // words of directions * hidden values
   Array mean;                // [sentences, directions * hidden]
-  Array last;                // the same: the final hidden states, backward first
   Array final[kMostStates];  // shaped as the initial states
 };
 

@@ -230,6 +230,7 @@ class Tensors {
   const TypedKernels& of(const Kernels& kernels) const {
     return given_ == Type::kFloat64 ? kernels.float64 : kernels.float32;
   }
+  int value_bytes() const { return given_ == Type::kFloat64 ? sizeof(double) : sizeof(float); }
   int threads() const { return torch_.threads(); }
   void expect_float32() const { expect(given_ == Type::kFloat32, "a frozen layer takes float32"); }
 

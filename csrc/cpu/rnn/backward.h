@@ -83,8 +83,6 @@ class RnnReverse : LayerBackward {
     for (int64_t m = 0; m < cohort.size(); ++m) {
       T* const own = &scratch[m * member_size];
       steps[m] = {nullptr, {own, own + lines_}, nullptr, nullptr, own + kMostStates * lines_};
-      if (!grad_outputs.last.data) continue;
-      copy_row(last_in<T>(grad_outputs.last, direction_, cohort.members[m].sentence), hidden, own);
     }
     auto for_each_state = [&](const Array* states, auto visit) {
       for (int part = 0; part < cell_.states; ++part) {

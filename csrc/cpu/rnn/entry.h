@@ -58,7 +58,10 @@ struct RnnStack : Rnn {
 struct RnnCall : RnnStack {
   RnnCall(Tensors& tensors, RnnStack stack, Arrays parts, std::string_view keep, int64_t finals,
           py::handle ends, py::handle sizes, const py::sequence& dropout)
-      : RnnStack(std::move(stack)), keep(keep), finals(finals) {
+      : RnnStack(std::move(stack)),
+        keep(keep),
+        finals(finals),
+        value_bytes_(tensors.value_bytes()) {
     threads = tensors.threads();
     inputs = std::move(parts);
     masks = tensors.all_floats(dropout, Contiguous::kRows);
@@ -112,8 +115,12 @@ struct RnnCall : RnnStack {
     expect(kept_shape().fits(kept), "the output has another shape");
     if (keep == "states") {
       outputs.states = words_of(kept, directions * hidden());
-    } else {
-      (keep == "mean" ? outputs.mean : outputs.last) = kept;
+    } else if (keep == "mean") {
+      outputs.mean = kept;
+    } else {  // a view of them as final states, whose directions come in the other order
+      char* const forward = kept.at<char>() + (directions - 1) * hidden() * value_bytes_;
+      outputs.final[0] = {
+          forward, 3, {directions, sentences, hidden()}, {-hidden(), kept.stride[0], 1}};
     }
   }
 
@@ -158,6 +165,7 @@ struct RnnCall : RnnStack {
     sentences = *first;
   }
 
+  const int64_t value_bytes_;
   std::vector<int64_t> full_steps_;
 };
 

@@ -186,9 +186,6 @@ class RnnForward : RnnLayer {
       copy_row(recurrence.state(m, part), hidden,
                state_in<T>(outputs_.final[part], d, member.sentence));
     }
-    if (outputs_.last.data) {
-      copy_row(recurrence.state(m), hidden, last_in<T>(outputs_.last, d, member.sentence));
-    }
     if (!outputs_.mean.data || member.length == 0) return;
     T* total = outputs_.mean.at<T>(member.sentence) + d * hidden;
     for (int64_t j = 0; j < hidden; ++j) total[j] /= member.length;

@@ -41,12 +41,6 @@ struct RnnLayer {
     return states.at<T>(index * directions + direction) + sentence * states.stride[1];
   }
 
-  // In the last states, or their gradients.
-  template <class T>
-  T* last_in(const Array& last, int64_t direction, int64_t sentence) const {
-    return last.at<T>(sentence) + (directions - 1 - direction) * hidden;
-  }
-
   // Each layer has a part of the call's `saved`: [row, direction, saved_size], and then, below the
   // top, its states, which the next layer reads.
   template <class T>
