@@ -55,7 +55,7 @@ struct Conv {
   // Shaped as `out`: the index of the width in uint8, or of the window in int64, that gave each
   // value. It may be absent where no backward pass follows.
   Array winner;
-  Packed* packed = nullptr;  // of `weights`, if they are frozen
+  std::shared_ptr<Packed> packed;  // of `weights`, if they are frozen
 };
 
 struct ConvGradients {
@@ -106,9 +106,8 @@ struct Rnn {
   WordTable gates;    // optional: added to the gate inputs, [direction, gate], in place of bias_ih
   Arrays initial;     // [layers * directions, sentences, hidden] for each state; none for zeros
   Array saved;        // [at least words, saved_per_word()]; absent in inference
-  bool batch_invariant;  // whether a sentence must have the same bits in any batch
-  const Packed* packed =
-      nullptr;    // if the weights are frozen; `weights` then has only their shapes
+  bool batch_invariant;                  // whether a sentence must have the same bits in any batch
+  std::shared_ptr<const Packed> packed;  // if frozen; `weights` then has only their shapes
   int bits = 0;   // to freeze weights that are whole numbers of so many bits,
   Arrays scales;  // with these for their rows, laid out as `weights`
 

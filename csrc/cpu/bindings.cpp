@@ -23,11 +23,6 @@ void use_threads(uintptr_t parallel_for, uintptr_t openmp_parallel) {
   gomp_parallel = reinterpret_cast<decltype(gomp_parallel)>(openmp_parallel);
 }
 
-template <class Frozen, class... Arguments>
-std::unique_ptr<Frozen> make(const InstructionSet& set, const Arguments&... arguments) {
-  return std::make_unique<Frozen>(set, arguments...);
-}
-
 std::vector<InstructionSet> instruction_sets() {
   Torch::get();
   return runnable<InstructionSet>();
@@ -67,13 +62,13 @@ PYBIND11_MODULE(_cpu, module) {
       .def("conv_by_word_backward", conv_by_word_backward)
       .def("rnn_forward", rnn_forward)
       .def("rnn_backward", rnn_backward)
-      .def("freeze_conv", make<FrozenConv, py::sequence, py::sequence, py::tuple>)
-      .def("freeze_rnn", make<FrozenRnn, py::tuple, py::sequence, int, py::sequence>);
+      .def("freeze_conv", freeze_conv)
+      .def("freeze_rnn", freeze_rnn);
   py::class_<FrozenConv>(module, "FrozenConv", py::module_local())
-      .def("forward", &FrozenConv::forward);
-  py::class_<FrozenRnn>(module, "FrozenRnn", py::module_local())
-      .def("forward", &FrozenRnn::forward)
-      .def("unpack", &FrozenRnn::unpack);
+      .def("forward", frozen_conv_forward);
+  py::class_<RnnStack>(module, "FrozenRnn", py::module_local())
+      .def("forward", frozen_rnn_forward)
+      .def("unpack", frozen_rnn_matrices);
   module.def("instruction_sets", instruction_sets);
   module.def("use_threads", use_threads);
   module.def("use_dlpack", [](bool wanted) { Torch::get().use_dlpack = wanted; });

@@ -91,29 +91,28 @@ inline py::tuple conv_forward(const InstructionSet& set, py::handle x, const py:
 }
 
 // Filters that were packed once. Near ties still read the tensors, which must never change.
-class FrozenConv {
- public:
-  FrozenConv(const InstructionSet& set, const py::sequence& weights, const py::sequence& biases,
-             const py::tuple& options)
-      : filters_(held_, set, weights, biases, options) {
-    held_.expect_float32();
-    filters_.x = {nullptr, 3, {0, 0, filters_.features()}};
-    packed_ = filters_.kernels.pack_conv(filters_);
-    filters_.packed = packed_.get();
-  }
-
-  py::tuple forward(py::handle x, py::handle lengths, bool need_winner) const {
-    Tensors tensors;
-    const Array words = tensors.floats(x);
-    tensors.expect_float32();
-    return ConvCall(tensors, words, filters_, lengths).forward(tensors, need_winner);
-  }
-
- private:
-  Tensors held_;
-  ConvFilters filters_;
-  std::unique_ptr<Packed> packed_;
+struct FrozenConv {
+  Tensors held;
+  ConvFilters filters;
 };
+
+inline FrozenConv freeze_conv(const InstructionSet& set, const py::sequence& weights,
+                              const py::sequence& biases, const py::tuple& options) {
+  Tensors held;
+  ConvFilters filters(held, set, weights, biases, options);
+  held.expect_float32();
+  filters.x = {nullptr, 3, {0, 0, filters.features()}};
+  filters.packed = filters.kernels.pack_conv(filters);
+  return {held, filters};
+}
+
+inline py::tuple frozen_conv_forward(const FrozenConv& frozen, py::handle x, py::handle lengths,
+                                     bool need_winner) {
+  Tensors tensors;
+  const Array words = tensors.floats(x);
+  tensors.expect_float32();
+  return ConvCall(tensors, words, frozen.filters, lengths).forward(tensors, need_winner);
+}
 
 inline void check_winning_windows(const ConvCall& call) {
   const bool padded = call.x.dims == 3;

@@ -64,7 +64,7 @@ class StripForward {
       : plan_(plan),
         call_(plan.call),
         strip_(plan.strips[index]),
-        packed_(call_.packed ? static_cast<PackedConv<T>*>(call_.packed)->strips[index] : own_),
+        packed_(call_.packed ? static_cast<PackedConv<T>&>(*call_.packed).strips[index] : own_),
         width_(strip_.lines.size() * kLine<T>),
         bias_(Buffer<T>::zeros(width_)),
         leaders_(call_.pool == Pool::kWords ? width_ / kLanes<T> : 0) {

@@ -18,7 +18,10 @@ struct RnnStack : Rnn {
 
   RnnStack(Tensors& tensors, const InstructionSet& set, const py::tuple& stack,
            const py::sequence& parameters)
-      : kernels(*set.kernels), layout(Layout(stack[5].cast<int>())) {
+      : kernels(*set.kernels),
+        keep(stack[1].cast<std::string_view>()),
+        finals(stack[2].cast<int64_t>()),
+        layout(Layout(stack[5].cast<int>())) {
     directions = stack[3].cast<int64_t>(), batch_invariant = stack[6].cast<bool>();
     read_weights(tensors.all_floats(parameters, Contiguous::kAll), stack[4].cast<bool>());
     cell = tensors.of(kernels).cell_named(stack[0].cast<std::string_view>());
@@ -40,6 +43,8 @@ struct RnnStack : Rnn {
   static constexpr const char* kMisfit =
       "the recurrent layer's parameters do not have torch's shapes for its input";
   const Kernels& kernels;
+  std::string keep;
+  int64_t finals;
   Layout layout;
 
  private:
@@ -56,12 +61,9 @@ struct RnnStack : Rnn {
 
 // What forward and backward both read.
 struct RnnCall : RnnStack {
-  RnnCall(Tensors& tensors, RnnStack stack, Arrays parts, std::string_view keep, int64_t finals,
-          py::handle ends, py::handle sizes, const py::sequence& dropout)
-      : RnnStack(std::move(stack)),
-        keep(keep),
-        finals(finals),
-        value_bytes_(tensors.value_bytes()) {
+  RnnCall(Tensors& tensors, Arrays parts, RnnStack stack, py::handle ends, py::handle sizes,
+          const py::sequence& dropout)
+      : RnnStack(std::move(stack)), value_bytes_(tensors.value_bytes()) {
     threads = tensors.threads();
     inputs = std::move(parts);
     masks = tensors.all_floats(dropout, Contiguous::kRows);
@@ -130,8 +132,6 @@ struct RnnCall : RnnStack {
     return states;
   }
 
-  const std::string_view keep;
-  const int64_t finals;
   Shape word_shape{};  // of the first input, as it was given
   int64_t sentences = 0, words = 0;
 
@@ -168,20 +168,6 @@ struct RnnCall : RnnStack {
   const int64_t value_bytes_;
   std::vector<int64_t> full_steps_;
 };
-
-inline RnnCall read_call(Tensors& tensors, const InstructionSet& set, const py::tuple& stack,
-                         py::handle lengths, py::handle batch_sizes, const py::sequence& inputs,
-                         const py::sequence& weights, const py::sequence& masks) {
-  Arrays parts = tensors.all_floats(inputs, Contiguous::kRows);
-  return {tensors,
-          {tensors, set, stack, weights},
-          std::move(parts),
-          stack[1].cast<std::string_view>(),
-          stack[2].cast<int64_t>(),
-          lengths,
-          batch_sizes,
-          masks};
-}
 
 inline WordTable read_gates(Tensors& tensors, const RnnCall& call, py::handle gates,
                             bool is_gradient) {
@@ -222,7 +208,12 @@ inline py::list rnn_forward(const InstructionSet& set, const py::tuple& stack, p
                             const py::sequence& initial, std::optional<int64_t> room,
                             py::handle gates) {
   Tensors tensors;
-  RnnCall call = read_call(tensors, set, stack, lengths, batch_sizes, inputs, weights, masks);
+  RnnCall call{tensors,
+               tensors.all_floats(inputs, Contiguous::kRows),
+               {tensors, set, stack, weights},
+               lengths,
+               batch_sizes,
+               masks};
   call.gates = read_gates(tensors, call, gates, false);
   return run_forward(tensors, call, initial, room);
 }
@@ -236,7 +227,12 @@ inline py::list rnn_backward(const InstructionSet& set, const py::tuple& stack, 
                              const std::vector<bool>& need_inputs, bool need_weights,
                              bool need_initial, py::handle grad_gates) {
   Tensors tensors;
-  RnnCall call = read_call(tensors, set, stack, lengths, batch_sizes, inputs, weights, masks);
+  RnnCall call{tensors,
+               tensors.all_floats(inputs, Contiguous::kRows),
+               {tensors, set, stack, weights},
+               lengths,
+               batch_sizes,
+               masks};
   call.gates = read_gates(tensors, call, grad_gates, true);
   call.saved = tensors.computed(saved);
   expect(call.saved.dims == 2 && call.saved.size[0] >= call.words &&
@@ -273,60 +269,46 @@ inline py::list rnn_backward(const InstructionSet& set, const py::tuple& stack, 
   return tensors.results(results);
 }
 
-// A stack whose weights were packed once. It keeps no other copy of them.
-class FrozenRnn {
- public:
-  // With `bits`, the matrices in `weights` are whole numbers, and `scales` has one for each row.
-  FrozenRnn(const InstructionSet& set, const py::tuple& stack, const py::sequence& weights,
-            int bits, const py::sequence& scales)
-      : FrozenRnn(Tensors(), set, stack, weights, bits, scales) {}
-
-  py::list forward(const py::sequence& inputs, py::handle lengths, const py::sequence& initial,
-                   py::handle batch_sizes, std::string_view keep, int64_t finals,
-                   int layout) const {
-    Tensors tensors;
-    Arrays parts = tensors.all_floats(inputs, Contiguous::kRows);
-    tensors.expect_float32();
-    RnnStack stack = stack_;
-    stack.layout = RnnStack::Layout(layout);
-    RnnCall call(tensors, std::move(stack), std::move(parts), keep, finals, lengths, batch_sizes,
-                 py::tuple());
-    return run_forward(tensors, call, initial, std::nullopt);
+// A stack whose weights are packed once. It keeps no other copy of them.
+// With `bits`, the matrices in `weights` are whole numbers, and `scales` has one for each row.
+inline RnnStack freeze_rnn(const InstructionSet& set, const py::tuple& stack,
+                           const py::sequence& weights, int bits, const py::sequence& scales) {
+  Tensors tensors;
+  RnnStack frozen(tensors, set, stack, weights);
+  tensors.expect_float32();
+  frozen.bits = bits, frozen.scales = tensors.all_floats(scales, Contiguous::kAll);
+  expect(!bits || ((bits == 8 || bits == 16) && frozen.scales.size() == frozen.weights.size()),
+         "whole numbers must have 8 or 16 bits, and scales");
+  for (size_t i = 0; bits && i < frozen.weights.size(); ++i) {
+    const Array& weight = frozen.weights[i];
+    expect(weight.dims != 2 || Shape{weight.size[0]}.fits(frozen.scales[i]), "a scale is missing");
   }
+  frozen.packed = frozen.kernels.pack_rnn(frozen), frozen.scales = {};
+  for (Array& weight : frozen.weights) weight.data = nullptr;
+  return frozen;
+}
 
-  // The matrices as they were given. `like` is any float32 tensor.
-  py::list unpack(py::handle like) const {
-    Tensors tensors;
-    tensors.floats(like), tensors.expect_float32();
-    RnnStack stack = stack_;
-    py::list matrices;
-    for (Array& weight : stack.weights) {
-      if (weight.dims == 2) matrices.append(tensors.empty(Shape(weight), weight));
-    }
-    without_gil(stack.kernels.unpack_rnn, stack);
-    return matrices;
+inline py::list frozen_rnn_forward(RnnStack frozen, const py::sequence& inputs, py::handle lengths,
+                                   const py::sequence& initial, py::handle batch_sizes,
+                                   std::string_view keep, int64_t finals, int layout) {
+  Tensors tensors;
+  Arrays parts = tensors.all_floats(inputs, Contiguous::kRows);
+  tensors.expect_float32();
+  frozen.keep = keep, frozen.finals = finals, frozen.layout = RnnStack::Layout(layout);
+  RnnCall call(tensors, std::move(parts), std::move(frozen), lengths, batch_sizes, py::tuple());
+  return run_forward(tensors, call, initial, std::nullopt);
+}
+
+// The matrices as they were given. `like` is any float32 tensor.
+inline py::list frozen_rnn_matrices(RnnStack frozen, py::handle like) {
+  Tensors tensors;
+  tensors.floats(like), tensors.expect_float32();
+  py::list matrices;
+  for (Array& weight : frozen.weights) {
+    if (weight.dims == 2) matrices.append(tensors.empty(Shape(weight), weight));
   }
-
- private:
-  FrozenRnn(Tensors&& tensors, const InstructionSet& set, const py::tuple& stack,
-            const py::sequence& weights, int bits, const py::sequence& scales)
-      : stack_(tensors, set, stack, weights) {
-    tensors.expect_float32();
-    stack_.bits = bits, stack_.scales = tensors.all_floats(scales, Contiguous::kAll);
-    expect(!bits || ((bits == 8 || bits == 16) && stack_.scales.size() == stack_.weights.size()),
-           "whole numbers must have 8 or 16 bits, and scales");
-    for (size_t i = 0; bits && i < stack_.weights.size(); ++i) {
-      const Array& weight = stack_.weights[i];
-      expect(weight.dims != 2 || Shape{weight.size[0]}.fits(stack_.scales[i]),
-             "a scale is missing");
-    }
-    packed_ = stack_.kernels.pack_rnn(stack_);
-    stack_.packed = packed_.get(), stack_.scales = {};
-    for (Array& weight : stack_.weights) weight.data = nullptr;
-  }
-
-  RnnStack stack_;
-  std::unique_ptr<Packed> packed_;
-};
+  without_gil(frozen.kernels.unpack_rnn, frozen);
+  return matrices;
+}
 
 }  // namespace hmlgsn

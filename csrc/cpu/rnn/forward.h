@@ -38,7 +38,7 @@ class RnnForward : RnnLayer {
         int64_t(tasks.size()) >= workers_ * (split_weights ? 4 : 1) || tasks.size() % workers_ == 0;
     inner_workers_ = share_tasks ? 1 : workers_;
 
-    weights_ = call.packed ? &static_cast<const PackedRnn<T>*>(call.packed)->layers[index]
+    weights_ = call.packed ? &static_cast<const PackedRnn<T>&>(*call.packed).layers[index]
                            : &pack(all, split_weights);
     parallel_for(share_tasks ? workers_ : 1, tasks.size(), [&](int64_t i) { run_task(tasks[i]); });
   }

@@ -91,7 +91,7 @@ inline std::unique_ptr<Packed> pack_rnn(const Rnn& stack) {
 inline void unpack_rnn(const Rnn& stack) {
   for (int64_t i = 0; i < stack.layers(); ++i) {
     const RnnLayer layer(stack, i);
-    const LayerWeights<float>& own = static_cast<const PackedRnn<float>*>(stack.packed)->layers[i];
+    const LayerWeights<float>& own = static_cast<const PackedRnn<float>&>(*stack.packed).layers[i];
     for (int64_t d = 0; d < layer.directions; ++d) {
       own.of_inputs.unpack(d * layer.gates, layer.gates,
                            layer.of<float>(stack.weights, d, kWeightIh));
