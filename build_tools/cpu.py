@@ -18,47 +18,21 @@ X86_SETS = {
 }
 if FOR_WINDOWS:  # Zig, unlike Clang alone, does not take the vectors' width for granted.
     X86_SETS["avx512"].append("-mevex512")
+# For the Python that is built for, whose processor need not be this machine's.
+SETS = X86_SETS if sysconfig.get_platform().endswith(("x86_64", "amd64")) else {"baseline": []}
 
-
-def instruction_sets() -> Mapping[str, Sequence[str]]:
-    """For the Python that is built for, whose processor need not be this machine's."""
-    return X86_SETS if sysconfig.get_platform().endswith(("x86_64", "amd64")) else {"baseline": []}
+Sets = Mapping[str, Sequence[str]]  # the flags of each
 
 
 def steps(
     folder: Path,
     target: Path,
     *,
-    sources: Path = SOURCES,
-    sets: Mapping[str, Sequence[str]] | None = None,
+    sources: Path = SOURCES / "cpu",
+    sets: Sets = SETS,
     flags: Sequence[str] = ("-O2",),
 ) -> list[Step]:
     """The commands that build `target`. Tests vary the keywords to build checked variants."""
-    sets = instruction_sets() if sets is None else sets
-    return _module(folder, target, sources / "cpu", sets, flags)
-
-
-def text_steps(
-    folder: Path,
-    target: Path,
-    *,
-    sets: Mapping[str, Sequence[str]] | None = None,
-    flags: Sequence[str] = ("-O3",),
-) -> list[Step]:
-    """The same for the text engine, whose int16 products gain from VNNI."""
-    sets = instruction_sets() if sets is None else sets
-    if "avx512" in sets:
-        sets = {**sets, "avx512vnni": [*sets["avx512"], "-mavx512vnni"]}
-    return _module(folder, target, SOURCES / "text", sets, ["-pthread", *flags])
-
-
-def _module(
-    folder: Path,
-    target: Path,
-    sources: Path,
-    sets: Mapping[str, Sequence[str]],
-    flags: Sequence[str],
-) -> list[Step]:
     shared = [*compiler(), *COMMON_FLAGS, *flags, *words_of("CXXFLAGS"), f"-I{sources.parent}"]
     headers = sorted([*sources.rglob("*.h"), *sources.parent.glob("common/*.h")])
 
@@ -76,3 +50,12 @@ def _module(
     files = [step.output for step in objects]
     libraries = [*module_flags(folder), *words_of("LDFLAGS")]
     return [*objects, Step(target, files, [*shared, *files, *libraries, "-o", target])]
+
+
+def text_steps(
+    folder: Path, target: Path, *, sets: Sets = SETS, flags: Sequence[str] = ("-O3",)
+) -> list[Step]:
+    """The same for the text engine, whose int16 products gain from VNNI."""
+    if "avx512" in sets:
+        sets = {**sets, "avx512vnni": [*sets["avx512"], "-mavx512vnni"]}
+    return steps(folder, target, sources=SOURCES / "text", sets=sets, flags=["-pthread", *flags])

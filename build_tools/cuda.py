@@ -94,13 +94,9 @@ def steps(folder: Path, target: Path) -> list[Step]:
 
 
 def _default_architectures() -> str:
-    known = _known_codes()
+    try:
+        known = subprocess.check_output([nvcc() or "nvcc", "--list-gpu-code"], text=True).split()
+    except (OSError, subprocess.CalledProcessError):
+        known = []  # The build itself reports an nvcc that does not work.
     newer = (number for code, number in NEWER_ARCHITECTURES.items() if code in known)
     return " ".join([DEFAULT_ARCHITECTURES, *newer])
-
-
-def _known_codes() -> list[str]:
-    try:
-        return subprocess.check_output([nvcc() or "nvcc", "--list-gpu-code"], text=True).split()
-    except (OSError, subprocess.CalledProcessError):
-        return []  # The build itself reports an nvcc that does not work.

@@ -61,8 +61,8 @@ def test_the_suite_passes_under_the_sanitisers(tmp_path):
     flags = ["-O1", "-g1", "-DHMLGSN_CHECKED", "-fsanitize=address,signed-integer-overflow,bounds"]
     # The baseline's place goes to 64-byte vectors, which no other test has without AVX-512.
     sets = {"baseline": ["-DHMLGSN_WIDE_VECTORS", "-Wno-psabi"]}
-    if "avx2" in cpu.instruction_sets():
-        sets["avx2"] = cpu.instruction_sets()["avx2"]
+    if "avx2" in cpu.SETS:
+        sets["avx2"] = cpu.SETS["avx2"]
     flags = [*flags, "-fno-sanitize-recover"]
     module, text = build(tmp_path, sets=sets, flags=flags), tmp_path / "text/_text.so"
     ninja.run(cpu.text_steps(text.parent, text, sets=sets, flags=flags), text.parent)
@@ -103,7 +103,7 @@ def test_the_suite_catches_broken_kernels(tmp_path):
         text = (sources / file).read_text()
         assert text.count(right) == 1, name
         (sources / file).write_text(text.replace(right, wrong))
-        module = build(tmp_path, sources=sources, sets={"baseline": []}, flags=["-O0"])
+        module = build(tmp_path, sources=sources / "cpu", sets={"baseline": []}, flags=["-O0"])
         result = run_suite(module, *KERNEL_TESTS[:2], "-k", f"{test} or test_padding_is_never_read")
         assert re.search(rf"FAILED \S+::{test}", result.stdout), name + result.stdout[-2000:]
         assert " 1 passed" in result.stdout, name
