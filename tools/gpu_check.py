@@ -363,15 +363,6 @@ def main() -> int:
     parser.add_argument("--wheels", type=Path, help="a folder with the packages that are missing")
     args = parser.parse_args()
     report, rehearse = Report(args.out.resolve()), args.rehearse
-    capability = "9.0"
-    if not rehearse:
-        probe = subprocess.run(python("-c", CAPABILITY), capture_output=True, text=True)
-        if probe.returncode != 0:
-            parser.error("torch finds no GPU; --rehearse runs what a CPU can")
-        capability = probe.stdout.strip()
-
-    report.folder.mkdir(parents=True, exist_ok=True)
-    (report.folder / "benchmarks.json").unlink(missing_ok=True)  # An earlier run's.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="hmlgsn-gpu-check-") as folder:
         scratch = Path(folder)
@@ -379,7 +370,6 @@ def main() -> int:
             install_missing(args.wheels, scratch / "wheels")
         if lacking := missing(NEEDED):
             parser.error(f"{sys.executable} lacks {', '.join(lacking)}; give them in --wheels")
-        copy_sources(scratch)
         paths = filter(None, [f"{scratch}/site", f"{scratch}/wheels", os.environ.get("PYTHONPATH")])
         environment = {
             "PYTHONPATH": os.pathsep.join(paths),
@@ -387,6 +377,16 @@ def main() -> int:
             "HMLGSN_REHEARSE": str(int(rehearse)),
             "TRITON_INTERPRET": "0",
         }
+        capability = "9.0"
+        if not rehearse:
+            command, variables = python("-c", CAPABILITY), os.environ | environment
+            probe = subprocess.run(command, env=variables, capture_output=True, text=True)
+            if probe.returncode != 0:
+                parser.error("torch finds no GPU; --rehearse runs what a CPU can")
+            capability = probe.stdout.strip()
+        report.folder.mkdir(parents=True, exist_ok=True)
+        (report.folder / "benchmarks.json").unlink(missing_ok=True)  # An earlier run's.
+        copy_sources(scratch)
         with suppress(KeyboardInterrupt):
             check(Runner(scratch, report, environment, not rehearse), capability, rehearse)
             report.finished = True

@@ -112,6 +112,21 @@ def test_missing_packages_come_from_a_folder_of_wheels(tmp_path, monkeypatch):
     assert gpu_check.missing(["torch", "absent"]) == []
 
 
+def test_the_gpu_is_sought_with_a_torch_that_came_from_the_wheels(tmp_path, monkeypatch):
+    def install(wheels, folder):
+        folder.mkdir()
+        (folder / "torch.py").write_text("class cuda: get_device_capability = lambda: (8, 7)")
+
+    found = []
+    monkeypatch.setattr(sys, "argv", ["gpu_check", "--wheels", "w", "--out", str(tmp_path)])
+    monkeypatch.setattr(gpu_check.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(gpu_check, "NEEDED", [])
+    monkeypatch.setattr(gpu_check, "install_missing", install)
+    monkeypatch.setattr(gpu_check, "copy_sources", lambda _: None)
+    monkeypatch.setattr(gpu_check, "check", lambda _, capability, __: found.append(capability))
+    assert (gpu_check.main(), found) == (0, ["8.7"])
+
+
 def test_only_candidates_that_agree_are_timed():
     truth = torch.arange(5.0)
     case = Case(
