@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import asdict
-from itertools import groupby
-from operator import attrgetter
 
 MISMATCH = 1
 
@@ -28,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast._support.devices import resolve_device
-    from hmlgsn_fast.diagnostics.check import outcomes
+    from hmlgsn_fast.diagnostics.check import fault_in, tests
     from hmlgsn_fast.diagnostics.machine import describe_machine
     from hmlgsn_fast.ops import available_backends
 
@@ -53,21 +50,21 @@ def run(args: argparse.Namespace) -> None:
             print(line, flush=True)
 
     show(machine)
-    results = []
+    checks = []
     for backend, device in devices.items():
-        for layer, group in groupby(outcomes(backend, device, args.precision), attrgetter("layer")):
-            results += (found := list(group))
-            verdicts = (f"{each.test} {'FAILED' if each.fault else 'ok'}" for each in found)
+        for layer, own in tests(backend, device, args.precision):
+            faults = {name: fault_in(test) for name, test in own.items()}
+            verdicts = (f"{test} {'FAILED' if fault else 'ok'}" for test, fault in faults.items())
             show(f"{backend:<8}{layer:<25}{', '.join(verdicts)}")
-            for each in found:
-                if each.fault:
-                    show(f"  {each.test}: {each.fault}")
+            for test, fault in faults.items():
+                checks.append({"backend": backend, "layer": layer, "test": test, "fault": fault})
+                if fault:
+                    show(f"  {test}: {fault}")
     for name, reason in skipped.items():
         show(f"{name:<8}skipped: {reason}")
-    failed = sum(outcome.fault is not None for outcome in results)
-    show(f"{len(results) - failed} passed, {failed} failed")
+    failed = sum(check["fault"] is not None for check in checks)
+    show(f"{len(checks) - failed} passed, {failed} failed")
     if args.json:
-        checks = [asdict(outcome) for outcome in results]
         summary = {"machine": machine, "passed": not failed, "skipped": skipped}
         print(json.dumps({**summary, "checks": checks}))
     if failed:

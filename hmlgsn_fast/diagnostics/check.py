@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -47,50 +47,39 @@ TORCH_LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "nn.Conv1d": (partial(nn.Conv1d, 300, 100, 5, padding=2), (16, 300, 40)),
     "nn.Conv2d": (partial(nn.Conv2d, 1, 100, (4, 300)), (16, 1, 40, 300)),
 }
-_DTYPES = {"float32": torch.float32, "float64": torch.float64}
+_DTYPES = ("float32", "float64")
 
-Test = tuple[str, str, Callable[[], str | None]]  # a layer, the test's name, and what finds a fault
-
-
-@dataclass(frozen=True)
-class Outcome:
-    backend: str
-    layer: str
-    test: str
-    fault: str | None  # None if it passed
+Test = Callable[[], str | None]  # gives the fault that it finds, or None if it passes
 
 
-def outcomes(backend: str, device: torch.device, precision: str | None) -> Iterator[Outcome]:
-    """Runs the checks of one backend, one at a time; with a `precision`, those of frozen layers."""
-    tests = _frozen_tests(precision) if precision else _tests(backend, device)
-    for layer, test, find_fault in tests:
-        try:
-            with (
-                torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-                warnings.catch_warnings(),
-            ):
-                warnings.filterwarnings("ignore", "Using padding='same' with even kernel")
-                fault = find_fault()
-        except Exception as error:  # A kernel that raises is as wrong as one that miscomputes.
-            fault = failure_of(error)
-        yield Outcome(backend, layer, test, fault)
-
-
-def _tests(backend: str, device: torch.device) -> Iterator[Test]:
+def tests(
+    backend: str, device: torch.device, precision: str | None
+) -> Iterator[tuple[str, dict[str, Test]]]:
+    """Each layer with its tests, by name; with a `precision`, those of frozen layers."""
+    if precision:
+        for name, task in TASKS.items():
+            yield name, {f"frozen {precision}": partial(_frozen, task, precision)}
+        return
     if device.type == "cuda":  # what "auto" asks of a GPU backend; it covers bfloat16
-        yield "kernels", "self-check", partial(_self_check, backend, device)
+        yield "kernels", {"self-check": partial(_self_check, backend, device)}
     for name, task in TASKS.items():
-        for test, dtype in _DTYPES.items():
-            yield name, test, partial(_against_reference, task, dtype, device, backend)
-        yield name, "gradcheck", partial(_gradcheck, task, device, backend)
+        in_each_type = _by_type(_against_reference, task, device, backend)
+        yield name, in_each_type | {"gradcheck": partial(_gradcheck, task, device, backend)}
     for name in TORCH_LAYERS if backend == "cpu" and torch.__version__ >= "2.9" else ():
-        for test, dtype in _DTYPES.items():
-            yield f"{name}, enabled", test, partial(_enabled, name, dtype)
+        yield f"{name}, enabled", _by_type(_enabled, name)
 
 
-def _frozen_tests(precision: str) -> Iterator[Test]:
-    for name, task in TASKS.items():
-        yield name, f"frozen {precision}", partial(_frozen, task, precision)
+def fault_in(test: Test) -> str | None:
+    try:
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Using padding='same' with even kernel")
+            return test()
+    except Exception as error:  # A kernel that raises is as wrong as one that miscomputes.
+        return failure_of(error)
+
+
+def _by_type(test: Callable[..., str | None], *arguments: Any) -> dict[str, Test]:
+    return {name: partial(test, *arguments, getattr(torch, name)) for name in _DTYPES}
 
 
 def _self_check(backend: str, device: torch.device) -> str | None:
@@ -109,7 +98,7 @@ def _exact(task: Task, in_int8: bool = False) -> Model:
 
 
 def _against_reference(
-    task: Task, dtype: torch.dtype, device: torch.device, backend: str
+    task: Task, device: torch.device, backend: str, dtype: torch.dtype
 ) -> str | None:
     trial = Trial(task, dtype, device, backend)
     return _fault(trial.model(trial.layer), _exact(task), trial.grad_outs)
