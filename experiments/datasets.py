@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from hmlgsn_fast.data import Pair, Pairs, load_pairs
+from hmlgsn_fast.data import Pair, Pairs, load_pairs, open_column
 from hmlgsn_fast.training.overlap import without
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -41,21 +41,15 @@ class Datasets:
     def stsb(self) -> Split:
         return Split(*(load_pairs(self.folder / f"stsb/sts-{name}.csv") for name in Split._fields))
 
-    def stsb_rows(self, split: str) -> list[tuple[str, str, Pair]]:
-        """Each pair after its source and its year."""
-        lines = (self.folder / f"stsb/sts-{split}.csv").read_bytes().splitlines()
-        fields = (line.decode().split("\t") for line in lines)
-        pairs = zip(fields, getattr(self.stsb, split), strict=True)
-        return [(source, year, pair) for (_, source, year, *_), pair in pairs]
-
     @functools.cached_property
     def msrvid(self) -> Split:
         """SemEval-2012's split, from STS Benchmark's year field. A tenth of train is dev."""
         years: dict[str, list[Pair]] = {"2012train": [], "2012test": []}
-        for split in Split._fields:
-            for source, year, pair in self.stsb_rows(split):
-                if source == "MSRvid":
-                    years[year].append(pair)
+        for name, pairs in self.stsb._asdict().items():
+            with open_column(self.folder / f"stsb/sts-{name}.csv", "year", header=False) as column:
+                for pair, year in zip(pairs, column.texts, strict=True):
+                    if pair.source == "MSRvid":
+                        years[year].append(pair)
         dev = years["2012train"][::10]
         parts = (without(years["2012train"], dev), dev, years["2012test"])
         return Split(*(Pairs(part, (0, 5), "MSRvid") for part in parts))

@@ -1,4 +1,4 @@
-"""Fine-tuned teachers and teachers' vectors, kept on disk since they take minutes to make."""
+"""A teacher's vectors, kept on disk since they take minutes to make."""
 
 import hashlib
 import logging
@@ -8,21 +8,8 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from experiments.datasets import MINILM
 from experiments.publishing import write
-from hmlgsn_fast.data import Pair
 from hmlgsn_fast.training import teacher
-from hmlgsn_fast.training.seeding import global_seed
-
-
-def fine_tuned(folder: Path, pairs: Sequence[Pair], epochs: int, learning_rate: float) -> Path:
-    if not folder.exists():
-        model, partial = teacher.load(MINILM), folder.with_suffix(".partial")
-        with global_seed(torch.device("cpu"), 0):
-            teacher.fine_tune(model, pairs, epochs, learning_rate)
-        model.save(str(partial))
-        partial.rename(folder)
-    return folder
 
 
 def vectors(name: str, texts: Sequence[str], work: Path, stored: torch.dtype) -> torch.Tensor:

@@ -33,7 +33,7 @@ class TrainingData:
     def held_out(self) -> set[str]:
         """Every sentence that the model is judged on, and those of the barred sources."""
         sets = self.datasets
-        barred = [pair for source, _, pair in sets.stsb_rows("train") if source in BARRED_SOURCES]
+        barred = [pair for pair in sets.stsb.train if pair.source in BARRED_SOURCES]
         pairs = (*sets.sick, sets.stsb.dev, sets.stsb.test, *sets.general.values(), barred)
         groups: list[Iterable[str]] = [
             sentences(*pairs),

@@ -5,7 +5,6 @@ import statistics
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from experiments.publishing import DOCS, Results, update_page, write
 from experiments.reproduce import runs
@@ -36,13 +35,9 @@ def blocks(results: Results) -> dict[str, str]:
 
 def _values(results: Results, name: str, *keys: str) -> list[float]:
     """One figure from each seed that has it."""
-    values = []
-    for job, result in sorted(results.items()):
-        value: Any = result if job.rpartition(".")[0] == name else None
-        for key in keys:
-            value = value and value.get(key)
-        if value is not None:
-            values.append(value)
+    values = [result for job, result in sorted(results.items()) if job.rpartition(".")[0] == name]
+    for key in keys:
+        values = [value[key] for value in values if value.get(key) is not None]
     return values
 
 

@@ -19,9 +19,10 @@ from experiments.reproduce.runs import RUNS, Run
 from hmlgsn_fast.data import Pairs
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.text.vectors import WordVectors, load_vectors
-from hmlgsn_fast.training import evaluate, train
+from hmlgsn_fast.training import evaluate, teacher, train
 from hmlgsn_fast.training.overlap import without
 from hmlgsn_fast.training.recipe import load_recipe
+from hmlgsn_fast.training.seeding import global_seed
 from hmlgsn_fast.training.splits import normalised
 
 logger = logging.getLogger(__name__)
@@ -101,11 +102,15 @@ class Worker:
 
     def _teacher(self) -> Path:
         """The teacher that `--recipe distilled` makes, made once for all the seeds."""
-        settings = load_recipe("distilled").teacher
+        settings, folder = load_recipe("distilled").teacher, self.work / "sick-teacher"
         with self._lock("teacher"):
-            pairs = normalised([self.datasets.sick.train])
-            folder = self.work / "sick-teacher"
-            return teachers.fine_tuned(folder, pairs, settings.epochs, settings.learning_rate)
+            if not folder.exists():
+                model, pairs = teacher.load(MINILM), normalised([self.datasets.sick.train])
+                with global_seed(torch.device("cpu"), 0):
+                    teacher.fine_tune(model, pairs, settings.epochs, settings.learning_rate)
+                model.save(str(partial := folder.with_suffix(".partial")))
+                partial.rename(folder)
+        return folder
 
     def _teacher_vectors(self, texts: Sequence[str]) -> torch.Tensor:
         folder = self._teacher()

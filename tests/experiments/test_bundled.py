@@ -30,7 +30,8 @@ def data(public_data, tmp_path_factory):
 
 def test_it_learns_from_no_sentence_that_it_is_judged_on(data):
     sets = data.datasets
-    barred = [pair for source, _, pair in sets.stsb_rows("train") if source.startswith("MSR")]
+    barred = [pair for pair in sets.stsb.train if pair.source.startswith("MSR")]
+    assert len(barred) == 2000
     judged = {
         *sentences(*sets.sick, sets.stsb.dev, sets.stsb.test, barred),
         *(text for rows in sets.clinc.values() for text, _ in rows),
