@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
-from hmlgsn_fast.cells import CELLS
+import hmlgsn_fast as hf
 from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Candidate
 from hmlgsn_fast.diagnostics.tasks import DROP_INS, Task, Trial, spread_lengths
 
@@ -64,14 +64,9 @@ def setting(backward: bool, threads: int) -> str:
 
 def flop(task: Task) -> int:
     """Of the forward pass, in direct form, without the padding."""
-    options, words = task.options, sum(task.lengths)
-    if task.layer not in DROP_INS:
-        filters = options.get("groups") or options["filters"]
-        return 2 * words * task.features * filters * sum(options["widths"])
-    hidden, directions = options["hidden_size"], 1 + options.get("bidirectional", False)
-    inputs = [task.features, *[directions * hidden] * (options.get("num_layers", 1) - 1)]
-    gates = CELLS[task.layer.lower()].gates
-    return 2 * words * directions * gates * hidden * sum(size + hidden for size in inputs)
+    layer = getattr(hf, task.layer)(task.features, **task.options, device="meta")
+    weights = sum(each.numel() for each in layer.parameters() if each.dim() > 1)
+    return 2 * sum(task.lengths) * weights
 
 
 def tasks(layer: str) -> list[Task]:

@@ -67,13 +67,7 @@ def load_model2vec() -> Encode:
     from model2vec import StaticModel
     from tokenizers import Tokenizer
 
-    name = f"sentence-transformers/{MINILM}"
-    try:
-        tokenizer = Tokenizer.from_file(
-            hf_hub_download(name, "tokenizer.json", local_files_only=True)
-        )
-    except OSError as error:
-        raise Unavailable(f"run `hf download {name}` first") from error
+    tokenizer = Tokenizer.from_file(_from_hub_cache(hf_hub_download, filename="tokenizer.json"))
     tokenizer.no_padding()
     table = np.random.default_rng(0).standard_normal((tokenizer.get_vocab_size(), 256), np.float32)
     return StaticModel(table, tokenizer, normalize=True).encode
@@ -92,13 +86,17 @@ def load_wordllama() -> Encode:
 def load_minilm() -> Encode:
     from sentence_transformers import SentenceTransformer
 
-    try:
-        model = SentenceTransformer(
-            f"sentence-transformers/{MINILM}", device="cpu", local_files_only=True
-        )
-    except OSError as error:
-        raise Unavailable(f"run `hf download sentence-transformers/{MINILM}` first") from error
+    model = _from_hub_cache(SentenceTransformer, device="cpu")
     return partial(model.encode, show_progress_bar=False)
+
+
+def _from_hub_cache(load: Callable[..., Any], **options: str) -> Any:
+    """The transformer, or one of its files."""
+    name = f"sentence-transformers/{MINILM}"
+    try:
+        return load(name, local_files_only=True, **options)
+    except OSError as error:
+        raise Unavailable(f"run `hf download {name}` first") from error
 
 
 LOADERS: dict[str, Any] = {

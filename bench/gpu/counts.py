@@ -8,7 +8,6 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -28,8 +27,9 @@ from hmlgsn_fast.model.parts import load_model
 from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.backends import cuda, cudnn
 
+from ..workloads import FEATURES, GROUPS
 from . import sass
-from .layer import FEATURES, GROUPS, WORDS
+from .layer import WORDS
 
 emulation: Any = import_module("tests.cuda.emulation")  # By name, since the tests have no types.
 
@@ -38,27 +38,20 @@ SENTENCES = 16
 ARITHMETICS = {"bfloat16": "I13__nv_bfloat16Lb1E", "TF32": "IfLb1E", "float32": "IfLb0E"}
 
 
-@dataclass
-class Traffic:
-    """Each array that a kernel takes or gives counts once, and whole."""
+class Traffic(TorchDispatchMode):
+    """Counts torch's kernels. Each array that a kernel takes or gives counts once, and whole."""
 
     launches: int = 0
     bytes: int = 0
 
-
-class _TorchKernels(TorchDispatchMode):
-    def __init__(self, traffic: Traffic) -> None:
-        super().__init__()
-        self.traffic = traffic
-
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operator(*args, **(kwargs or {}))
         if "empty" in operator.name():  # What one of our kernels will write.
-            self.traffic.bytes += result.nbytes
+            self.bytes += result.nbytes
         elif not operator.is_view:
             read = () if "zeros" in operator.name() else args
-            self.traffic.launches += 1
-            self.traffic.bytes += sum(map(_bytes_in, tree_leaves((read, result))))
+            self.launches += 1
+            self.bytes += sum(map(_bytes_in, tree_leaves((read, result))))
         return result
 
 
@@ -105,7 +98,7 @@ def _counting() -> Iterator[Traffic]:
         mock.patch.object(torch, "gru", _gru),
         # Or the layers would take the counting for a tracer.
         mock.patch.object(route, "_in_dispatch_mode", return_value=False),
-        _TorchKernels(traffic),
+        traffic,
     ):
         before = gpu.launches
         yield traffic
@@ -173,12 +166,8 @@ def inner_loops(binary: Path, arithmetic: str) -> list[tuple[int, int]]:
     code = sass.parse(sass.cuobjdump("--dump-sass", "-arch", "sm_90", "--function", name, binary))
     product = "FFMA" if arithmetic == "float32" else "HMMA"
     loops = [loop for loop in sass.loops(code) if _count(loop, product)]
-    spans = [range(loop[0].address, loop[-1].address) for loop in loops]
-    return sorted(
-        (len(loop), _count(loop, product))
-        for loop, span in zip(loops, spans, strict=True)
-        if not any(other.stop in span for other in spans)
-    )
+    innermost = (loop for loop in loops if not any(other[-1] in loop[:-1] for other in loops))
+    return sorted((len(loop), _count(loop, product)) for loop in innermost)
 
 
 def _count(code: list[sass.Instruction], opcode: str) -> int:

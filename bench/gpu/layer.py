@@ -1,5 +1,6 @@
 """The G-CNN against the best ways we know to write it in PyTorch."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
@@ -9,10 +10,12 @@ from torch.nn import functional
 
 import hmlgsn_fast as hf
 from hmlgsn_fast import reference
+from hmlgsn_fast.diagnostics.peers import Convs
 
+from ..workloads import FEATURES, GROUPS, WIDTHS
 from .case import TF32_TOLERANCE, TOLERANCE, Case, Work
 
-FEATURES, GROUPS, WIDTHS, WORDS = 300, 16, (3, 5, 7), 32
+WORDS = 32
 
 Layer = Callable[[Tensor, Sequence[Tensor], Sequence[Tensor], Tensor | None], Tensor]
 
@@ -74,7 +77,10 @@ def layer_case(
     lengths = torch.randint(4, WORDS + 1, (sentences,), device=device) if ragged else None
     leaves = [t.detach().requires_grad_(backward) for t in (x, *module.weights, *module.biases)]
     exact = [leaf.detach().float().requires_grad_(backward) for leaf in leaves]
-    grad_out = _gradient_of_clear_winners(exact, lengths).to(dtype)
+    with torch.no_grad():  # Random, but zero where rounding to bfloat16 could pick another width.
+        twin = Convs(copy.deepcopy(module).float().convs)
+        gaps = twin.gaps(reference.without_padding(exact[0], lengths)).contiguous()
+        grad_out = torch.where(gaps > 0.03, torch.randn_like(gaps), 0).bfloat16().to(dtype)
 
     def work(layer: Layer, inputs: list[Tensor] = leaves) -> Work:
         arguments = (inputs[0], inputs[1 : 1 + len(WIDTHS)], inputs[1 + len(WIDTHS) :], lengths)
@@ -100,15 +106,3 @@ def layer_case(
         tolerance=TF32_TOLERANCE if tf32 else TOLERANCE,
         least_bytes=None if ragged or backward else x.nbytes + grad_out.nbytes,
     )
-
-
-@torch.no_grad()
-def _gradient_of_clear_winners(inputs: list[Tensor], lengths: Tensor | None) -> Tensor:
-    """Random, but zero where rounding to bfloat16 could pick another width."""
-    x, weights, biases = inputs[0], inputs[1 : 1 + len(WIDTHS)], inputs[1 + len(WIDTHS) :]
-    sums = [
-        reference.multi_width_conv_max(x, [weight], [bias], lengths, "identity")
-        for weight, bias in zip(weights, biases, strict=True)
-    ]
-    first, second = torch.stack(sums, dim=3).topk(2).values.unbind(3)
-    return torch.where(first - second > 0.03, torch.randn_like(first), 0).bfloat16().contiguous()

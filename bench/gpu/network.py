@@ -14,10 +14,9 @@ import hmlgsn_fast as hf
 from hmlgsn_fast import reference
 from hmlgsn_fast.ops.backends import cudnn
 
+from ..workloads import FEATURES, GROUPS, HIDDEN
 from .case import Case, Work
-from .layer import FEATURES, GROUPS, WORDS, conv_per_width
-
-HIDDEN = 50
+from .layer import WORDS, conv_per_width
 
 
 def gru_case(sentences: int, device: torch.device, *, backward: bool) -> Case:
