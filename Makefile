@@ -63,7 +63,7 @@ gpu-rehearse: $(VENV)/.dev
 	$(BIN)/python tools/gpu_check.py --rehearse $(ARGS)
 
 gpu-counts: $(VENV)/.dev
-	$(BIN)/python -m bench.gpu.counts
+	$(BIN)/python -m pytest tests/cuda -v -k 'inner_loops or own_cases'
 
 data: $(VENV)/.installed
 	$(BIN)/python -m experiments.download --data $(DATA) $(ARGS)

@@ -5,11 +5,11 @@ import mmap
 import pytest
 import torch
 
-from bench.gpu import counts
 from hmlgsn_fast.ops.backends import cuda, self_check
 
 from .emulation import SM_80, SM_89, SM_90, emulated_gpu
 from .exact import example, ragged
+from .traffic import network_counts
 
 # For 64 words of the paper's shape: 4 x 2 tiles, 15 taps, and 300 features as 20 steps of 16.
 PRODUCTS_PER_TILE = 4 * 2 * 15 * 20
@@ -47,12 +47,19 @@ def test_the_self_check_passes_with_one_processors_warps_on_their_third_tile(mon
     assert gpu.launches == launches + 2 * 7
 
 
-@pytest.mark.parametrize(("backward", "launches"), [(False, (2, 3)), (True, (5, 6))])
-def test_encode_adds_few_launches_and_bytes_to_cudnns(monkeypatch, backward, launches):
-    monkeypatch.setattr(counts, "SENTENCES", 2)
-    layer, around = counts.network_counts("cuda", backward=backward).values()
+@pytest.mark.parametrize(
+    ("copies", "backward", "launches", "size"),
+    [
+        ("cuda", False, (2, 3), 3.5),
+        ("cuda", True, (5, 6), 6.1),
+        ("reference", False, (2, 22), 6.8),
+        ("reference", True, (5, 34), 17.4),
+    ],
+)
+def test_encode_adds_the_documented_launches_and_bytes_to_cudnns(copies, backward, launches, size):
+    layer, around = network_counts(copies, backward=backward).values()
     assert (layer[0], around[0]) == launches
-    assert backward or 3 < around[1] < 4
+    assert round(around[1], 1) == size
 
 
 def test_every_thread_order_gives_the_same_bits():

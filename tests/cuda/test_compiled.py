@@ -1,14 +1,16 @@
 """What nvcc made of the kernels, read from the module that ships."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 
-from bench.gpu import counts, sass
 from build_tools import cuda as build
 from hmlgsn_fast.ops.backends import cuda
+
+from . import sass
 
 pytestmark = [
     pytest.mark.slow,
@@ -68,11 +70,39 @@ def test_tf32_weights_are_rounded_once_when_they_are_packed(ptx, kernel):
     assert not weights & rounded
 
 
-def test_exact_float32_has_a_quarter_size_loop_for_small_batches():
+def inner_loops(arithmetic):
+    """Instructions, and the products among them, in each innermost loop of the forward kernel."""
     if "sm_90" not in build.architectures():
         pytest.skip("TORCH_CUDA_ARCH_LIST leaves out sm_90")
-    products = [products for _, products in counts.inner_loops(module(), "float32")]
+    [name] = [
+        name
+        for architecture, name in sass.stack_bytes(module())
+        if architecture == "sm_90" and "forward_kernel" in name and arithmetic in name
+    ]
+    code = sass.parse(sass.cuobjdump("--dump-sass", "-arch", "sm_90", "--function", name, module()))
+    opcode = "HMMA" if INSTRUCTIONS[arithmetic] else "FFMA"
+
+    def products(loop):
+        return sum(instruction.opcode.startswith(opcode) for instruction in loop)
+
+    loops = list(filter(products, sass.loops(code)))
+    innermost = (loop for loop in loops if not any(other[-1] in loop[:-1] for other in loops))
+    return sorted((len(loop), products(loop)) for loop in innermost)
+
+
+def test_exact_float32_has_a_quarter_size_loop_for_small_batches():
+    products = [products for _, products in inner_loops("IfLb0E")]
     assert products == [words * 16 * filters for words in (2, 8) for filters in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "longest"),
+    [("I13__nv_bfloat16Lb1E", (198, 96)), ("IfLb1E", (395, 96)), ("IfLb0E", (419, 384))],
+)
+def test_inner_loops_have_the_documented_instructions(arithmetic, longest):
+    if "release 13.0," not in subprocess.check_output([build.nvcc(), "--version"], text=True):
+        pytest.skip("the counts are those of nvcc 13.0")
+    assert inner_loops(arithmetic)[-1] == longest
 
 
 def test_no_kernel_uses_an_atomic(ptx):

@@ -1,15 +1,17 @@
 """Texts to vectors on a GPU, and the same code on CPU tensors."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from bench.gpu import counts
 from hmlgsn_fast import HMLGSN, SentenceSimilarity
 from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast.model import modules
 from hmlgsn_fast.model.encoder import Encoder
+from hmlgsn_fast.model.parts import load_model
 from tests.models import EXAMPLES, TEXTS, VARIANTS, reference_vectors, tiny_parts
 
 
@@ -37,8 +39,11 @@ def test_every_variant_equals_the_reference(device, variant, table_bytes, monkey
 
 
 def test_a_call_is_one_upload_of_ids_and_lengths():
-    count, bytes_per_token = counts.uploads(["a man is playing a guitar"] * 5)
-    assert (count, bytes_per_token) == (1, 8 * 7 / 6)
+    model, texts = gpu_encoder(torch.device("cpu"), load_model()), ["a man is playing a guitar"] * 5
+    model.encode(texts)  # which uploads the table
+    with mock.patch.object(torch, "from_numpy", wraps=torch.from_numpy) as sent:
+        model.encode(texts)
+    assert [call.args[0].nbytes for call in sent.mock_calls] == [8 * 5 * (6 + 1)]
 
 
 def test_the_table_follows_the_network_and_is_freed_on_a_cpu(device):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from bench.gpu import sass
+from tests.cuda import sass
 
 from .hazards import overwritten_operands
 from .tiles import PRODUCTS, TILES, kernels, use_tile
