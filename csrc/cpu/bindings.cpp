@@ -42,6 +42,7 @@ void run_on_threads(int count, Workers workers, void* context) {
     auto take = [&] {
       for (int worker; (worker = next++) < count;) workers(worker, worker + 1, context);
     };
+    // The whole team, since GNU OpenMP restarts its threads whenever that size changes.
     gomp_parallel([](void* own) { (*static_cast<decltype(take)*>(own))(); }, &take, 0, 0);
   } else {
     workers(0, count, context);

@@ -6,6 +6,8 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from experiments.publishing import DOCS, Results, update_page, write
 from experiments.reproduce import runs
 from hmlgsn_fast._support.markdown import table
@@ -18,8 +20,7 @@ ROWS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 def publish(results: Results) -> None:
     update_page("accuracy.md", blocks(results))
-    if _has_sweeps(results):
-        write(DOCS / FIGURE, _figure(results))
+    write(DOCS / FIGURE, _figure(results))
 
 
 def blocks(results: Results) -> dict[str, str]:
@@ -27,9 +28,7 @@ def blocks(results: Results) -> dict[str, str]:
     return {
         "sick": table(header, _metric_rows(results, ROWS["sick"])),
         "widths": table(header, _metric_rows(results, ROWS["widths"])),
-        "convolution": _convolution_gain(results),
         "general": table(("model", "STS Benchmark", *GENRES, "MSRvid"), _general_rows(results)),
-        "sweeps": _sweeps(results),
     }
 
 
@@ -65,17 +64,6 @@ def _general_rows(results: Results) -> Iterator[list[str]]:
             yield [label, *map(_cell, columns)]
 
 
-def _convolution_gain(results: Results) -> str:
-    rows = []
-    for recipe in ("tuned", "cnn-lstm"):
-        names = f"sick-{recipe}", f"sick-{recipe}-no-convolution"
-        full, plain = (_values(results, name, "pearson") for name in names)
-        if full and plain:
-            gain = statistics.mean(full) - statistics.mean(plain)
-            rows.append([f"`{recipe}`", _cell(full), _cell(plain), f"{gain:+.3f}"])
-    return table(("recipe", "Pearson", "without the convolution", "gain"), rows)
-
-
 def _curves(results: Results) -> dict[str, dict[str, dict[int, float]]]:
     """Pearson at seed 0, by swept setting, encoder and value."""
     sweeps = {"groups": runs.GROUP_COUNTS, "hidden_size": runs.HIDDEN_SIZES}
@@ -92,28 +80,7 @@ def _curves(results: Results) -> dict[str, dict[str, dict[int, float]]]:
     }
 
 
-def _has_sweeps(results: Results) -> bool:
-    return any(len(points) > 1 for points in _curves(results)["groups"].values())
-
-
-def _sweeps(results: Results) -> str:
-    if not _has_sweeps(results):
-        return ""
-    tables = []
-    for setting, curves in _curves(results).items():
-        values = sorted({value for points in curves.values() for value in points})
-        rows = (
-            [encoder, *(f"{points[v]:.3f}" if v in points else "" for v in values)]
-            for encoder, points in curves.items()
-            if points
-        )
-        tables.append(table([f"`{setting}`", *map(str, values)], rows))
-    return "\n".join([f"![Pearson by filter count and by hidden size]({FIGURE})\n", *tables])
-
-
 def _figure(results: Results) -> bytes:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     names = ("Filters of each width (groups)", "Hidden size")

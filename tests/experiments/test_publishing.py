@@ -35,7 +35,7 @@ def test_a_row_is_the_mean_and_spread_of_its_own_seeds():
     blocks = papers.blocks(results | {"sick-tuned-no-convolution.0": {"pearson": 0.15}})
     assert "| `tuned` | 3 | 0.200 ± 0.100 |" in blocks["sick"]
     assert "distilled" not in blocks["sick"]
-    assert "| 0.150 | +0.050 |" in blocks["convolution"]
+    assert "| `tuned`, no G-CNN | 1 | 0.150 |" in blocks["sick"]
 
 
 def test_every_run_has_valid_settings_and_a_name_of_its_own():
