@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.diagnostics.benchmark import OURS, Candidate
 from hmlgsn_fast.inference.duplicates import KEPT_ROWS, NEW_ROWS
-from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file
 
 from .case import Case
+from .workloads import made_up_texts
 
 TABLE, NUMPY, THRESHOLD = "Routing and deduplication", "NumPy's part of it", 0.9
 
@@ -21,14 +20,9 @@ Job = tuple[SentenceSimilarity, list[str]]
 
 def job(count: int) -> Job:
     """Texts of ten common words. A tenth of them are an earlier one and a full stop."""
-    tokens = Tokenizer.from_file(str(checked_file(TOKENIZER_FILE))).get_vocab()
-    starts = [token[1:] for token in sorted(tokens, key=tokens.__getitem__) if token[0] == "\u2581"]
-    words = [word for word in starts if word.isascii() and word.islower()][:5000]
-    rng = random.Random(0)
-    texts: list[str] = []
-    for number in range(count):
-        is_repeat = number % 10 == 9
-        texts.append(rng.choice(texts) + "." if is_repeat else " ".join(rng.sample(words, 10)))
+    texts, rng = made_up_texts([10] * count), random.Random(0)
+    for number in range(9, count, 10):
+        texts[number] = texts[rng.randrange(number)] + "."
     return SentenceSimilarity.load("en-small"), texts
 
 

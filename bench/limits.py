@@ -1,9 +1,7 @@
 """The kernels against the machine: its fastest product, its second core, and ten times the work."""
 
-import json
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,10 +14,20 @@ from hmlgsn_fast.diagnostics.tasks import Task, Trial
 from hmlgsn_fast.model.encoder import Encoder
 from hmlgsn_fast.model.onnx_graph import Graph
 from hmlgsn_fast.model.parts import ModelParts, load_model
-from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file
 
 from .case import Case
-from .workloads import BATCHES, FEATURES, GROUPS, GRU_FLOP, HIDDEN, LARGE, LAYER_FLOP, WIDTHS, paper
+from .workloads import (
+    BATCHES,
+    FEATURES,
+    GROUPS,
+    GRU_FLOP,
+    HIDDEN,
+    LARGE,
+    LAYER_FLOP,
+    WIDTHS,
+    made_up_texts,
+    paper,
+)
 
 LIMIT, RATES, SCALING = "The machine's limit", f"Arithmetic rate, {LARGE}", "Scaling"
 MM, TILE = "`torch.mm`", "our tile"
@@ -74,13 +82,8 @@ def backward(task: Task, to_input: bool) -> Run:
 
 
 def folded() -> Run:
-    """The paper's network on 3,000 words of the default table, already folded, from text."""
-    lexicon = load_model(None).lexicon
-    vocabulary = json.loads(checked_file(TOKENIZER_FILE).read_bytes())["model"]["vocab"]
-    spellings = (token[1:] for token in vocabulary if token[1:].isalpha())
-    one_token = (word for word in spellings if lexicon.pieces(word) == [f"\u2581{word}"])
-    words = iter(np.random.default_rng(0).choice(list(islice(one_token, 3000)), WORDS))
-    texts = [" ".join(islice(words, count)) for count in BATCHES[LARGE]]
+    """The paper's network on the default table, already folded, from text."""
+    lexicon, texts = load_model(None).lexicon, made_up_texts(BATCHES[LARGE])
     return partial(Encoder(ModelParts(hf.HMLGSN(lexicon.dim), lexicon)).encode, texts)
 
 

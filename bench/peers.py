@@ -113,10 +113,7 @@ def frozen(precision: str, trial: Trial) -> Candidate:
 
 
 def _module(make: Callable[[Trial], nn.Module], backward: bool, trial: Trial) -> Candidate:
-    candidate = trial.candidate(make(trial), backward)
-    if backward and trial.task.layer == "GroupCNN":  # the forms lay their weights out differently
-        return replace(candidate, outputs=lambda results: trial.comparable(results)[:2])
-    return candidate
+    return trial.candidate(make(trial), backward)
 
 
 def _program(load: Callable[[Program], Candidate], form: Any, trial: Trial) -> Candidate:

@@ -1,6 +1,10 @@
 """The batches that the paper's model and its peers are timed on."""
 
+import json
 import os
+import random
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +29,16 @@ _SICK_COUNTS = np.array([
 def sick_lengths(count: int, seed: int = 0) -> list[int]:
     shares = _SICK_COUNTS / _SICK_COUNTS.sum()
     return (3 + np.random.default_rng(seed).choice(len(shares), count, p=shares)).tolist()
+
+
+def made_up_texts(lengths: Iterable[int]) -> list[str]:
+    """Drawn from 3,000 common words, each of which is one token of the default table."""
+    from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file  # a GPU may lack them
+
+    tokens = json.loads(checked_file(TOKENIZER_FILE).read_bytes())["model"]["vocab"]
+    words = [token[1:] for token in tokens if re.fullmatch("\u2581[a-z]+", token)][:3000]
+    choose = random.Random(0).choices
+    return [" ".join(choose(words, k=length)) for length in lengths]
 
 
 def public_sentences(name: str) -> list[str]:

@@ -1,31 +1,25 @@
 """A GPU benchmark with its targets."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from hmlgsn_fast.diagnostics.benchmark import Benchmark, Candidate
-
-Work = Callable[[], Sequence[Tensor]]
-
-# One rounding to bfloat16 is at most 2^-8, and plain torch makes one after each operator.
-TOLERANCE = 8 * 2.0**-8
-TF32_TOLERANCE = 8 * 2.0**-11
+from hmlgsn_fast.diagnostics.tasks import tolerance
 
 
 @dataclass
 class Case:
     name: str
-    expected: Work  # In float32.
-    ours: dict[str, Work]
-    peers: dict[str, Work]
+    expected: Candidate  # In float32.
+    ours: dict[str, Candidate]
+    peers: dict[str, Candidate]
     speedup_wanted: float | None = None
     # For the roofline: the fewest bytes that the task must move.
     least_bytes: int | None = None
-    tolerance: float = TOLERANCE
+    tolerance: float = tolerance(torch.bfloat16)
 
     def replayed(self, on_gpu: bool) -> "Case":
         """The same work from CUDA graphs, which leave out Python. The targets include Python."""
@@ -37,29 +31,27 @@ class Case:
         return replace(self, name=name, ours=ours, peers=peers, speedup_wanted=None)
 
     def benchmark(self, on_gpu: bool) -> Benchmark:
-        works = self.ours | self.peers
-        candidates = {name: Candidate(work, grad=True) for name, work in works.items()}
-        reference = Candidate(self.expected, grad=True)
-        return Benchmark(candidates, list(self.ours), reference, self.tolerance, on_gpu)
+        candidates = self.ours | self.peers
+        return Benchmark(candidates, list(self.ours), self.expected, self.tolerance, on_gpu)
 
 
-def _replay(work: Work) -> Work:
+def _replay(work: Candidate) -> Candidate:
     """Captures at its first call, so that a failure is reported as this candidate's."""
 
     @cache
-    def captured() -> tuple[torch.cuda.CUDAGraph, Sequence[Tensor]]:
+    def captured() -> tuple[torch.cuda.CUDAGraph, Any]:
         graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(3):
-                work()
+                work.run()
         torch.cuda.current_stream().wait_stream(side)
         with torch.cuda.graph(graph, stream=side):
-            return graph, work()
+            return graph, work.run()
 
-    def run() -> Sequence[Tensor]:
+    def run() -> Any:
         graph, results = captured()
         graph.replay()
         return results
 
-    return run
+    return replace(work, run=run)

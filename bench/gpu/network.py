@@ -3,53 +3,39 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import pack_padded_sequence
 
-import hmlgsn_fast as hf
 from hmlgsn_fast import reference
+from hmlgsn_fast.diagnostics.benchmark import Candidate
+from hmlgsn_fast.diagnostics.tasks import Model, Task, Trial, spread_lengths
 from hmlgsn_fast.ops.backends import cudnn
 
-from ..workloads import FEATURES, GROUPS, HIDDEN
-from .case import Case, Work
-from .layer import WORDS, conv_per_width
+from ..workloads import FEATURES, GROUPS
+from .case import Case
+from .layer import WORDS, on_backend
 
 
 def gru_case(sentences: int, device: torch.device, *, backward: bool) -> Case:
     """Each form gets the lengths, and the weights, where it likes them."""
-    torch.manual_seed(0)
-    module = hf.BiGRU(FEATURES + GROUPS, HIDDEN).bfloat16()
-    x = torch.randn(sentences, WORDS, FEATURES + GROUPS, device=device, dtype=torch.bfloat16)
-    lengths = torch.randint(4, WORDS + 1, (sentences,))
+    task = Task("BiGRU", spread_lengths(sentences, 4, WORDS), FEATURES + GROUPS)
+    trial = Trial(task, torch.bfloat16, device)
 
-    def work(form: str, dtype: torch.dtype = torch.bfloat16) -> Work:
-        gru = copy.deepcopy(module).to(device, dtype).requires_grad_(backward)
+    def candidate(form: str, dtype: torch.dtype = torch.bfloat16) -> Candidate:
+        gru, x = copy.deepcopy(trial.layer).to(dtype), trial.x.detach().to(dtype).requires_grad_()
         cudnn.flatten(gru, form)
-        inputs = [x.detach().to(dtype).requires_grad_(backward), *gru.weights]
-        ends = lengths if form == "packed" else lengths.to(device)
-
-        def run() -> list[Tensor]:
-            with torch.set_grad_enabled(backward):
-                states, final = cudnn.recur(
-                    inputs[:1], ends, inputs[1:], gru.cell, backend="auto", form=form
-                )
-                return [
-                    states,
-                    final,
-                    *(torch.autograd.grad(final.sum(), inputs) if backward else ()),
-                ]
-
-        return run
+        ends = torch.tensor(task.lengths, device="cpu" if form == "packed" else device)
+        run = partial(cudnn.recur, [x], ends, gru.weights, gru.cell, backend="auto", form=form)
+        both_ways = partial(Model(run, [x, *gru.weights]).backward, trial.grad_outs)
+        return Candidate(both_ways if backward else run, grad=backward)
 
     return Case(
         f"Bi-GRU, {sentences:,} sentences, {'forward and backward' if backward else 'forward'}",
-        expected=work("packed", torch.float32),
-        ours={"unpacked": work("unpacked")},
-        peers={"packed": work("packed")},
+        expected=candidate("packed", torch.float32),
+        ours={"unpacked": candidate("unpacked")},
+        peers={"packed": candidate("packed")},
     )
 
 
@@ -62,54 +48,36 @@ def step_case(
     The other cases compare those of each layer. For `graphs` there is no peer, since packing
     cannot be captured.
     """
-    torch.manual_seed(0)
-    model = hf.HMLGSN(FEATURES, dropout=0.0).bfloat16()
-    x = torch.randn(2 * pairs, WORDS, FEATURES, device=device, dtype=torch.bfloat16)
-    on_host = torch.randint(4, WORDS + 1, (2 * pairs,))
-    lengths, labels = on_host.to(device), torch.rand(pairs, device=device)
+    task = Task("HMLGSN", spread_lengths(2 * pairs, 4, WORDS), FEATURES)
+    trial, labels = Trial(task, torch.bfloat16, device), torch.rand(pairs, device=device)
+    x, lengths = trial.x.detach(), torch.tensor(task.lengths, device=device)
 
-    def work(
-        score: Callable[[hf.HMLGSN, Tensor], Tensor],
-        backend: str,
-        dtype: torch.dtype = torch.bfloat16,
-    ) -> Work:
-        net, words = copy.deepcopy(model).to(device, dtype), x.to(dtype)
-        net.backend = backend
-        if backend == "reference" and net.rnn is not None:
-            cudnn.flatten(net.rnn, "packed")
+    def step(net: nn.Module, score: Callable[[], Tensor]) -> Candidate:
         capturable = graphs and device.type == "cuda"
         optimiser = torch.optim.Adam(net.parameters(), lr=0.0, fused=True, capturable=capturable)
 
         def run() -> list[Tensor]:
             optimiser.zero_grad()
-            scores = score(net, words)
-            functional.mse_loss(scores.float(), labels).backward()
+            functional.mse_loss((scores := score()).float(), labels).backward()
             optimiser.step()
             return [scores.detach()]
 
-        return run
+        return Candidate(run, grad=True)
 
-    def fused(net: hf.HMLGSN, words: Tensor) -> Tensor:
-        return net(words[:pairs], lengths[:pairs], words[pairs:], lengths[pairs:])
+    def fused(backend: str) -> Candidate:
+        net = on_backend(trial.layer, backend)
+        return step(net, partial(net, x[:pairs], lengths[:pairs], x[pairs:], lengths[pairs:]))
 
-    plain = partial(_plain_scores, lengths=lengths, on_host=on_host)
+    def plain(dtype: torch.dtype) -> Candidate:
+        """Both sides as one batch, with the lengths on the host for packing."""
+        net = copy.deepcopy(trial.twin).to(dtype)
+        encode = partial(net, x.to(dtype), trial.lengths)
+        return step(net, lambda: reference.similarity(reference.distance(*encode().chunk(2))))
+
     return Case(
         f"training step, {pairs:,} pairs",
-        expected=work(plain, "reference", torch.float32),
-        ours={name: work(fused, name) for name in backends},
-        peers={} if graphs else {"plain PyTorch": work(plain, "reference")},
+        expected=plain(torch.float32),
+        ours={name: fused(name) for name in backends},
+        peers={} if graphs else {"plain PyTorch": plain(torch.bfloat16)},
         speedup_wanted=2,
     )
-
-
-def _plain_scores(net: Any, words: Tensor, lengths: Tensor, on_host: Tensor) -> Tensor:
-    """Both sides as one batch, through what `nn.GRU` calls, with no unpacking of unused states."""
-    cnn, rnn = net.cnn, net.rnn
-    local = conv_per_width(words, cnn.weights, cnn.biases, lengths)
-    packed = pack_padded_sequence(torch.cat([words, local], 2), on_host, True, enforce_sorted=False)
-    start = words.new_zeros(2, len(words), HIDDEN)
-    _, final = torch.gru(
-        packed.data, packed.batch_sizes, start, rnn.weights, True, 1, 0.0, True, True
-    )
-    left, right = reference.last_states(final[:, packed.unsorted_indices]).chunk(2)
-    return reference.similarity(reference.distance(left, right))

@@ -1,6 +1,7 @@
 """The layers as a PyTorch user would write them. Padding must hold zeros."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -49,6 +50,12 @@ class ShiftedAdds(nn.Module):
                 total = total + next(taps)[:, start : start + positions]
             sums.append(total)
         return (sums[0] if len(sums) == 1 else torch.stack(sums).amax(0)).tanh()
+
+    def by_width(self, results: list[Tensor]) -> list[Tensor]:
+        """With the gradients of its two parameters, which come last, laid out as `Convs` has."""
+        *others, joined, biases = results
+        weights = joined.unflatten(1, (-1, self.groups)).permute(2, 0, 1).split(self.widths, 2)
+        return [*others, *chain(*zip(weights, biases, strict=True))]
 
 
 class TextCNN(Convs):

@@ -109,9 +109,13 @@ class Trial:
             grads[0] *= self.is_real
         return grads
 
-    def candidate(self, module: nn.Module, backward: bool = False, **options: Any) -> Candidate:
+    def candidate(self, module: Any, backward: bool = False, **options: Any) -> Candidate:
         model = self.model(module)
         run = partial(model.backward, self.grad_outs) if backward else model.run
+        if backward and hasattr(module, "by_width"):
+            return Candidate(
+                run, lambda got: self.comparable(module.by_width(got)), True, **options
+            )
         return Candidate(run, self.comparable, backward, **options)
 
     def comparable(self, results: Any) -> list[Tensor]:

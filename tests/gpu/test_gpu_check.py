@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from bench.gpu.case import Case
+from hmlgsn_fast.diagnostics.benchmark import Candidate
 from tools import gpu_check
 from tools.gpu_check import Report, Runner, Step
 
@@ -127,10 +128,14 @@ def test_the_gpu_is_sought_with_a_torch_that_came_from_the_wheels(tmp_path, monk
     assert (gpu_check.main(), found) == (0, ["8.7"])
 
 
+def case_of(expected, ours, peers):
+    sides = ({name: Candidate(run) for name, run in runs.items()} for runs in (ours, peers))
+    return Case("a test", Candidate(expected), *sides)
+
+
 def test_only_candidates_that_agree_are_timed():
     truth = torch.arange(5.0)
-    case = Case(
-        "a test",
+    case = case_of(
         expected=lambda: [truth, truth],
         ours={"right": lambda: [truth, truth.bfloat16()], "off": lambda: [truth, truth * 1.05]},
         peers={"nan": lambda: [truth, truth * torch.nan], "short": lambda: [truth]},
@@ -140,8 +145,7 @@ def test_only_candidates_that_agree_are_timed():
 
 def test_a_replayed_candidate_is_captured_once_and_still_compared(gpu):
     x, calls = torch.arange(5.0, device=gpu), []
-    case = Case(
-        "a test",
+    case = case_of(
         expected=lambda: [2 * x],
         ours={"right": lambda: calls.append(1) or [x + x]},
         peers={"off": lambda: [3 * x]},
