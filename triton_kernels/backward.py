@@ -10,10 +10,8 @@ from torch import Tensor
 
 from .grad_weights import weight_gradients
 from .grad_x import input_gradient
-from .launch import Job
 from .route import route
-from .taps import arrange_taps
-from .words import Words
+from .words import Call
 
 
 def conv_max_backward(
@@ -23,18 +21,14 @@ def conv_max_backward(
     out: Tensor,
     winner: Tensor,
     lengths: Tensor | None,
-    activation: str,
+    options: Sequence[str],
     need_x: bool,
     need_weights: bool,
     *,
     allow_tf32: bool,
 ) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
     """Returns the gradients of `x`, of each weight and of each bias, where they are needed."""
-    taps = arrange_taps(tuple(weight.shape[2] for weight in weights))
-    words = Words.of(x, taps.reach)
-    job = Job.of(weights, words.positions, allow_tf32)
-    routed = route(grad_out, out, winner, lengths, activation, words, taps)
-    grad_x = input_gradient(routed, words, weights, lengths, taps, job) if need_x else None
-    if not need_weights:
-        return grad_x, [], []
-    return grad_x, *weight_gradients(routed, words, weights, taps, job)
+    call = Call.of(x, weights, lengths, allow_tf32)
+    routed = route(call, grad_out, out, winner, options[0])
+    grad_x = input_gradient(call, routed) if need_x else None
+    return (grad_x, *weight_gradients(call, routed)) if need_weights else (grad_x, [], [])

@@ -17,9 +17,9 @@ import triton.language as tl
 from torch import Tensor
 
 from .activations import activate
-from .launch import Job, Tuned, accumulator, ceil_div, tile
-from .taps import GROUPS, arrange_taps, locate_taps, pack
-from .words import Words, aligned_rows, locate_words
+from .launch import Tuned, ceil_div, tile
+from .taps import GROUPS, locate_taps, pack
+from .words import Call, aligned_rows, locate_words
 
 
 @triton.jit
@@ -162,20 +162,20 @@ def conv_max_forward(
     weights: Sequence[Tensor],
     biases: Sequence[Tensor],
     lengths: Tensor | None,
-    activation: str,
+    options: Sequence[str],
+    need_winner: bool = True,
     *,
     allow_tf32: bool,
 ) -> tuple[Tensor, Tensor]:
     """Returns `out` [B, T, S] and `winner` (uint8), for `x` [B, T, D] and weights [S, D, k]."""
-    taps = arrange_taps(tuple(weight.shape[2] for weight in weights))
-    x, positions, align = Words.of(x, taps.reach)
+    x, _, _, taps, job, _ = call = Call.of(x, weights, lengths, allow_tf32)
     packed = pack(weights, taps)
     groups = weights[0].shape[0]
     out = x.new_empty((*x.shape[:2], groups))
     winner = torch.empty_like(out, dtype=torch.uint8)
     forward(
-        Job.of(weights, positions, allow_tf32),
-        lambda tile: ceil_div(positions, tile["BLOCK_WORDS"] - taps.halo) * packed.shape[0],
+        job,
+        lambda tile: ceil_div(job.positions, tile["BLOCK_WORDS"] - taps.halo) * packed.shape[0],
         out,
         winner,
         x,
@@ -186,9 +186,7 @@ def conv_max_forward(
         *x.stride()[:2],
         groups,
         packed.shape[3],
-        TAPS=taps,
-        ALIGN=align,
-        ACTIVATION=activation,
-        ACCUMULATOR=accumulator(x.dtype),
+        ACTIVATION=options[0],
+        **call.constants,
     )
     return out, winner

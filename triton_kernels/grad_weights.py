@@ -9,17 +9,15 @@ and BLOCK_FEATURES features, and writes
 A second kernel adds the parts in order: there are no atomics, and every run gives the same bits.
 """
 
-from collections.abc import Sequence
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import ELEMENTWISE, Job, Tuned, accumulator, ceil_div, launch, tile
+from .launch import ELEMENTWISE, Tuned, ceil_div, launch, tile
 from .route import POSITION_PADDING, Routed, locate_routed
-from .taps import GROUPS, Taps, finite
-from .words import Words, aligned_rows
+from .taps import GROUPS, finite
+from .words import Call, aligned_rows
 
 # Two programs for each of an H100's 132 multiprocessors, at 128 features each. This is not read
 # from the device, because it sets the order of the sum.
@@ -128,10 +126,8 @@ partial_sums = Tuned(
 )
 
 
-def weight_gradients(
-    routed: Routed, words: Words, weights: Sequence[Tensor], taps: Taps, job: Job
-) -> tuple[list[Tensor], list[Tensor]]:
-    x, _, align = words
+def weight_gradients(call: Call, routed: Routed) -> tuple[list[Tensor], list[Tensor]]:
+    x, weights, _, taps, job, _ = call
     groups, dim, _ = weights[0].shape
     blocks, rows = routed.gradients.shape[:2]
     passes = blocks * taps.slots // taps.per_pass
@@ -154,9 +150,7 @@ def weight_gradients(
         part_size,
         dim,
         blocks,
-        ALIGN=align,
-        ACCUMULATOR=accumulator(x.dtype),
-        TAPS=taps,
+        **call.constants,
     )
 
     grad_weights = [x.new_empty(weight.shape) for weight in weights]

@@ -4,16 +4,14 @@ A program takes BLOCK_WORDS positions and BLOCK_FEATURES features, and steps thr
 word gathers from its neighbours, so nothing is scattered and nothing is added twice.
 """
 
-from collections.abc import Sequence
-
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import Job, Tuned, accumulator, ceil_div, tile
+from .launch import Tuned, ceil_div, tile
 from .route import Routed, locate_routed
-from .taps import GROUPS, Taps, pack
-from .words import Words, locate_words
+from .taps import GROUPS, pack
+from .words import Call, locate_words
 
 
 @triton.jit(
@@ -86,15 +84,8 @@ grad_x = Tuned(
 )
 
 
-def input_gradient(
-    routed: Routed,
-    words: Words,
-    weights: Sequence[Tensor],
-    lengths: Tensor | None,
-    taps: Taps,
-    job: Job,
-) -> Tensor:
-    x, _, align = words
+def input_gradient(call: Call, routed: Routed) -> Tensor:
+    x, weights, lengths, taps, job, _ = call
     # The matmul multiplies the zeros beyond a sentence's ends, which the reference does not.
     packed = pack(weights, taps, only_finite=True)
     result = x.new_empty(x.shape)
@@ -111,8 +102,6 @@ def input_gradient(
         *x.shape,
         packed.shape[0],
         packed.shape[3],
-        TAPS=taps,
-        ALIGN=align,
-        ACCUMULATOR=accumulator(x.dtype),
+        **call.constants,
     )
     return result

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from .activations import back_through
 from .launch import ELEMENTWISE, accumulator, ceil_div, launch
-from .taps import GROUPS, Taps, locate_taps
-from .words import Words, locate_words
+from .taps import GROUPS, locate_taps
+from .words import Call, locate_words
 
 # Positions are padded to the most that any tile takes, so no load of them needs a mask.
 POSITION_PADDING = 128
@@ -98,16 +98,9 @@ def _route(
         tl.store(target + i * GROUPS, tl.where(won == i, grad, 0.0), mask=(row < rows)[:, None])
 
 
-def route(
-    grad_out: Tensor,
-    out: Tensor,
-    winner: Tensor,
-    lengths: Tensor | None,
-    activation: str,
-    words: Words,
-    taps: Taps,
-) -> Routed:
-    positions = words.positions + -words.positions % POSITION_PADDING
+def route(call: Call, grad_out: Tensor, out: Tensor, winner: Tensor, activation: str) -> Routed:
+    x, _, lengths, taps, job, _ = call
+    positions = job.positions + -job.positions % POSITION_PADDING
     rows = positions + 2 * taps.reach
     blocks = ceil_div(out.shape[2], GROUPS.value)
     routed = out.new_empty((blocks, rows, len(taps.widths), GROUPS.value))
@@ -124,7 +117,7 @@ def route(
         lengths,
         rows,
         *out.shape,
-        *words.x.stride()[:2],
+        *x.stride()[:2],
         *grad_out.stride(),
         TAPS=taps,
         ACTIVATION=activation,

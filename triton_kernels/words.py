@@ -8,29 +8,43 @@ No kernel is specialised on a size that follows from B or T, so new lengths comp
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from .launch import Job, accumulator
+from .taps import Taps, arrange_taps
 
-class Words(NamedTuple):
-    """`x` with its features adjacent, and what the kernels need in order to walk it."""
 
-    x: Tensor
-    positions: int
+class Call(NamedTuple):
+    """One call's arguments, and what the kernels need in order to walk them."""
+
+    x: Tensor  # With its features adjacent.
+    weights: Sequence[Tensor]
+    lengths: Tensor | None
+    taps: Taps
+    job: Job
     align: int  # Every row starts at, and holds, a multiple of this many elements.
 
     @classmethod
-    def of(cls, x: Tensor, reach: int) -> "Words":
+    def of(cls, x: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, tf32: bool) -> Self:
         batch, words, dim = x.shape
         if dim > 1 and x.stride(2) != 1:
             x = x.contiguous()
+        taps = arrange_taps(tuple(weight.shape[2] for weight in weights))
+        job = Job.of(weights, batch * (words + taps.reach), tf32)
         # Triton itself tells only multiples of 16 from the rest, and would load 300 halves singly.
         size = x.element_size()
         align = math.gcd(16 // size, x.data_ptr() // size, dim, x.stride(0), x.stride(1))
-        return cls(x, batch * (words + reach), align)
+        return cls(x, weights, lengths, taps, job, align)
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        """Those that every matmul takes."""
+        return {"TAPS": self.taps, "ALIGN": self.align, "ACCUMULATOR": accumulator(self.x.dtype)}
 
 
 @triton.jit

@@ -92,6 +92,14 @@ def is_capturing() -> bool:
     return torch.cuda.is_current_stream_capturing()
 
 
+def allows_tf32() -> bool:
+    """In torch's own convolutions. Once its newer switch is set, reading the older one raises."""
+    convolutions = getattr(torch.backends.cudnn, "conv", None)
+    if convolutions is None:
+        return bool(torch.backends.cudnn.allow_tf32)
+    return bool(convolutions.fp32_precision == "tf32")
+
+
 def compiler_skips_rnns() -> bool:
     """While `torch.compile` traces: whether it runs torch's recurrent layers outside its graphs."""
     return not getattr(torch._dynamo.config, "allow_rnn", True)

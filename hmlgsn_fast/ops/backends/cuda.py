@@ -1,7 +1,7 @@
 """Launches the CUDA kernels: allocates their outputs, and passes pointers, strides and a stream."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast.ops import route
-from hmlgsn_fast.ops.backends.precision import allows_tf32
 
 _cuda: Any
 try:
@@ -19,13 +18,6 @@ try:
 except ImportError as error:
     _cuda, _import_error = None, str(error)
 
-_PRECISIONS = {
-    torch.float16: "float16",
-    torch.bfloat16: "bfloat16",
-    torch.float32: "float32",
-    torch.float64: "float64",
-}
-_ALREADY_THERE = nullcontext()
 _current_stream = route.current_stream
 _processors = ContextVar("processors", default=0)
 
@@ -49,7 +41,7 @@ def _why_not_on(index: int) -> str | None:
     if major < 8:
         return f"it needs compute capability 8.0, and this GPU has {major}.{minor}; use 'auto'"
     try:
-        with _on_device(index):
+        with torch.cuda.device(index):
             _cuda.check_device(index)
     except RuntimeError as error:
         return (
@@ -82,7 +74,7 @@ def conv_forward(
 ) -> tuple[Tensor, Tensor]:
     shape = (*x.shape[:2], weights[0].shape[0])
     out, winner = x.new_empty(shape), x.new_empty(shape, dtype=torch.uint8)
-    with _on_device(x.get_device()):
+    with torch.cuda.device_of(x):
         layer = _layer(x, weights, lengths, options[0])
         workspace = winner.new_empty(layer.forward_workspace_bytes())
         layer.forward(
@@ -110,7 +102,7 @@ def conv_backward(
     wanted = weights if need_weights else []
     grad_weights = [x.new_empty(weight.shape) for weight in wanted]
     grad_biases = [x.new_empty(weight.shape[0]) for weight in wanted]
-    with _on_device(x.get_device()):
+    with torch.cuda.device_of(x):
         layer = _layer(x, weights, lengths, options[0])
         workspace = winner.new_empty(layer.backward_workspace_bytes(need_x, need_weights))
         layer.backward(
@@ -129,9 +121,9 @@ def launch_on_sequences(
     name: str, like: Tensor, lengths: Tensor | None, sizes: Sequence[int], *arguments: Any
 ) -> None:
     """A function of time_major.h. `sizes` are sentences, positions, directions and hidden size."""
-    with _on_device(like.get_device()):
+    with torch.cuda.device_of(like):
         sequences = _cuda.Sequences(
-            _queue(like), _PRECISIONS[like.dtype], *sizes[:2], address(lengths), *sizes[2:]
+            _queue(like), _precision(like), *sizes[:2], address(lengths), *sizes[2:]
         )
         getattr(sequences, name)(*arguments)
 
@@ -139,7 +131,7 @@ def launch_on_sequences(
 def _layer(x: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, activation: str) -> Any:
     return _cuda.Layer(
         _queue(x),
-        "tf32" if x.dtype == torch.float32 and allows_tf32() else _PRECISIONS[x.dtype],
+        "tf32" if x.dtype == torch.float32 and route.allows_tf32() else _precision(x),
         activation,
         x.shape,
         weights[0].shape[0],
@@ -150,14 +142,13 @@ def _layer(x: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, activat
     )
 
 
+def _precision(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def _queue(tensor: Tensor) -> tuple[int, int, int]:
     index = tensor.get_device()
     return index, _current_stream(index), _processors.get()
-
-
-def _on_device(index: int) -> AbstractContextManager[Any]:
-    """The kernels select their device themselves; this puts the caller's back afterwards."""
-    return _ALREADY_THERE if index == torch.cuda.current_device() else torch.cuda.device(index)
 
 
 def strided(tensor: Tensor | None) -> tuple[int, tuple[int, ...]]:

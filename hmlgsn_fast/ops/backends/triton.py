@@ -1,14 +1,13 @@
 """The Triton backend: says where it runs, and launches its kernels on the tensors' device."""
 
 import functools
-from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hmlgsn_fast.ops.backends.precision import allows_tf32
+from hmlgsn_fast.ops import route
 
 _OLDEST_TRITON = (3, 6)
 
@@ -23,44 +22,23 @@ def unavailable(device: torch.device) -> str | None:
     return _cannot_compile_for(device)
 
 
-def conv_forward(
-    x: Tensor,
-    weights: Sequence[Tensor],
-    biases: Sequence[Tensor],
-    lengths: Tensor | None,
-    options: Sequence[str],
-    need_winner: bool = True,
-) -> tuple[Tensor, Tensor]:
-    return _call("conv_max_forward", x, (x, weights, biases, lengths, options[0]))
-
-
-def conv_backward(
-    grad_out: Tensor,
-    x: Tensor,
-    weights: Sequence[Tensor],
-    out: Tensor,
-    winner: Tensor,
-    lengths: Tensor | None,
-    options: Sequence[str],
-    need_x: bool,
-    need_weights: bool,
-) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
-    arguments = (grad_out, x, weights, out, winner, lengths, options[0], need_x, need_weights)
-    return _call("conv_max_backward", x, arguments)
-
-
-def _call(name: str, x: Tensor, arguments: tuple[Any, ...]) -> Any:
+def _call(name: str, *arguments: Any) -> Any:
+    x = arguments[0]  # or the output's gradient, which has its type and device
     launcher = getattr(_kernels(), name)
     if x.dtype is torch.bfloat16 and _kernels().INTERPRETED:
         # The interpreter holds bfloat16 as bare bits, and would multiply those.
         results = launcher(*_converted(arguments, x.dtype, torch.float32), allow_tf32=False)
         return _converted(results, torch.float32, x.dtype)
     with torch.cuda.device_of(x):
-        return launcher(*arguments, allow_tf32=allows_tf32())
+        return launcher(*arguments, allow_tf32=route.allows_tf32())
+
+
+conv_forward = functools.partial(_call, "conv_max_forward")
+conv_backward = functools.partial(_call, "conv_max_backward")
 
 
 def _converted(value: Any, source: torch.dtype, target: torch.dtype) -> Any:
-    if isinstance(value, list | tuple):
+    if type(value) in (list, tuple):  # not the options, which are a named tuple
         return type(value)(_converted(item, source, target) for item in value)
     return value.to(target) if isinstance(value, Tensor) and value.dtype is source else value
 

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import subprocess
 import sys
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -129,7 +129,6 @@ def emulated_gpu(*, processors=3, shared_bytes=SM_89, failing_launch=None, modul
         cuda,
         _cuda=extension,
         unavailable=lambda device: None,
-        _on_device=lambda index: nullcontext(),
         _current_stream=lambda index: STREAM,
     ):
         yield counters
