@@ -44,9 +44,14 @@ inline bool machine_runs([[maybe_unused]] const std::string& name) {
   return true;
 }
 
-// The name and the kernels of each that was built and runs here, from the baseline to the best.
-template <class InstructionSet>
-std::vector<InstructionSet> runnable() {
+struct InstructionSet {
+  std::string name;
+  const Kernels* kernels;
+  bool direct = false;  // the layers' convolutions never take Toom-Cook
+};
+
+// Each that was built and runs here, from the baseline to the best.
+inline std::vector<InstructionSet> runnable() {
   std::vector<InstructionSet> sets = {{"baseline", &baseline::kKernels}};
 #ifdef HMLGSN_HAS_AVX2
   if (machine_runs("avx2")) sets.push_back({"avx2", &avx2::kKernels});

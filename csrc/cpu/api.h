@@ -149,12 +149,6 @@ struct Kernels {
   void (*unpack_rnn)(const Rnn&);  // into the matrices of its `weights`
 };
 
-struct InstructionSet {
-  std::string name;
-  const Kernels* kernels;
-  bool direct = false;  // convolutions never take Toom-Cook
-};
-
 // Has torch's threads call `workers` on parts of 0..count. The bindings define it.
 using Workers = void (*)(int64_t first, int64_t end, void* context);
 void run_on_threads(int count, Workers workers, void* context);

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <vector>
 
-#include "common/instruction_sets.h"
 #include "cpu/conv/entry.h"
 #include "cpu/rnn/entry.h"
 
@@ -25,7 +24,7 @@ void use_threads(uintptr_t parallel_for, uintptr_t openmp_parallel) {
 
 std::vector<InstructionSet> instruction_sets() {
   Torch::get();
-  return runnable<InstructionSet>();
+  return runnable();
 }
 
 }  // namespace
@@ -42,7 +41,6 @@ void run_on_threads(int count, Workers workers, void* context) {
     auto take = [&] {
       for (int worker; (worker = next++) < count;) workers(worker, worker + 1, context);
     };
-    // The whole team, since GNU OpenMP restarts its threads whenever that size changes.
     gomp_parallel([](void* own) { (*static_cast<decltype(take)*>(own))(); }, &take, 0, 0);
   } else {
     workers(0, count, context);

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "common/instruction_sets.h"
 #include "cpu/api.h"
 
 namespace hmlgsn {

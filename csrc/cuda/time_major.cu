@@ -43,9 +43,9 @@ __device__ __forceinline__ void for_each_position(const Batch& batch, int64_t ti
 }
 
 template <typename Parameters>
-void launch(const Sequences& sequences, int64_t times, void (*kernel)(Parameters), Parameters p) {
-  const Device device(sequences.queue);
-  const int64_t blocks = ceil_div(sequences.batch.sentences * times, kWarps);
+void launch(int64_t times, void (*kernel)(Parameters), Parameters p) {
+  const Device device(p.queue);
+  const int64_t blocks = ceil_div(p.batch.sentences * times, kWarps);
   device.launch(kernel, smaller(blocks, device.processors() * kBlocksPerProcessor), kThreads, 0, p);
 }
 
@@ -57,9 +57,7 @@ __device__ __forceinline__ T at(const Strided& array, int64_t i, int64_t j, int6
 
 // Strides and columns count pieces. A piece is one value, or as many as the alignment allows.
 template <typename Piece>
-struct ArrangeParameters {
-  Batch batch;
-  int directions;
+struct ArrangeParameters : Sequences {
   int columns[2];
   Strided parts[2];
   Piece* words[2];
@@ -105,7 +103,7 @@ template <typename Piece>
 void launch_arrange(const Sequences& s, int value_bytes, const Columns& columns,
                     const TwoInputs& parts, const TwoOutputs& words, void* start) {
   const int values = sizeof(Piece) / value_bytes;
-  ArrangeParameters<Piece> p{s.batch, s.directions};
+  ArrangeParameters<Piece> p{s};
   for (int i = 0; i < 2; ++i) {
     const auto [sentence_stride, word_stride, column_stride] = parts[i].stride;
     p.columns[i] = columns[i] / values;
@@ -114,13 +112,11 @@ void launch_arrange(const Sequences& s, int value_bytes, const Columns& columns,
   }
   p.start = static_cast<uint16_t*>(start);
   p.start_halves = int64_t{s.hidden} * value_bytes / 2;
-  launch(s, s.batch.padded_length, arrange_kernel<Piece>, p);
+  launch(s.batch.padded_length, arrange_kernel<Piece>, p);
 }
 
 template <typename T>
-struct ArrangeBackwardParameters {
-  Batch batch;
-  int directions;
+struct ArrangeBackwardParameters : Sequences {
   int columns[2];
   Strided grad_words[2];
   T* grad_parts[2];
@@ -150,10 +146,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename T>
-struct PoolParameters {
-  Batch batch;
-  int directions;
-  int hidden;
+struct PoolParameters : Sequences {
   Pooling pooling;
   int64_t times;  // only kStates has work for each position
   Strided states[2];
@@ -190,10 +183,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename T>
-struct PoolBackwardParameters {
-  Batch batch;
-  int directions;
-  int hidden;
+struct PoolBackwardParameters : Sequences {
   Pooling pooling;
   Strided grad_kept;  // with a stride of zero over positions, for a mean
   Strided grad_last;
@@ -244,9 +234,8 @@ void arrange_backward(const Sequences& s, const Columns& columns, const TwoInput
                       const TwoOutputs& grad_parts) {
   with_arithmetic(s.precision, [&](auto a) {
     using T = typename decltype(a)::T;
-    launch(s, s.batch.padded_length, arrange_backward_kernel<T>,
-           {s.batch,
-            s.directions,
+    launch(s.batch.padded_length, arrange_backward_kernel<T>,
+           {s,
             {columns[0], columns[1]},
             {grad_words[0], grad_words[1]},
             {static_cast<T*>(grad_parts[0]), static_cast<T*>(grad_parts[1])}});
@@ -257,15 +246,9 @@ void pool(const Sequences& s, Pooling pooling, const TwoInputs& states, void* ke
   const int64_t times = pooling == Pooling::kStates ? s.batch.padded_length : 1;
   with_arithmetic(s.precision, [&](auto a) {
     using T = typename decltype(a)::T;
-    launch(s, times, pool_kernel<T>,
-           {s.batch,
-            s.directions,
-            s.hidden,
-            pooling,
-            times,
-            {states[0], states[1]},
-            static_cast<T*>(kept),
-            static_cast<T*>(last)});
+    launch(
+        times, pool_kernel<T>,
+        {s, pooling, times, {states[0], states[1]}, static_cast<T*>(kept), static_cast<T*>(last)});
   });
 }
 
@@ -274,10 +257,8 @@ void pool_backward(const Sequences& s, Pooling pooling, const Strided& grad_kept
   const Strided spread{grad_kept.data, {grad_kept.stride[0], 0, grad_kept.stride[1]}};
   with_arithmetic(s.precision, [&](auto a) {
     using T = typename decltype(a)::T;
-    launch(s, s.batch.padded_length, pool_backward_kernel<T>,
-           {s.batch,
-            s.directions,
-            s.hidden,
+    launch(s.batch.padded_length, pool_backward_kernel<T>,
+           {s,
             pooling,
             pooling == Pooling::kMean ? spread : grad_kept,
             grad_last,

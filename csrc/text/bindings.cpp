@@ -15,11 +15,6 @@
 namespace hmlgsn {
 namespace {
 
-struct InstructionSet {
-  std::string name;
-  const Kernels* kernels;
-};
-
 Pooling pooling_named(const std::string& name) {
   if (name == "last") return Pooling::kLast;
   if (name == "mean") return Pooling::kMean;
@@ -121,6 +116,6 @@ PYBIND11_MODULE(_text, module) {
       .def("room", &Table::room)
       .def("encode", encode)
       .def("encode_ids", encode_ids);
-  module.def("instruction_sets", runnable<InstructionSet>);
+  module.def("instruction_sets", runnable);
   module.def("same_bytes", same_bytes);
 }

@@ -169,14 +169,19 @@ struct RnnCall : RnnStack {
   std::vector<int64_t> full_steps_;
 };
 
-inline WordTable read_gates(Tensors& tensors, const RnnCall& call, py::handle gates,
-                            bool is_gradient) {
-  if (gates.is_none()) return {};
-  const WordTable table = read_table(tensors, gates.cast<py::tuple>(), is_gradient);
-  expect(call.layers() == 1 && table.rows.size[0] == call.words &&
-             table.values.size[1] == call.directions * call.cell->gates * call.hidden(),
+// `gates` is None, a table of gate inputs, or one of their gradients.
+inline RnnCall read_call(Tensors& tensors, const InstructionSet& set, const py::tuple& stack,
+                         py::handle lengths, py::handle sizes, const py::sequence& inputs,
+                         const py::sequence& weights, const py::sequence& masks, py::handle gates,
+                         bool is_gradient) {
+  Arrays parts = tensors.all_floats(inputs, Contiguous::kRows);
+  RnnCall call(tensors, std::move(parts), {tensors, set, stack, weights}, lengths, sizes, masks);
+  if (gates.is_none()) return call;
+  call.gates = read_table(tensors, gates.cast<py::tuple>(), is_gradient);
+  expect(call.layers() == 1 && call.gates.rows.size[0] == call.words &&
+             call.gates.values.size[1] == call.directions * call.cell->gates * call.hidden(),
          "the table must have each word's gate inputs");
-  return table;
+  return call;
 }
 
 // What is kept, the final states, and with `room`, what backward needs, in at least so many rows.
@@ -208,13 +213,8 @@ inline py::list rnn_forward(const InstructionSet& set, const py::tuple& stack, p
                             const py::sequence& initial, std::optional<int64_t> room,
                             py::handle gates) {
   Tensors tensors;
-  RnnCall call{tensors,
-               tensors.all_floats(inputs, Contiguous::kRows),
-               {tensors, set, stack, weights},
-               lengths,
-               batch_sizes,
-               masks};
-  call.gates = read_gates(tensors, call, gates, false);
+  RnnCall call =
+      read_call(tensors, set, stack, lengths, batch_sizes, inputs, weights, masks, gates, false);
   return run_forward(tensors, call, initial, room);
 }
 
@@ -227,13 +227,8 @@ inline py::list rnn_backward(const InstructionSet& set, const py::tuple& stack, 
                              const std::vector<bool>& need_inputs, bool need_weights,
                              bool need_initial, py::handle grad_gates) {
   Tensors tensors;
-  RnnCall call{tensors,
-               tensors.all_floats(inputs, Contiguous::kRows),
-               {tensors, set, stack, weights},
-               lengths,
-               batch_sizes,
-               masks};
-  call.gates = read_gates(tensors, call, grad_gates, true);
+  RnnCall call = read_call(tensors, set, stack, lengths, batch_sizes, inputs, weights, masks,
+                           grad_gates, true);
   call.saved = tensors.computed(saved);
   expect(call.saved.dims == 2 && call.saved.size[0] >= call.words &&
              call.saved.size[1] == call.saved_per_word(),
