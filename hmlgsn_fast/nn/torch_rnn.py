@@ -70,19 +70,8 @@ class GRU(_Fused, nn.GRU):  # type: ignore[misc]
 class LSTM(_Fused, nn.LSTM):  # type: ignore[misc]
     """`nn.LSTM`, with the same arguments, call and `state_dict`, on fused CPU kernels.
 
-    What the kernels do not cover runs torch's own code; on a GPU that is cuDNN.
-
-    Args:
-        input_size: the features of a word.
-        hidden_size: the state's width, in each direction.
-        num_layers: how many layers are stacked.
-        bias: whether the gates have biases.
-        batch_first: whether padded input and output are [B, T, features], not [T, B, features].
-        dropout: applied between layers, in training.
-        bidirectional: whether each layer also reads backward.
-        proj_size: if not 0, the width that the state is projected to. That runs torch's own code.
-        device: where the parameters are made.
-        dtype: their type.
+    It takes the arguments of `GRU`, and `proj_size`: if not 0, the width that the state is
+    projected to. That, and all else that the kernels do not cover, runs torch's own code.
     """
 
 

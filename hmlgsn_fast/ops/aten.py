@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
@@ -20,20 +21,7 @@ _library: Any = None
 _logged: set[tuple[str, str]] = set()
 
 
-class _Restore:
-    """At the end of a `with` block, puts back what was before `enable`."""
-
-    def __init__(self, was_enabled: bool) -> None:
-        self._was_enabled = was_enabled
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        enable() if self._was_enabled else disable()
-
-
-def enable() -> _Restore:
+def enable() -> AbstractContextManager[Any]:
     """From here on, torch's own GRU, LSTM, cells and text convolutions run on the CPU kernels.
 
     It holds for the whole process, until `disable`, or the end of the block in `with enable():`.
@@ -54,7 +42,9 @@ def enable() -> _Restore:
                 # export would no longer decompose the operator.
                 for key in ("AutogradCPU", "BackendSelect"):
                     _library.impl(name, kernel, key)
-    return _Restore(was_enabled)
+    restore = ExitStack()
+    restore.callback(enable if was_enabled else disable)
+    return restore
 
 
 def disable() -> None:

@@ -21,7 +21,7 @@ def available_backends() -> dict[str, str | None]:
     """Each backend's name, with None where it can run here and the reason where it cannot."""
     gpu = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     devices = {"cpu": torch.device("cpu"), "cuda": gpu, "triton": gpu}
-    reasons = {name: _load(name).unavailable(device) for name, device in devices.items()}
+    reasons = {name: load(name).unavailable(device) for name, device in devices.items()}
     return {**reasons, "reference": None}
 
 
@@ -30,7 +30,7 @@ def kernels(backend: str, device: torch.device) -> ModuleType:
     if backend == "auto":
         return _auto_choices.get(device) or _choose(device)
     check_choice("backend", backend, BACKENDS)
-    module = _load(backend)
+    module = load(backend)
     if (reason := module.unavailable(device)) is not None:
         raise RuntimeError(f"backend {backend!r} cannot run on {device}: {reason}")
     return module
@@ -43,19 +43,20 @@ def is_cpu(backend: str, x: torch.Tensor) -> bool:
     return backend != "reference" and kernels(backend, x.device) is cpu
 
 
-def _load(name: str) -> ModuleType:
+def load(name: str) -> ModuleType:
+    """A backend is imported at first use, since a GPU's loads its kernels."""
     return import_module(f"hmlgsn_fast.ops.backends.{name}")
 
 
 def _choose(device: torch.device) -> ModuleType:
     reasons = []
     for name in _AUTO_ORDER.get(device.type, ()):
-        module = _load(name)
+        module = load(name)
         reason = module.unavailable(device)
         if reason is None and device.type != "cpu":
             if not can_self_check():
                 return module  # not remembered, so a later call checks it
-            if (reason := _load("self_check").mismatch(module, device)) is not None:
+            if (reason := load("self_check").mismatch(module, device)) is not None:
                 warnings.warn(f"backend {name!r} is not used on {device}: {reason}", stacklevel=2)
         if reason is None:
             return _auto_choices.setdefault(device, module)

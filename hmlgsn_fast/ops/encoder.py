@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from hmlgsn_fast import reference
 from hmlgsn_fast.config import NetworkConfig
-from hmlgsn_fast.ops import by_word, dispatch, route, weighted_means
+from hmlgsn_fast.ops import by_word, dispatch, route
 from hmlgsn_fast.ops.backends.torch import kept_of
 from hmlgsn_fast.ops.checks import check_alike, check_filters, check_words
 from hmlgsn_fast.ops.conv import Filters, convolve
@@ -21,6 +21,7 @@ from hmlgsn_fast.ops.lengths import (
     pad,
     unpad,
 )
+from hmlgsn_fast.ops.library import TwiceDifferentiable
 from hmlgsn_fast.ops.rnn import Stack
 from hmlgsn_fast.ops.rnn_layer import Layer, recur
 
@@ -96,7 +97,7 @@ def encode_by_word(
     kept = by_word.EncodeByWord.apply(*options, rows, lengths, read, *parameters)
     if config.is_gated:
         gates = reference.word_weights(net.gates(kept)).to(vectors.dtype)
-        means = weighted_means.OfRows.apply(rows, lengths, vectors, gates)
+        means = _means_of_rows(rows, lengths, vectors, gates)
         return reference.sum_of_means(means, net.signs)
     if net.output is None:
         return kept
@@ -126,7 +127,7 @@ def _sentences(net: Network, x: Tensor, lengths: Tensor | None) -> Tensor:
     gates = gates_of(net, x, lengths)
     if x.dim() == 3 or lengths is None:
         return reference.signed_gate_pooling(x, gates, net.signs, lengths)
-    means = weighted_means.of_unpadded(x, reference.word_weights(gates), lengths)
+    means = _weighted_means(x, reference.word_weights(gates), lengths)
     return reference.sum_of_means(means, net.signs)
 
 
@@ -146,3 +147,24 @@ def _read(net: Network, x: Tensor, lengths: Any, keep: str) -> Tensor:
 
 def _with_residual(net: Network, sentences: Tensor, x: Tensor, lengths: Tensor | None) -> Tensor:
     return net.output(torch.cat([sentences, mean_of_words(x, lengths)], dim=1))
+
+
+def _weighted_means(words: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:
+    """[sentences, means, features], from `words` [words, features] and `weights` [words, means]."""
+    means = [mean_of_words(words * weight[:, None], lengths) for weight in weights.unbind(1)]
+    return torch.stack(means, dim=1)
+
+
+def _means_of_rows(rows: Tensor, lengths: Tensor, vectors: Tensor, weights: Tensor) -> Tensor:
+    """`_weighted_means(vectors[rows], weights, lengths)`, without a copy of each word's vector."""
+    starts = lengths.cumsum(0) - lengths
+    sums = [
+        functional.embedding_bag(rows, vectors, starts, mode="sum", per_sample_weights=weight)
+        for weight in weights.T.contiguous()
+    ]
+    means = torch.stack(sums, dim=1) / lengths.clamp(min=1)[:, None, None]
+    return TwiceDifferentiable.apply(_gathered, 1, lengths, means, rows, vectors, weights)[0]
+
+
+def _gathered(lengths: Tensor, rows: Tensor, vectors: Tensor, weights: Tensor) -> tuple[Tensor]:
+    return (_weighted_means(vectors[rows], weights, lengths),)

@@ -111,7 +111,8 @@ def mean_of_words(words: Tensor, lengths: Tensor | None) -> Tensor:
     """Each sentence's, in either layout."""
     if words.dim() == 3 or lengths is None:
         return reference.mean_of_words(words, lengths)
-    totals = words.new_zeros(len(lengths), words.shape[1], dtype=_accumulator(words.dtype))
+    wide = torch.promote_types(words.dtype, torch.float32)
+    totals = words.new_zeros(len(lengths), words.shape[1], dtype=wide)
     totals = totals.index_add(0, torch.repeat_interleave(lengths), words.to(totals.dtype))
     return (totals / lengths.clamp(min=1)[:, None]).to(words.dtype)
 
@@ -123,10 +124,6 @@ def _refuse_capture() -> None:
             "a CUDA graph cannot capture lengths that are on the host; before the capture, pad the "
             "words and put the lengths in a tensor on the GPU"
         )
-
-
-def _accumulator(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
 
 
 def _word_positions(lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,10 +1,13 @@
 """Registration with `torch.library`, which is how compilers and tracers see the kernels."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from hmlgsn_fast.ops import route
 
 _LIBRARY = torch.library.Library("hmlgsn", "FRAGMENT")
 
@@ -56,3 +59,26 @@ def torch_gradients(
             torch.autograd.grad(outputs, wanted, seeds, create_graph=keeps_graph, allow_unused=True)
         )
     return [next(found) if alias.requires_grad else None for alias in aliases]
+
+
+class TwiceDifferentiable(torch.autograd.Function):
+    """For `count` outputs of an operator whose backward pass has no derivative, then its inputs.
+
+    The outputs pass through, and their gradients pass back to that operator. Where a derivative
+    is wanted, they bypass it, through `plain(lengths, *inputs)`.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, plain: Any, count: int, lengths: Any, *tensors: Tensor) -> Any:
+        ctx.plain = plain
+        ctx.save_for_backward(lengths, *tensors[count:])
+        ctx.set_materialize_grads(False)
+        return tuple(output.detach() for output in tensors[:count])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        if route.choose_backward(grads) == route.KERNEL:
+            return None, None, None, *grads, *[None] * len(ctx.needs_input_grad[3 + len(grads) :])
+        lengths, *inputs = ctx.saved_tensors
+        bypassed = torch_gradients(partial(ctx.plain, lengths), inputs, grads)
+        return *[None] * (3 + len(grads)), *bypassed

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
@@ -59,20 +58,15 @@ def recur(
         run = onnx.rnn if route.is_exporting_onnx() else reference.stepwise_rnn
         results = torch_backend.recur(*arguments, run)
     elif backend in ("cuda", "triton") or (x.is_cuda and _needs_cudnn(x, backend)):
-        results = _cudnn().recur(*arguments, backend)
+        results = dispatch.load("cudnn").recur(*arguments, backend)
     else:
         results = torch_backend.recur(*arguments, reference.packed_rnn)
     return results[: 1 + finals]
 
 
-def _cudnn() -> Any:
-    """Imported at first use, since it loads the CUDA kernels."""
-    return import_module("hmlgsn_fast.ops.backends.cudnn")
-
-
 def _needs_cudnn(x: Tensor, backend: str) -> bool:
     """The reference is cuDNN too, but cannot go in pieces."""
-    return backend != "reference" or x.shape[1] > _cudnn().MAX_STEPS
+    return backend != "reference" or x.shape[1] > dispatch.load("cudnn").MAX_STEPS
 
 
 def _positions(x: Tensor) -> int:
@@ -87,7 +81,7 @@ def _forward(*arguments: Any) -> list[Tensor]:
         room = _positions(inputs[0]) if save else None
         results = cpu.rnn_forward(stack, lengths, None, inputs, weights, (), (), room, None)
     else:
-        results = _cudnn().forward(inputs, lengths, weights, cell, keep)[: 1 + finals]
+        results = dispatch.load("cudnn").forward(inputs, lengths, weights, cell, keep)[: 1 + finals]
     return results if len(results) > 1 + finals else [*results, _saved(*arguments).zero_()]
 
 
@@ -137,7 +131,7 @@ def _backward(*arguments: Any) -> list[Tensor]:
         tensors = (lengths, None, inputs, weights, (), saved, grads)
         results = cpu.rnn_backward(stack, *tensors, *needs, False, None)
     else:
-        results = _cudnn().backward(grads, inputs, lengths, weights, cell, keep)
+        results = dispatch.load("cudnn").backward(grads, inputs, lengths, weights, cell, keep)
     wanted = [*needs[0], *[needs[1]] * len(weights)]
     return [results[i] if need else inputs[0].new_empty(0) for i, need in enumerate(wanted)]
 

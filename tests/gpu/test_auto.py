@@ -76,12 +76,12 @@ def test_the_check_ignores_the_callers_modes_and_keeps_the_random_state():
 @pytest.fixture
 def install(monkeypatch):
     """Puts stand-ins in the place of the GPU backends, and has their checks run on the CPU."""
-    check, load = self_check.mismatch, dispatch._load
+    check, load = self_check.mismatch, dispatch.load
     monkeypatch.setattr(self_check, "mismatch", lambda kernels, device: check(kernels, CPU))
     monkeypatch.setattr(dispatch, "_auto_choices", {})
 
     def install(**modules):
-        monkeypatch.setattr(dispatch, "_load", lambda name: modules.get(name) or load(name))
+        monkeypatch.setattr(dispatch, "load", lambda name: modules.get(name) or load(name))
         return modules.values()
 
     with warnings.catch_warnings():

@@ -23,7 +23,7 @@ from hmlgsn_fast.cells import CELLS, GRU
 from hmlgsn_fast.ops import dispatch, route
 from hmlgsn_fast.ops.backends import cuda, self_check, time_major
 from hmlgsn_fast.ops.backends import torch as torch_backend
-from hmlgsn_fast.ops.library import torch_gradients
+from hmlgsn_fast.ops.library import TwiceDifferentiable
 
 # cuDNN refuses more steps than this, and counts a tensor's elements in 32 bits.
 MAX_STEPS = 65_535
@@ -50,9 +50,14 @@ def recur(
     if chosen is None or x.numel() == 0:
         return torch_backend.recur(parts, lengths, weights, cell, keep)
     outputs = _run(parts, lengths, weights, cell, keep, form, chosen == "cuda")
-    if route.needs_gradient(inputs):
-        return _TwiceDifferentiable.apply(*outputs, lengths, cell, keep, len(parts), *inputs)
-    return outputs
+    if not route.needs_gradient(inputs):
+        return outputs
+    count = len(parts)
+
+    def plain(lengths: Tensor | None, *given: Tensor) -> tuple[Tensor, Tensor]:
+        return torch_backend.recur(given[:count], lengths, given[count:], cell, keep)
+
+    return TwiceDifferentiable.apply(plain, 2, lengths, *outputs, *inputs)
 
 
 def forward(parts: Sequence[Tensor], *rest: Any) -> list[Tensor]:
@@ -192,31 +197,3 @@ def _fill_one_buffer(parts: Sequence[Tensor]) -> bool:
         part.data_ptr() == start and part.is_contiguous()
         for part, start in zip(parts, starts, strict=True)
     )
-
-
-class _TwiceDifferentiable(torch.autograd.Function):
-    """Lets cuDNN's outputs through, and their gradients back to cuDNN's own backward pass.
-
-    That pass has no derivative. Where one is wanted, the gradients bypass it, in plain torch.
-    """
-
-    @staticmethod
-    def forward(
-        ctx: Any, kept: Tensor, final: Tensor, lengths: Tensor | None, *arguments: Any
-    ) -> tuple[Tensor, Tensor]:
-        ctx.cell, ctx.keep, ctx.parts, *inputs = arguments
-        ctx.save_for_backward(lengths, *inputs)
-        ctx.set_materialize_grads(False)
-        return kept.detach(), final.detach()
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if route.choose_backward(grads) == route.KERNEL:
-            return *grads, *[None] * (len(ctx.needs_input_grad) - 2)
-        lengths, *inputs = ctx.saved_tensors
-
-        def plain(*given: Tensor) -> tuple[Tensor, Tensor]:
-            parts, weights = given[: ctx.parts], given[ctx.parts :]
-            return torch_backend.recur(parts, lengths, weights, ctx.cell, ctx.keep)
-
-        return *[None] * 6, *torch_gradients(plain, inputs, grads)
