@@ -9,25 +9,9 @@ import tempfile
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-
-class Source(NamedTuple):
-    repository: str
-    folder: str
-    files: Sequence[str]
-
-
-class DataSet(NamedTuple):
-    credit: str
-    sources: Sequence[Source]
-    sha256: str
-
-
-DATA_SETS = {
-    name: DataSet(entry["credit"], [Source(**each) for each in entry["sources"]], entry["sha256"])
-    for name, entry in tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")).items()
-}
+DATA_SETS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 def git(*arguments: str | Path) -> bytes:
@@ -39,23 +23,23 @@ def git(*arguments: str | Path) -> bytes:
     return done.stdout
 
 
-def fetch(source: Source, base_url: str) -> dict[str, bytes]:
+def fetch(base_url: str, repository: str, folder: str, files: Sequence[str]) -> dict[str, bytes]:
     """Read a source's files without a checkout, which would fetch the whole repository."""
     with tempfile.TemporaryDirectory() as clone:
-        url = f"{base_url.rstrip('/')}/{source.repository}"
+        url = f"{base_url.rstrip('/')}/{repository}"
         git("clone", "--quiet", "--bare", "--depth=1", "--filter=blob:none", "--", url, clone)
         return {
-            name: git("--git-dir", clone, "cat-file", "blob", f"HEAD:{Path(source.folder, name)}")
-            for name in source.files
+            name: git("--git-dir", clone, "cat-file", "blob", f"HEAD:{Path(folder, name)}")
+            for name in files
         }
 
 
-def download(data_set: DataSet, folder: Path, base_url: str) -> None:
+def download(data_set: dict[str, Any], folder: Path, base_url: str) -> None:
     """Create `folder` whole, or not at all."""
     files: dict[str, bytes] = {}
-    for source in data_set.sources:
-        files |= fetch(source, base_url)
-    if hashlib.sha256(b"".join(files.values())).hexdigest() != data_set.sha256:
+    for source in data_set["sources"]:
+        files |= fetch(base_url, **source)
+    if hashlib.sha256(b"".join(files.values())).hexdigest() != data_set["sha256"]:
         raise OSError("its files have changed, so they may not give the published figures")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -82,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"error: {name}: {error}", file=sys.stderr)
             status = 2
         else:
-            print(f"{folder}: {DATA_SETS[name].credit}")
+            print(f"{folder}: {DATA_SETS[name]['credit']}")
     return status
 
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from experiments import download
-from experiments.download import DATA_SETS, DataSet, Source, git
+from experiments.download import DATA_SETS, git
 
 pytestmark = pytest.mark.skipif(shutil.which("git") is None, reason="needs git")
 
@@ -31,17 +31,18 @@ def run(mirror, tmp_path):
 
 @pytest.fixture
 def tiny(mirror, monkeypatch):
-    source = Source("owner/name", "sets/tiny", tuple(FILES))
+    source = {"repository": "owner/name", "folder": "sets/tiny", "files": list(FILES)}
     publish(mirror, source, {**FILES, "unwanted.txt": b"x"})
-    data_set = DataSet("a credit", (source,), hashlib.sha256(b"".join(FILES.values())).hexdigest())
+    checksum = hashlib.sha256(b"".join(FILES.values())).hexdigest()
+    data_set = {"credit": "a credit", "sources": [source], "sha256": checksum}
     monkeypatch.setattr(download, "DATA_SETS", {"tiny": data_set})
     return data_set
 
 
 def publish(mirror, source, files):
-    repository = mirror / source.repository
+    repository = mirror / source["repository"]
     for name, content in files.items():
-        path = repository / source.folder / name
+        path = repository / source["folder"] / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     git("-C", repository, "init")
@@ -75,7 +76,7 @@ def test_the_listed_files_arrive_unchanged_and_are_fetched_once(
 def test_a_set_that_fails_leaves_nothing_and_spares_the_rest(
     tiny, run, tmp_path, monkeypatch, capsys, change, message
 ):
-    broken = tiny._replace(sources=(tiny.sources[0]._replace(**change),))
+    broken = tiny | {"sources": [tiny["sources"][0] | change]}
     monkeypatch.setattr(download, "DATA_SETS", {"broken": broken, "tiny": tiny})
     assert run() == 2
     (line,) = capsys.readouterr().err.splitlines()
@@ -87,8 +88,8 @@ def test_a_set_that_fails_leaves_nothing_and_spares_the_rest(
 @pytest.mark.parametrize("name", DATA_SETS)
 def test_the_checksums_are_those_of_the_data_under_test(public_data, run, mirror, tmp_path, name):
     folder, expected = public_data(name) / name, {}
-    for source in DATA_SETS[name].sources:
-        files = {file: (folder / file).read_bytes() for file in source.files}
+    for source in DATA_SETS[name]["sources"]:
+        files = {file: (folder / file).read_bytes() for file in source["files"]}
         publish(mirror, source, files)
         expected |= files
     assert run("--only", name) == 0
