@@ -1,4 +1,4 @@
-"""Safetensors files read as memory maps, where the library's own NumPy reader would copy them."""
+"""Named arrays. Their files are read as memory maps, where safetensors' own reader would copy."""
 
 import hashlib
 import json
@@ -89,3 +89,11 @@ def require(arrays: Arrays, name: str, dtype: type, *shape: int | None) -> NDArr
     ):
         raise ValueError(f"the array {name!r} is missing, or of the wrong type or shape")
     return array
+
+
+def shapes_of(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: list(array.shape) for name, array in arrays.items()}
+
+
+def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
+    return min((name for name in {*one, *other} if one.get(name) != other.get(name)), default=None)

@@ -29,9 +29,10 @@ def check_widths(widths: Sequence[int]) -> None:
             )
 
 
-def checked_widths(widths: Sequence[int]) -> tuple[int, ...]:
+def checked_widths(widths: Sequence[int], *, compete: bool = True) -> tuple[int, ...]:
     if not hasattr(widths, "__iter__"):
         raise TypeError(f"widths must be a sequence such as (3, 5, 7), not {widths!r}")
     widths = tuple(checked_size("a width", width) for width in widths)
-    check_widths(widths)
+    if compete:  # in a max across them
+        check_widths(widths)
     return widths

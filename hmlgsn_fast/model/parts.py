@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hmlgsn_fast._support.arrays import Arrays
+from hmlgsn_fast._support.arrays import Arrays, first_difference, shapes_of
 from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast._support.files import StrPath
 from hmlgsn_fast._support.lazy import lazy
@@ -18,7 +18,6 @@ from hmlgsn_fast.config import NetworkConfig
 from hmlgsn_fast.inference.calibration import Calibration
 from hmlgsn_fast.inference.folded import PRECISIONS
 from hmlgsn_fast.inference.router import Router
-from hmlgsn_fast.model.shapes import first_difference, shapes_of
 from hmlgsn_fast.storage.folder import (
     BUNDLED,
     NETWORK,

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hmlgsn_fast._support.arrays import Arrays
+from hmlgsn_fast._support.arrays import Arrays, first_difference, shapes_of
 from hmlgsn_fast.config import NetworkConfig
 from hmlgsn_fast.inference.folded import FoldedEncoder
-from hmlgsn_fast.model.shapes import first_difference, shapes_of
 from hmlgsn_fast.nn import HMLGSN, BiGRU, GroupCNN
 from hmlgsn_fast.nn.attributes import child, is_plain, parameter
 from hmlgsn_fast.nn.recurrent import Recurrent

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 from torch.types import Device
 
-from hmlgsn_fast._support.checks import check_choice, checked_size
+from hmlgsn_fast._support.checks import check_choice, checked_size, checked_widths
 from hmlgsn_fast.nn.attributes import as_fx_node
 from hmlgsn_fast.nn.convolutions import Convolutions, check_settings
 from hmlgsn_fast.ops.conv import PADDINGS, Options
@@ -52,12 +52,9 @@ class ConvBank(Convolutions):
     ) -> None:
         sizes = checked_size("input_size", input_size), checked_size("filters", filters)
         check_choice("padding", padding, PADDINGS)
-        if not hasattr(widths, "__iter__"):
-            raise TypeError(f"widths must be a sequence such as (3, 4, 5), not {widths!r}")
-        options: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         convs = [
-            nn.Conv1d(*sizes, checked_size("a width", width), padding=padding, **options)
-            for width in widths
+            nn.Conv1d(*sizes, k, padding=padding, bias=bias, device=device, dtype=dtype)
+            for k in checked_widths(widths, compete=False)
         ]
         self._init_from(convs, padding, activation, pool, backend)
 
