@@ -55,8 +55,10 @@ class RnnForward : RnnLayer {
   const LayerWeights<T>& pack(const std::vector<Cohort>& all, bool are_large) {
     const bool one_cohort = all.size() == 1;
     const Packing of_inputs = packing(features, one_cohort && all[0].rows <= kMostRows);
-    // For some steps, weights that come from afar are read no faster for being packed.
-    const bool streamed = are_large && all[0].size() <= kMR && all[0].steps() <= 32;
+    // For some steps, weights that come from afar are read no faster for being packed. Where the
+    // bits are free, dot products take this part, and are up to twice as fast.
+    const bool is_short = all[0].size() <= kMR && all[0].steps() <= 32;
+    const bool streamed = call.batch_invariant && are_large && is_short;
     const Packing of_states = packing(hidden, one_cohort && (all[0].steps() == 1 || streamed));
     const bool check_finite = call.initial.empty() && stay_in_cache<T>(gates * hidden) &&
                               (sentences_.count() > 2 || of_states == Packing::kAsNeeded);
