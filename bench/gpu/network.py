@@ -25,7 +25,7 @@ def gru_case(sentences: int, device: torch.device, *, backward: bool) -> Case:
 
     def candidate(form: str, dtype: torch.dtype = torch.bfloat16) -> Candidate:
         gru, x = copy.deepcopy(trial.layer).to(dtype), trial.x.detach().to(dtype).requires_grad_()
-        cudnn.flatten(gru, form)
+        cudnn.flatten(gru.weights, form)
         ends = torch.tensor(task.lengths, device="cpu" if form == "packed" else device)
         run = partial(cudnn.recur, [x], ends, gru.weights, gru.cell, backend="auto", form=form)
         both_ways = partial(Model(run, [x, *gru.weights]).backward, trial.grad_outs)
@@ -71,6 +71,7 @@ def step_case(
     def plain(dtype: torch.dtype) -> Candidate:
         """Both sides as one batch, with the lengths on the host for packing."""
         net = copy.deepcopy(trial.twin).to(dtype)
+        cudnn.flatten([*net.rnn.parameters()], "packed")  # torch does not, in bfloat16
         encode = partial(net, x.to(dtype), trial.lengths)
         return step(net, lambda: reference.similarity(reference.distance(*encode().chunk(2))))
 

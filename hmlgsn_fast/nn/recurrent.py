@@ -93,7 +93,7 @@ class Recurrent(nn.Module):
         if cells.CELLS[self.cell].operator and self.bias and self.weights[0].is_cuda:
             from hmlgsn_fast.ops.backends.cudnn import flatten
 
-            flatten(self)
+            flatten(self.weights)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)

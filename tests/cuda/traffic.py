@@ -93,7 +93,7 @@ def network_counts(copies: str, *, backward: bool) -> dict[str, tuple[int, float
     `copies` is the backend for those around cuDNN. Word vectors are frozen, as in the paper.
     """
     net: Any = hf.HMLGSN(FEATURES, backend="cuda").bfloat16().eval()
-    cudnn.flatten(net.rnn)
+    cudnn.flatten(net.rnn.weights)
     x = torch.ones(SENTENCES, WORDS, FEATURES, dtype=torch.bfloat16)
     lengths = torch.full((SENTENCES,), WORDS)
 

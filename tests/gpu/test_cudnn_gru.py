@@ -279,7 +279,7 @@ def test_the_released_operators_still_run(device, layer):
 def test_flatten_keeps_the_parameters_and_ends_the_copying(device, form, layer):
     x, lengths, weights = problem(device, layer=layer)
     module = SimpleNamespace(weights=[nn.Parameter(weight.detach().clone()) for weight in weights])
-    flatten(module, form)
+    flatten(module.weights, form)
     torch.testing.assert_close(module.weights, weights, rtol=0, atol=0)
     used = cudnn._flat(module.weights, form)
     assert all(a is b for a, b in zip(used, module.weights, strict=True))
@@ -300,7 +300,7 @@ def test_flatten_leaves_sharded_parameters_alone(device):
         net = hf.HMLGSN(8, device="meta")
         fsdp.fully_shard(net, mesh=device_mesh.init_device_mesh(device.type, (2,)))
         net.to_empty(device=device)
-        flatten(net.rnn)  # as `to_empty` does on a GPU
+        flatten(net.rnn.weights)  # as `to_empty` does on a GPU
         assert all(2 * len(weight.to_local()) == len(weight) for weight in net.rnn.weights)
     finally:
         torch.distributed.destroy_process_group()
@@ -309,7 +309,7 @@ def test_flatten_leaves_sharded_parameters_alone(device):
 def test_flatten_changes_no_parameters_type():
     gru = hf.BiGRU(4, 3)
     gru.bias_ih_l0.data = gru.bias_ih_l0.data.double()
-    flatten(gru)
+    flatten(gru.weights)
     assert gru.weight_ih_l0.dtype == torch.float32
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from bench.gpu.case import Case
+from bench.gpu.network import step_case
 from hmlgsn_fast.diagnostics.benchmark import Candidate
 from tools import gpu_check
 from tools.gpu_check import Report, Runner, Step
@@ -141,6 +142,18 @@ def test_only_candidates_that_agree_are_timed():
         peers={"nan": lambda: [truth, truth * torch.nan], "short": lambda: [truth]},
     )
     assert case.benchmark(on_gpu=False).run(1, 0).failures.keys() == {"off", "nan", "short"}
+
+
+def test_the_training_steps_peer_has_its_weights_in_one_buffer(monkeypatch):
+    buffers, forward = [], torch.nn.GRU.forward
+
+    def counting(gru, *arguments):
+        buffers.append(len({p.untyped_storage().data_ptr() for p in gru.parameters()}))
+        return forward(gru, *arguments)
+
+    monkeypatch.setattr(torch.nn.GRU, "forward", counting)
+    step_case(2, torch.device("cpu"), []).peers["plain PyTorch"].run()
+    assert buffers == [1]
 
 
 def test_a_replayed_candidate_is_captured_once_and_still_compared(gpu):

@@ -91,9 +91,8 @@ def _in_operator(parts: Sequence[Tensor], *rest: Any) -> tuple[Tensor, Tensor]:
     return _run(parts, *rest) if has_words and cell.operator else torch_backend.recur(parts, *rest)
 
 
-def flatten(module: nn.Module, form: str = "unpacked") -> None:
-    """Moves `module`'s recurrent parameters to where cuDNN reads them, to save a copy a call."""
-    parameters: Any = module.weights
+def flatten(parameters: Sequence[Tensor], form: str = "unpacked") -> None:
+    """Moves a recurrent layer's `parameters` to where cuDNN reads them, to save a copy a call."""
     first = parameters[0]
     # A sharded parameter has no memory of its own, and one buffer has one type and one device.
     kinds = {(type(p), p.dtype, p.device) for p in parameters}
