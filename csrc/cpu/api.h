@@ -1,9 +1,9 @@
 // What the CPU kernels take: pointers, shapes and strides. Nothing here knows of torch.
 //
 // "Words" are padded, [sentences, positions, features], or unpadded, [words, features] with the
-// sentences end to end. Padding is never read, and is zeroed in outputs. The last dimension of
-// every array is contiguous, and so are weights and new results. `lengths` is int64 [sentences],
-// and may be absent where words are padded but every sentence is full.
+// sentences end to end. Padding is never read, and is zeroed in outputs. Weights and new results
+// are contiguous. So is every last dimension, unless a convolution's words have channels first.
+// `lengths` is int64 [sentences], and may be absent where padded words fill every sentence.
 #pragma once
 
 #include <cstdint>

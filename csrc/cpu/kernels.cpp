@@ -1,9 +1,8 @@
 // Compiled once for each instruction set. HMLGSN_ISA names the namespace that holds each copy, so
 // the linker can never hand one set's code to another.
 #include "cpu/api.h"
-#include "cpu/conv/backward.h"
 #include "cpu/conv/by_word.h"
-#include "cpu/conv/forward.h"
+#include "cpu/conv/channels_first.h"
 #include "cpu/rnn/cells.h"
 #include "cpu/rnn/stack.h"
 

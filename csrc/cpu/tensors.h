@@ -57,7 +57,7 @@ class Shape {
 enum class Type { kUint8, kInt64, kFloat16, kBfloat16, kFloat32, kFloat64, kOther };
 
 // What must be contiguous. A tensor that is not is copied.
-enum class Contiguous { kRows, kAll };
+enum class Contiguous { kRowsOrColumns, kRows, kAll };
 
 // What is used of torch.
 class Torch {
@@ -241,10 +241,12 @@ class Tensors {
 
   static bool is(Contiguous layout, const Array& array) {
     if (Shape(array).is_empty()) return true;
+    if (layout == Contiguous::kRowsOrColumns && array.dims == 3 && array.stride[1] == 1)
+      return true;
     int64_t stride = 1;
     for (int dim = array.dims - 1; dim >= 0; stride *= array.size[dim--]) {
       if (array.size[dim] > 1 && array.stride[dim] != stride) return false;
-      if (layout == Contiguous::kRows) break;
+      if (layout != Contiguous::kAll) break;
     }
     return true;
   }

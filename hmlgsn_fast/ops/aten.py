@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.nn import functional
+from torch.nn.functional import pad
 
 from hmlgsn_fast.cells import CELLS, Cell
 from hmlgsn_fast.ops import conv, dispatch, rnn, route
@@ -151,11 +151,13 @@ def _convolve(
     windows = positions if is_same else positions + 2 * each_side - width + 1
     if windows < 1 or each_side < 0 or (isinstance(padding, str) and padding not in conv.PADDINGS):
         return "its arguments do not fit"
-    words = x.mT if is_same or not each_side else functional.pad(x.mT, (0, 0, each_side, each_side))
+    words, sides = x.mT, (each_side, each_side)
+    if each_side and not is_same:  # in the order of its memory, which the kernels transpose faster
+        words = pad(words, (0, 0, *sides)) if x.stride(1) == 1 else pad(x, sides).mT
     options = conv.Options("identity", "nothing", "same" if is_same else "valid")
-    filters = conv.Filters([weight.contiguous()], biases, options, "auto")
+    filters = conv.Filters([weight], biases, options, "auto")
     try:
-        out, _ = conv.convolve(filters, words.contiguous(), None)
+        out, _ = conv.convolve(filters, words, None)
     except (TypeError, ValueError):
         return "its arguments do not fit"
     return out[:, :windows].mT
@@ -175,7 +177,9 @@ def _pays(x: Tensor, weight: Tensor) -> bool:
         return False
     if weight.stride(1) == 1:  # conv2d's, for which torch has no good kernel
         return features * (width - 1) >= 64
-    least = 192 if x.stride(1) == 1 else 512 if filters >= 32 else 2048
+    if x.stride(1) != 1 and filters < 32:  # too few to share the work on the words
+        return min(filters, x.shape[2]) >= 16 and width >= 5 and features * (width - 1) >= 1024
+    least = 192 if x.stride(1) == 1 else 384
     return features >= 96 and width >= 3 and features * (width - 1) >= least
 
 

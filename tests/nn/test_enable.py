@@ -58,6 +58,7 @@ SERVED = {
     "Conv1d, same": lambda: (nn.Conv1d(192, 64, 4, padding="same", bias=False), WORDS),
     "Conv1d, padded to its length": lambda: (nn.Conv1d(192, 64, 5, padding=2), WORDS),
     "Conv1d, padded wide": lambda: (nn.Conv1d(192, 64, 4, padding=4), WORDS),
+    "Conv1d, the paper's": lambda: (nn.Conv1d(300, 16, 5, padding="same"), (24, 300, 20)),
     "Conv1d, unbatched": lambda: (nn.Conv1d(192, 64, 4), (192, 300)),
     "Conv2d": lambda: (nn.Conv2d(1, 64, (3, 192)), (16, 1, 20, 192)),
     "Conv2d, padded": lambda: (nn.Conv2d(1, 64, (4, 192), padding=(3, 0)), (16, 1, 20, 192)),

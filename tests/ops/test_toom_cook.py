@@ -129,6 +129,43 @@ def test_a_sentence_does_not_depend_on_its_batch_even_beside_nan(pool):
         assert_same_bits(alone.results("cpu")[:2], [out[rows], grad_x[rows]])
 
 
+def channels_first(tensor):
+    return tensor.mT.contiguous().mT if tensor.dim() == 3 else tensor
+
+
+@endings
+@pytest.mark.parametrize("activation", ["identity", "tanh"])
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize(("sentences", "words"), [(3, 5), (2, 70), (131, 23)])
+def test_words_with_their_channels_first_give_the_same_bits(
+    pool, activation, padded, sentences, words
+):
+    """The last shape is transposed a few sentences at a time."""
+    lengths = [words - i % 3 * padded for i in range(sentences)]
+    case = make_case(lengths, 140, 5, (3, 5), padded=padded, activation=activation)
+    case = ending_in(pool, case, "valid")
+    turned = case.map(channels_first)
+    assert turned.x.stride(1) == 1
+    assert_same_bits([turned.forward("cpu")], [case.forward("cpu")])
+    assert_same_bits(turned.results("cpu"), case.results("cpu"))
+
+
+def test_threads_share_a_transposition(threads):
+    case = make_case([40] * 400, 140, 2, (3,), padded=False)
+    assert_same_bits([case.map(channels_first).forward("cpu")], [case.forward("cpu")])
+
+
+@pytest.mark.parametrize("method", [nullcontext, directly])
+@pytest.mark.parametrize("zeros", [slice(9, None), slice(0, 8), slice(3, 13), slice(None)])
+def test_blocks_of_zeros_are_left_out_and_nothing_else_is(cpu_target, method, zeros):
+    case = make_case((18, 18), WIDE, 20, padded=False, activation="identity")
+    case.x[:, :, 0] = case.x[:, zeros] = 0
+    if zeros.start == 9:
+        case.x[1, 15, -1] = 5  # the last value of its block
+    with method():
+        assert_matches_reference(ending_in(None, case), cpu_target)
+
+
 @endings
 def test_gradcheck(pool):
     case = make_case((6, 0, 3), TOOM_COOK_FEATURES, 1, (7, 3), dtype=torch.float64)

@@ -153,9 +153,4 @@ class ConvBackward {
   const ConvGradients& grads_;
 };
 
-template <class T>
-void conv_backward(const Conv& call, const ConvGradients& grads) {
-  ConvBackward<T>(call, grads).run();
-}
-
 }  // namespace hmlgsn::HMLGSN_ISA

@@ -17,13 +17,17 @@ struct WordBlock {
 
 // The longest blocks first, so that those of one length are a run.
 struct WordBlocks {
-  // `words_of(segment)` gives the first of the words to take, and their end.
-  template <class WordsOf>
-  WordBlocks(const Tile& tile, int64_t block_words, const WordsOf& words_of) {
+  // `words_of(segment)` gives the first of the words to take, and their end. Blocks of zeros, such
+  // as padding that no lengths mark, add nothing to a product, and may be left out.
+  template <class T, class WordsOf>
+  WordBlocks(const ConvPlan<T>& plan, const Tile& tile, int64_t block_words, bool skip_zeros,
+             const WordsOf& words_of) {
     for (int64_t words = block_words; words > 0; --words) {
       for (const Segment& segment : tile) {
         for (auto [first, end] = words_of(segment); first < end; first += block_words) {
-          if (std::min(block_words, end - first) == words) all.push_back({&segment, first, words});
+          if (std::min(block_words, end - first) != words) continue;
+          if (skip_zeros && plan.are_zeros(segment.sentence, first, first + words)) continue;
+          all.push_back({&segment, first, words});
         }
       }
       with_at_least[words] = all.size();

@@ -56,12 +56,13 @@ class SumGradients {
 template <class T>
 class ProductGradients {
  public:
-  // Laid out [block, panel] or [panel, block]. Adds the tile's share to `bias_sums`, and the size
-  // of the gradients that reach each of its words to `word_sums`, if those are given.
+  // Laid out [block, panel] for the input's gradient, or [panel, block] for the weights'. Adds the
+  // tile's share to `bias_sums`, and the size of the gradients that reach each of its words to
+  // `word_sums`, if those are given.
   ProductGradients(const ConvPlan<T>& plan, const Array& grad_out, const Strip& strip,
                    const Pieces& pieces, const Tile& tile, bool by_block, double* bias_sums,
                    T* word_sums)
-      : blocks(tile, pieces.block_words,
+      : blocks(plan, tile, pieces.block_words, !by_block,
                [](const Segment& own) { return std::pair(own.first, own.end); }),
         block_stride(by_block ? odd_lines<T>(pieces.panels() * kLine<T>) : kLine<T>),
         panel_stride(by_block ? kLine<T> : odd_lines<T>(blocks.size() * kLine<T>)),

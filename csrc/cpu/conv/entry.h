@@ -10,6 +10,8 @@
 
 namespace hmlgsn {
 
+constexpr Contiguous kEitherWay = Contiguous::kRowsOrColumns;  // see channels_first.h
+
 inline Activation activation_named(std::string_view name) {
   if (name == "tanh") return Activation::kTanh;
   if (name == "relu") return Activation::kRelu;
@@ -86,7 +88,8 @@ inline py::tuple conv_forward(const InstructionSet& set, py::handle x, const py:
                               const py::sequence& biases, py::handle lengths,
                               const py::tuple& options, bool need_winner) {
   Tensors tensors;
-  return ConvCall{tensors, tensors.floats(x), {tensors, set, weights, biases, options}, lengths}
+  return ConvCall{
+      tensors, tensors.floats(x, kEitherWay), {tensors, set, weights, biases, options}, lengths}
       .forward(tensors, need_winner);
 }
 
@@ -109,7 +112,7 @@ inline FrozenConv freeze_conv(const InstructionSet& set, const py::sequence& wei
 inline py::tuple frozen_conv_forward(const FrozenConv& frozen, py::handle x, py::handle lengths,
                                      bool need_winner) {
   Tensors tensors;
-  const Array words = tensors.floats(x);
+  const Array words = tensors.floats(x, kEitherWay);
   tensors.expect_float32();
   return ConvCall(tensors, words, frozen.filters, lengths).forward(tensors, need_winner);
 }
@@ -128,11 +131,14 @@ inline py::tuple conv_backward(const InstructionSet& set, py::handle grad_out, p
                                py::handle lengths, const py::tuple& options, bool need_x,
                                bool need_weights) {
   Tensors tensors;
-  ConvCall call{tensors, tensors.floats(x), {tensors, set, weights, py::tuple(), options}, lengths};
+  ConvCall call{tensors,
+                tensors.floats(x, kEitherWay),
+                {tensors, set, weights, py::tuple(), options},
+                lengths};
   const Shape shape = call.out_shape();
   ConvGradients grads;
-  grads.out = tensors.floats(grad_out);
-  call.out = tensors.floats(out);
+  grads.out = tensors.floats(grad_out, kEitherWay);
+  call.out = call.activation == Activation::kIdentity ? grads.out : tensors.floats(out);
   expect(shape.fits(grads.out) && shape.fits(call.out), "the output has another shape");
   if (call.pool != Pool::kNothing) {
     call.winner = tensors.integers(winner, call.winner_type());

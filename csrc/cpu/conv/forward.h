@@ -214,7 +214,7 @@ class StripForward {
 };
 
 template <class T>
-void conv_forward(const Conv& call, const Arrays& biases) {
+void forward_by_strips(const Conv& call, const Arrays& biases) {
   const ConvPlan<T> plan(call);
   if (call.pool == Pool::kWords) {  // for the sake of empty sentences
     const int64_t count = call.out.size[0] * call.out.size[1];

@@ -123,6 +123,17 @@ class ConvPlan {
     return x.at(sentences.word(sentence, position));
   }
 
+  bool are_zeros(int64_t sentence, int64_t first, int64_t end) const {
+    Mask<T> found = {};
+    for (; first < end && !any(found); ++first) {
+      const T* values = word(sentence, first);
+      if (features && values[0] != 0) return false;
+      for_each_vector<T>(features,
+                         [&](Lanes at) HMLGSN_INLINE_LAMBDA { found |= at.of(values) != 0; });
+    }
+    return !any(found);
+  }
+
   // Tiles of about `wanted` positions, in `shares` runs of about equal work. With the max over
   // words, a sentence stays in one run.
   std::vector<std::vector<Tile>> tiles(int64_t wanted, int64_t shares) const {

@@ -36,7 +36,7 @@ class ToomCookSums {
   // Sets the segments' rows of `sums`, [position, strip's columns].
   // If the filters are `reused` it changes nothing here, and `words` may be another call's plan.
   void compute(const ConvPlan<T>& words, const Tile& segments, const T* bias, T* sums) {
-    const WordBlocks blocks(segments, kBlockWords,
+    const WordBlocks blocks(words, segments, kBlockWords, true,
                             [&](const Segment& segment) { return words_under(segment, strip_); });
     for (const Segment& segment : segments) {
       for (int64_t t = 0; t < segment.size(); ++t) {
