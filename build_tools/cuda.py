@@ -26,10 +26,14 @@ NAMED_ARCHITECTURES = {
 }
 
 
-def nvcc() -> str | None:
-    """The compiler under CUDA_HOME or CUDA_PATH, else on the PATH, else in its usual place."""
+def tool(name: str = "nvcc") -> str | None:
+    """The program under CUDA_HOME or CUDA_PATH, else on the PATH, else in its usual place."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
-    places = [*(f"{home}/bin/nvcc" for home in homes if home), "nvcc", "/usr/local/cuda/bin/nvcc"]
+    places = [
+        *(f"{home}/bin/{name}" for home in homes if home),
+        name,
+        f"/usr/local/cuda/bin/{name}",
+    ]
     return next(filter(None, map(shutil.which, places)), None)
 
 
@@ -40,7 +44,7 @@ def wanted() -> bool:
         raise ValueError(f"HMLGSN_CUDA is {switch!r}; set it to 0 or 1, or leave it unset")
     if switch == "0":
         return False
-    possible = sys.platform == "linux" and nvcc() is not None and bool(architectures())
+    possible = sys.platform == "linux" and tool() is not None and bool(architectures())
     if switch == "1" and not possible:
         raise OSError(
             "HMLGSN_CUDA=1 needs Linux, nvcc (on the PATH or under CUDA_HOME), and an architecture "
@@ -73,10 +77,10 @@ def architectures() -> list[str]:
 def steps(folder: Path, target: Path) -> list[Step]:
     """The commands that build `target`."""
     sources = SOURCES / "cuda"
-    headers = sorted([*sources.glob("*.h"), *sources.glob("*.cuh")])
+    headers = sorted([*sources.glob("*.h"), *sources.glob("*.cuh"), *SOURCES.glob("common/*.h")])
     codes = f"-gencode=arch=compute_{OLDEST},code=[{','.join(architectures())}]"
     # No fast-math: tanh is accurate, and NaN is kept.
-    kernel = [str(nvcc()), "-std=c++17", "-O3", codes, "-Xcompiler=-fPIC,-fvisibility=hidden"]
+    kernel = [str(tool()), "-std=c++17", "-O3", codes, "-Xcompiler=-fPIC,-fvisibility=hidden"]
     kernel += [f"-I{sources}", *words_of("NVCCFLAGS")]
     binding = [*compiler(), "-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", *binding_flags()]
     binding += words_of("CXXFLAGS")
@@ -89,13 +93,13 @@ def steps(folder: Path, target: Path) -> list[Step]:
     objects.append(compiled(sources / "bindings.cpp", binding))
     files = [step.output for step in objects]
     # The CUDA runtime is linked in and hidden, so it cannot clash with the one that torch loads.
-    link = [str(nvcc()), "-shared", "-cudart=static", "-Xlinker=--exclude-libs=ALL", codes]
+    link = [str(tool()), "-shared", "-cudart=static", "-Xlinker=--exclude-libs=ALL", codes]
     return [*objects, Step(target, files, [*link, *files, "-o", target])]
 
 
 def _default_architectures() -> str:
     try:
-        known = subprocess.check_output([nvcc() or "nvcc", "--list-gpu-code"], text=True).split()
+        known = subprocess.check_output([tool() or "nvcc", "--list-gpu-code"], text=True).split()
     except (OSError, subprocess.CalledProcessError):
         known = []  # The build itself reports an nvcc that does not work.
     newer = (number for code, number in NEWER_ARCHITECTURES.items() if code in known)

@@ -2,11 +2,10 @@
 
 It needs no network, and installs only into a temporary folder. What this Python lacks can come from
 --wheels; pytest-xdist is used if it is there. The folder --out gets report.md, benchmarks.json and
-logs.tar.gz, which are rewritten after each step.
+logs.txt, which are rewritten after each step.
 """
 
 import argparse
-import io
 import os
 import re
 import shlex
@@ -14,7 +13,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 import tempfile
 import threading
 import time
@@ -29,6 +27,8 @@ from typing import IO
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))  # the package is not installed yet
 
+from build_tools.cuda import tool  # noqa: E402
+from hmlgsn_fast._support.files import atomic_file  # noqa: E402
 from hmlgsn_fast._support.markdown import table  # noqa: E402
 
 SOURCES = ("build_tools", "csrc", "hmlgsn_fast", "triton_kernels", "setup.py", "README.md")
@@ -42,10 +42,11 @@ PIP_INSTALL = ("-m", "pip", "install", "--no-index", "--disable-pip-version-chec
 
 # Seconds from the start by which each stage must end, so that a hang costs no later stage its turn.
 BUILD_BY, CHECK_BY, BENCHMARKS_BY, TESTS_BY = 170, 280, 400, 565
-# A sanitizer can report one fault from every thread. The archive keeps each end of a longer log.
-LOG_BYTES = 1 << 20
+# A sanitizer can report one fault from every thread. Only each end of a longer log is kept.
+LOG_BYTES = 1 << 19
 
 CUDA_CASES = ("tests/cuda/tiling_cases.py", "tests/cuda/time_major_cases.py", "--targets=cuda")
+SANITIZER = "compute-sanitizer"
 SANITIZED = {
     "cuda": (*CUDA_CASES, "-k", "not a_layer and not self_check"),  # Those two run cuDNN.
     "triton": ("tests/gpu/test_kernels.py", "-k", "small_problem and triton"),
@@ -101,16 +102,13 @@ class Report:
             self.write()
 
     def write(self) -> None:
-        draft = self.folder / "draft"
-        draft.write_text(f"{self.summary()}\n{self.details()}")
-        draft.replace(self.folder / "report.md")
-        with tarfile.open(draft, "w:gz") as archive:
-            for result in self.results:
-                text = result.output.encode()
-                entry = tarfile.TarInfo(f"logs/{result.step.name.replace(' ', '-')}.log")
-                entry.size, entry.mtime = len(text), int(time.time())
-                archive.addfile(entry, io.BytesIO(text))
-        draft.replace(self.folder / "logs.tar.gz")
+        logs = "".join(f"==> {r.step.name} <==\n{r.output}\n" for r in self.results)
+        for name, text in {
+            "report.md": f"{self.summary()}\n{self.details()}",
+            "logs.txt": logs,
+        }.items():
+            with atomic_file(self.folder / name) as file:
+                file.write(text.encode())
 
     def summary(self) -> str:
         verdict = "FAILED" if self.failed else "passed" if self.finished else "no failure yet"
@@ -243,9 +241,9 @@ def pytest_step(name: str, *arguments: str, workers: int = 1, **environment: str
     return Step(name, command, {"OMP_NUM_THREADS": "1"} | environment, must_print=" passed")
 
 
-def sanitizer_step(tool: str, backend: str, rehearse: bool) -> Step:
+def sanitizer_step(kind: str, backend: str, rehearse: bool) -> Step:
     step = pytest_step(
-        f"{tool} on {backend}",
+        f"{kind} on {backend}",
         *SANITIZED[backend],
         # Or torch would hand out pieces of large blocks, and an overrun would land in bounds.
         PYTORCH_NO_CUDA_MEMORY_CACHING="1",
@@ -255,17 +253,12 @@ def sanitizer_step(tool: str, backend: str, rehearse: bool) -> Step:
             step, command=[*step.command, "--collect-only"], must_print="tests collected"
         )
     # torch makes calls that it expects to fail, and the sanitizer would count those.
-    options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+    options = ["--tool", kind, "--error-exitcode", "1", "--report-api-errors", "no"]
     options += ["--launch-timeout", "0"]  # by default it gives up while torch is being imported
     # These two are slow, and find hazards in torch's kernels. initcheck must see every write.
-    if tool in ("racecheck", "synccheck"):
+    if kind in ("racecheck", "synccheck"):
         options += ["--kernel-name", "kns=hmlgsn"]
-    return replace(step, command=[cuda_tool("compute-sanitizer"), *options, *step.command])
-
-
-def cuda_tool(name: str) -> str:
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
-    return shutil.which(name) or f"{home}/bin/{name}"
+    return replace(step, command=[tool(SANITIZER) or SANITIZER, *options, *step.command])
 
 
 def first_steps(rehearse: bool, benchmark: list[str]) -> list[Step]:
@@ -275,7 +268,7 @@ def first_steps(rehearse: bool, benchmark: list[str]) -> list[Step]:
     shares, few = 1 if rehearse else 6, {"TORCHINDUCTOR_COMPILE_THREADS": "3"}
     return [
         Step("versions", python("-c", DESCRIBE), must_print=both),
-        *([] if rehearse else [Step("nvcc", [cuda_tool("nvcc"), "--version"])]),
+        *([] if rehearse else [Step("nvcc", [tool() or "nvcc", "--version"])]),
         pytest_step(
             "small check",
             *small,
@@ -300,7 +293,7 @@ def later_steps(rehearse: bool, text: bool) -> list[Step]:
     triton = ["--targets=triton", "tests/triton_backend/kernel_cases.py"]
     interpret = {"TRITON_INTERPRET": "1"} if rehearse else {}
     others = ["tests/gpu", "-k", "not offsets_over", *[f"--ignore={TEXT_TESTS}"] * (not text)]
-    sanitized = [(tool, "cuda") for tool in ("memcheck", "racecheck", "initcheck", "synccheck")]
+    sanitized = [(kind, "cuda") for kind in ("memcheck", "racecheck", "initcheck", "synccheck")]
     return [
         pytest_step("suite on cuda", *suite, *cuda, workers=cores // 8),
         # Most of this is Triton compiling each shape.
@@ -323,7 +316,7 @@ def check(runner: Runner, capability: str, rehearse: bool) -> None:
         report.add(Result(Step("text and training", []), "SKIPPED", 0, advice))
     report.write()
 
-    cuda = not rehearse or shutil.which(cuda_tool("nvcc")) is not None
+    cuda = not rehearse or tool() is not None
     built = runner.stage([build_step("build", capability, cuda)], BUILD_BY + slack)
     if cuda and not built:  # The check has failed, but Triton and cuDNN can still use the run.
         built = runner.stage(

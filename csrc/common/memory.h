@@ -8,23 +8,24 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 #include <new>
-#include <vector>
 
-#include "common/simd.h"
+namespace hmlgsn {
 
-namespace hmlgsn::HMLGSN_ISA {
-
+constexpr int kLineBytes = 64;
 constexpr size_t kHugePage = 2 << 20;
+
+constexpr int64_t ceil_div(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
 // Memory this large is often fresh from the system, and faulting it in by small pages would take
 // longer than filling it.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
-  if (bytes < 2 * kHugePage) return;
   const uintptr_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  if (bytes < (skipped ? 2 : 1) * kHugePage) return;
   madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage,
           MADV_HUGEPAGE);
 #endif
@@ -48,7 +49,7 @@ class Block {
   Block(Block&& other) noexcept { std::swap(memory_, other.memory_); }
 
   ~Block() {
-    if (kChecked || memory_.bytes > kLargestKept) return;
+    if (kChecked || memory_.bytes >= kHugePage) return;
     Spares& kept = spares();
     const auto smallest =
         std::min_element(kept.begin(), kept.end(),
@@ -64,7 +65,6 @@ class Block {
 #else
   static constexpr bool kChecked = false;
 #endif
-  static constexpr size_t kLargestKept = 2 << 20;
   static constexpr int kSpares = 16;
 
   struct Release {
@@ -81,7 +81,7 @@ class Block {
 
   // A block too large to keep is whole huge pages.
   static Memory allocate(size_t bytes) {
-    const bool huge = !kChecked && bytes > kLargestKept;
+    const bool huge = !kChecked && bytes >= kHugePage;
     const std::align_val_t alignment{huge ? kHugePage : kLineBytes};
     if (huge) bytes = ceil_div(bytes, kHugePage) * kHugePage;
     Pointer pointer(operator new(bytes, alignment), {alignment});
@@ -117,4 +117,4 @@ class Buffer {
   Block block_;
 };
 
-}  // namespace hmlgsn::HMLGSN_ISA
+}  // namespace hmlgsn

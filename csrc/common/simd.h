@@ -7,6 +7,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "common/memory.h"
+
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
@@ -40,12 +42,9 @@ template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 
 // A line is the unit of packed data: one cache line, whatever the vector width.
-constexpr int kLineBytes = 64;
 constexpr int kVectorsPerLine = kLineBytes / kVectorBytes;
 template <class T>
 constexpr int kLine = kLineBytes / sizeof(T);
-
-constexpr int64_t ceil_div(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
 template <class T>
 constexpr int64_t whole_lines(int64_t count) {

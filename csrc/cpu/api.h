@@ -149,11 +149,7 @@ struct Kernels {
   void (*unpack_rnn)(const Rnn&);  // into the matrices of its `weights`
 };
 
-// Has torch's threads call `workers` on parts of 0..count. The bindings define it.
-using Workers = void (*)(int64_t first, int64_t end, void* context);
-void run_on_threads(int count, Workers workers, void* context);
-
-// Of the processor. The bindings define this too.
+// Of the processor. The bindings define it.
 extern const bool kHasVnni;
 
 }  // namespace hmlgsn

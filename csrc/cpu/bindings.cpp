@@ -5,6 +5,7 @@
 #include <atomic>
 #include <vector>
 
+#include "common/parallel.h"
 #include "cpu/conv/entry.h"
 #include "cpu/rnn/entry.h"
 

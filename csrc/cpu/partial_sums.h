@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "common/memory.h"
+#include "common/simd.h"
 #include "cpu/api.h"
 
 namespace hmlgsn::HMLGSN_ISA {

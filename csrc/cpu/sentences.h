@@ -5,10 +5,9 @@
 #include <numeric>
 #include <vector>
 
-#include "common/memory.h"
+#include "common/parallel.h"
 #include "common/simd.h"
 #include "cpu/api.h"
-#include "cpu/parallel.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

@@ -11,21 +11,13 @@
 #include <string>
 #include <vector>
 
+#include "common/arguments.h"
 #include "common/instruction_sets.h"
 #include "cpu/api.h"
 
 namespace hmlgsn {
 
 namespace py = pybind11;
-
-// An argument whose shape, type or device does not fit the others. Python then says how.
-struct Misfit : std::invalid_argument {
-  using invalid_argument::invalid_argument;
-};
-
-inline void expect(bool fits, const char* otherwise) {
-  if (!fits) throw Misfit(otherwise);
-}
 
 template <class Kernel, class... Arguments>
 void without_gil(Kernel kernel, const Arguments&... arguments) {

@@ -12,11 +12,13 @@
 #include <utility>
 #include <vector>
 
+#include "../common/arguments.h"
 #include "conv_max.h"
 #include "time_major.h"
 
 namespace py = pybind11;
 using namespace hmlgsn::cuda;
+using hmlgsn::named;
 
 namespace {
 
@@ -33,14 +35,6 @@ Strided strided(const Input& input) {
   Strided array{pointer(input.first), {}};
   std::copy_n(input.second.begin(), std::min<size_t>(input.second.size(), 3), array.stride);
   return array;
-}
-
-// `names` are in the order of the enumeration.
-template <typename Enum>
-Enum named(std::string_view name, std::initializer_list<std::string_view> names) {
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) throw std::invalid_argument("unknown name " + std::string(name));
-  return static_cast<Enum>(found - names.begin());
 }
 
 int extent(int64_t value, const char* what, int64_t most) {

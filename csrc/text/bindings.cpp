@@ -3,9 +3,11 @@
 #include <pybind11/stl.h>
 
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "common/arguments.h"
 #include "common/instruction_sets.h"
 #include "text/api.h"
 #include "text/encode.h"
@@ -14,13 +16,6 @@
 
 namespace hmlgsn {
 namespace {
-
-Pooling pooling_named(const std::string& name) {
-  if (name == "last") return Pooling::kLast;
-  if (name == "mean") return Pooling::kMean;
-  if (name == "signed-gate") return Pooling::kSignedGate;
-  throw std::invalid_argument("unknown pooling " + name);
-}
 
 // `gru` has torch's four arrays for each direction, and `gates` any weight, bias and signs.
 // None if the weights do not fit int16.
@@ -34,7 +29,7 @@ std::shared_ptr<Network> pack(const InstructionSet& set, const std::vector<Float
   shape.features = gru.at(0).shape(1) - shape.groups;
   shape.hidden = gru.at(1).shape(1);
   shape.directions = gru.size() / 4;
-  shape.pooling = pooling_named(pooling);
+  shape.pooling = named<Pooling>(pooling, {"last", "mean", "signed-gate"});
   shape.residual = output.has_value();
   for (size_t i = 0; i < filters.size(); ++i) {
     shape.widths.push_back(filters[i].shape(2));
@@ -99,6 +94,19 @@ bool same_bytes(uintptr_t address, const Floats& values) {
 }
 
 }  // namespace
+
+// Threads last for one job, and take some 30 microseconds to start. A pool would not survive a
+// fork.
+void run_on_threads(int count, Workers workers, void* context) {
+  std::vector<std::thread> helpers;
+  try {
+    for (; count > 1; --count) helpers.emplace_back(workers, count - 1, count, context);
+  } catch (const std::exception&) {  // this thread does the share of those that did not start
+  }
+  workers(0, count, context);
+  for (std::thread& helper : helpers) helper.join();
+}
+
 }  // namespace hmlgsn
 
 PYBIND11_MODULE(_text, module) {

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/parallel.h"
 #include "text/table.h"
-#include "text/threads.h"
 
 namespace hmlgsn {
 
@@ -49,7 +49,7 @@ class Batch {
     for (const auto& [row, id] : missing_) *row = table_.find(id);
     const py::gil_scoped_release released;
     const std::vector<Sentence*> bounds = tasks(threads);
-    run_tasks(threads, bounds.size() - 1, [&](int64_t task) {
+    parallel_for(threads, bounds.size() - 1, [&](int64_t task) {
       std::sort(bounds[task], bounds[task + 1],
                 [](const Sentence& a, const Sentence& b) { return a.length > b.length; });
       check_finite(table_.network().encode(bounds[task], bounds[task + 1] - bounds[task]));
@@ -84,7 +84,7 @@ class Batch {
     for (std::byte*& row : rows) row = table_.allocate();
     {
       const py::gil_scoped_release released;
-      run_tasks(threads, (count + kFoldsPerTask - 1) / kFoldsPerTask, [&](int64_t task) {
+      parallel_for(threads, ceil_div(count, kFoldsPerTask), [&](int64_t task) {
         const int64_t first = task * kFoldsPerTask, some = std::min(kFoldsPerTask, count - first);
         check_finite(network.fold(values + first * features, some, &rows[first]));
       });

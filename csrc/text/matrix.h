@@ -16,21 +16,11 @@ constexpr int kGates = 3;
 
 constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
-// Zeros, aligned to a line.
+// Room for whole vectors, from any line.
 template <class T>
-class Aligned {
- public:
-  explicit Aligned(int64_t count) : lines_(ceil_div(count, kLine<T>)) {}
-
-  T* data() { return reinterpret_cast<T*>(lines_.data()); }
-  const T* data() const { return reinterpret_cast<const T*>(lines_.data()); }
-
- private:
-  struct alignas(kLineBytes) Line {
-    T values[kLine<T>];
-  };
-  std::vector<Line> lines_;
-};
+Buffer<T> zero_lines(int64_t count) {
+  return Buffer<T>::zeros(whole_lines<T>(count));
+}
 
 // Where a column's weights are, and what they and its bias are multiplied by. By default, zeros.
 struct Column {
@@ -55,8 +45,8 @@ class Matrix {
   Matrix(const std::vector<Column>& columns, int64_t depth)
       : blocks_(ceil_div(columns.size(), kBlock)),
         depth_(round_up(depth, kKR)),
-        weights_(blocks_ * depth_ * kBlock),
-        biases_(blocks_ * kBlock) {
+        weights_(zero_lines<Value>(blocks_ * depth_ * kBlock)),
+        biases_(zero_lines<Sum>(blocks_ * kBlock)) {
     for (size_t c = 0; c < columns.size(); ++c) {
       const Column& column = columns[c];
       const int64_t block = c / kBlock, gate = c % kBlock / kLanes<Value>, lane = c % kLanes<Value>;
@@ -114,8 +104,8 @@ class Matrix {
 
   int64_t blocks_, depth_;
   bool finite_ = true;
-  Aligned<Value> weights_;
-  Aligned<Sum> biases_;
+  Buffer<Value> weights_;
+  Buffer<Sum> biases_;
 };
 
 }  // namespace hmlgsn::HMLGSN_ISA

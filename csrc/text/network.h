@@ -42,7 +42,7 @@ class FoldedNetwork final : public Network {
                         groups_ * std::reduce(shape.widths.begin(), shape.widths.end())),
         columns_(first_residual_ +
                  shape.sums_words() * round_up(shape.features, kResidualVectors * kFloats)),
-        conv_biases_(shape.widths.size() * groups_),
+        conv_biases_(zero_lines<float>(shape.widths.size() * groups_)),
         of_vector_(row_columns(weights), shape.features),
         of_pooled_(output_columns(weights), shape.pooled()),
         output_stride_(shape.gated() ? columns_ - first_residual_
@@ -68,7 +68,8 @@ class FoldedNetwork final : public Network {
     constexpr int64_t kTogether = 32;  // their vectors and results stay in L2
     const int64_t stride = round_up(columns_, kFloatBlock), features = shape.features;
     const int64_t most = std::min(count, kTogether);
-    Aligned<float> results(most * stride), units(shape.gated() * most * features);
+    const auto results = zero_lines<float>(most * stride);
+    const auto units = zero_lines<float>(shape.gated() * most * features);
     for (int64_t first = 0; first < count; first += kTogether) {
       const int64_t together = std::min(kTogether, count - first);
       const float* inputs[kTogether];
@@ -93,12 +94,12 @@ class FoldedNetwork final : public Network {
     if (count == 0) return true;
     const int64_t longest = sentences[0].length, most = std::min(count, kCohort);
     const int64_t tokens = std::max(longest, std::min(most * longest, kCohortTokens));
-    Scratch scratch{Aligned<Value>(round_up(tokens * groups_, kUnits)),
-                    Aligned<Value>(2 * most * hidden_),
-                    Aligned<float>(2 * most * hidden_),
-                    Aligned<float>(most * shape.pooled()),
-                    Aligned<float>((gates_ ? kWordGates : most) * output_stride_),
-                    Aligned<float>(shape.gated() * tokens * kWordGates)};
+    Scratch scratch{zero_lines<Value>(round_up(tokens * groups_, kUnits)),
+                    zero_lines<Value>(2 * most * hidden_),
+                    zero_lines<float>(2 * most * hidden_),
+                    zero_lines<float>(most * shape.pooled()),
+                    zero_lines<float>((gates_ ? kWordGates : most) * output_stride_),
+                    zero_lines<float>(shape.gated() * tokens * kWordGates)};
     bool finite = true;
     for (int64_t first = 0, size; first < count; first += size) {
       const int64_t fitting = tokens / std::max<int64_t>(sentences[first].length, 1);
@@ -120,8 +121,8 @@ class FoldedNetwork final : public Network {
   };
 
   struct Scratch {
-    Aligned<Value> locals, states;
-    Aligned<float> sums, pooled, outputs, gates;
+    Buffer<Value> locals, states;
+    Buffer<float> sums, pooled, outputs, gates;
   };
 
   std::vector<Column> gate_columns(const float* weights, int64_t stride, const float* bias) const {
@@ -194,9 +195,7 @@ class FoldedNetwork final : public Network {
       for (int64_t c = bounds[section]; c < bounds[section + 1]; c += kFloats) {
         sizes = larger(sizes, magnitude(load(results + c)));
       }
-      float largest = 1e-30f;
-      for (int lane = 0; lane < kFloats; ++lane) largest = std::max(largest, sizes[lane]);
-      const float scale = largest / INT16_MAX;
+      const float scale = std::max(max_of_lanes(sizes), 1e-30f) / INT16_MAX;
       write(bounds[section], bounds[section + 1], 1 / scale);
       std::memcpy(row + columns_ * sizeof(Value) + section * sizeof(float), &scale, sizeof(float));
     }
@@ -423,7 +422,7 @@ class FoldedNetwork final : public Network {
   const Arithmetic arithmetic_;
   const int64_t groups_, hidden_;                       // padded
   const int64_t first_tap_, first_residual_, columns_;  // in a row
-  Aligned<float> conv_biases_;                          // [width, group]
+  Buffer<float> conv_biases_;                           // [width, group]
   const Matrix<Float32> of_vector_, of_pooled_;
   const int64_t output_stride_;
   std::vector<Matrix<Arithmetic>> of_local_, of_state_;  // for each direction

@@ -17,7 +17,7 @@ class SignedGates {
   SignedGates(const Shape& shape, const Weights::Gates& gates, int64_t hidden, float one)
       : features_(shape.features),
         hidden_(hidden),
-        weights_(shape.directions * kWordGates * hidden),
+        weights_(zero_lines<float>(shape.directions * kWordGates * hidden)),
         signs_(gates.signs, gates.signs + (kWordGates - 1) * features_) {
     for (int64_t d = 0; d < shape.directions; ++d) {
       for (int k = 0; k < kWordGates; ++k) {
@@ -72,7 +72,7 @@ class SignedGates {
 
  private:
   int64_t features_, hidden_;
-  Aligned<float> weights_;  // [direction, gate, unit]
+  Buffer<float> weights_;  // [direction, gate, unit]
   std::vector<float> signs_;
   Vector<float> biases_ = {};
   Mask<float> is_weight_ = {};

@@ -2,15 +2,11 @@
 // all else here needs it.
 #pragma once
 
-#if __has_include(<sys/mman.h>)
-#include <sys/mman.h>
-#endif
-
 #include <algorithm>
 #include <memory>
-#include <new>
 #include <vector>
 
+#include "common/memory.h"
 #include "text/api.h"
 
 namespace hmlgsn {
@@ -31,14 +27,8 @@ class Table {
   std::byte* allocate() {
     const size_t bytes = network_->row_bytes();
     if (left_ < bytes) {
-      const size_t size = (bytes + kHugePage - 1) / kHugePage * kHugePage;
-      Slab slab(operator new(size, kAlignment),
-                [](void* own) { operator delete(own, kAlignment); });
-      free_ = static_cast<std::byte*>(slabs_.emplace_back(std::move(slab)).get());
-      left_ = size;
-#ifdef MADV_HUGEPAGE  // rows are read at random, and would each miss the TLB
-      madvise(free_, left_, MADV_HUGEPAGE);
-#endif
+      left_ = std::max(bytes, kHugePage);  // rows are read at random, and would each miss the TLB
+      free_ = static_cast<std::byte*>(slabs_.emplace_back(left_).data());
     }
     --room_;
     left_ -= bytes;
@@ -51,14 +41,10 @@ class Table {
   }
 
  private:
-  using Slab = std::unique_ptr<void, void (*)(void*)>;
-  static constexpr size_t kHugePage = 2 << 20;
-  static constexpr std::align_val_t kAlignment{kHugePage};
-
   const std::shared_ptr<const Network> network_;
   int64_t room_;
   std::vector<const std::byte*> rows_;  // by id
-  std::vector<Slab> slabs_;
+  std::vector<Block> slabs_;
   std::byte* free_ = nullptr;
   size_t left_ = 0;
 };

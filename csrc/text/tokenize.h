@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "text/threads.h"
+#include "common/parallel.h"
 #include "text/word_cache.h"
 
 namespace hmlgsn {
@@ -39,7 +39,7 @@ class Run {
       // Getting the GIL back from a busy thread takes longer than a few texts do.
       std::optional<py::gil_scoped_release> released;
       if (characters_ > kCharactersWithGil) released.emplace();
-      run_tasks(threads, parts_.size(), [&](int64_t part) { look_up(part); });
+      parallel_for(threads, parts_.size(), [&](int64_t part) { look_up(part); });
     }
     learn(words);
     join();

@@ -22,10 +22,7 @@ class PackedFilters:
     def __init__(self, weights: Sequence[Tensor], biases: Sequence[Tensor], options: Any) -> None:
         copies = ([t.detach().clone() for t in tensors] for tensors in (weights, biases))
         self._arguments = (*copies, tuple(options))
-        self._native = cpu.native().freeze_conv(*self._arguments)
-
-    def forward(self, words: Sequence[Tensor], lengths: Any, _: Any, need_winner: bool) -> Any:
-        return self._native.forward(words[0], lengths, need_winner)
+        self.forward = cpu.native().freeze_conv(*self._arguments).forward
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PackedFilters, self._arguments

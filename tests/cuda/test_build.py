@@ -37,12 +37,12 @@ def test_blackwell_is_built_where_nvcc_has_it(monkeypatch, tmp_path, script, new
     program = tmp_path / "nvcc"
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
-    monkeypatch.setattr(cuda, "nvcc", lambda: str(program))
+    monkeypatch.setattr(cuda, "tool", lambda: str(program))
     assert set(cuda.architectures()) == {"compute_80", "sm_80", "sm_89", "sm_90", *newer}
 
 
 def test_a_list_of_old_gpus_warns_and_builds_nothing(monkeypatch):
-    monkeypatch.setattr(cuda, "nvcc", lambda: "nvcc")
+    monkeypatch.setattr(cuda, "tool", lambda: "nvcc")
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "7.5+PTX Volta")
     with pytest.warns(UserWarning, match="from 8.0 on"):
         assert not cuda.wanted()
@@ -53,14 +53,14 @@ def test_a_list_of_old_gpus_warns_and_builds_nothing(monkeypatch):
     [("", "nvcc", True), ("", None, False), ("0", "nvcc", False), ("1", "nvcc", True)],
 )
 def test_built_where_nvcc_is_unless_switched_off(monkeypatch, switch, nvcc, wanted):
-    monkeypatch.setattr(cuda, "nvcc", lambda: nvcc)
+    monkeypatch.setattr(cuda, "tool", lambda: nvcc)
     monkeypatch.setenv("HMLGSN_CUDA", switch)
     assert cuda.wanted() == wanted
 
 
 @pytest.mark.parametrize(("switch", "error"), [("1", OSError), ("no", ValueError)])
 def test_a_switch_that_cannot_be_obeyed_is_an_error(monkeypatch, switch, error):
-    monkeypatch.setattr(cuda, "nvcc", lambda: None)
+    monkeypatch.setattr(cuda, "tool", lambda: None)
     monkeypatch.setenv("HMLGSN_CUDA", switch)
     with pytest.raises(error, match="HMLGSN_CUDA"):
         cuda.wanted()
@@ -71,4 +71,4 @@ def test_cuda_home_comes_before_the_path(monkeypatch, tmp_path):
     program.parent.mkdir()
     program.touch(mode=0o755)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    assert cuda.nvcc() == str(program)
+    assert cuda.tool() == str(program)

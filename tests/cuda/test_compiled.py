@@ -100,7 +100,7 @@ def test_exact_float32_has_a_quarter_size_loop_for_small_batches():
     [("I13__nv_bfloat16Lb1E", (198, 96)), ("IfLb1E", (395, 96)), ("IfLb0E", (419, 384))],
 )
 def test_inner_loops_have_the_documented_instructions(arithmetic, longest):
-    if "release 13.0," not in subprocess.check_output([build.nvcc(), "--version"], text=True):
+    if "release 13.0," not in subprocess.check_output([build.tool(), "--version"], text=True):
         pytest.skip("the counts are those of nvcc 13.0")
     assert inner_loops(arithmetic)[-1] == longest
 

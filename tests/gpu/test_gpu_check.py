@@ -1,7 +1,7 @@
 """The GPU check reports what goes wrong, and goes on."""
 
+import re
 import sys
-import tarfile
 import zipfile
 
 import pytest
@@ -25,8 +25,8 @@ def runner(tmp_path):
 
 
 def logs(runner):
-    with tarfile.open(runner.report.folder / "logs.tar.gz") as archive:
-        return {entry.name: archive.extractfile(entry).read().decode() for entry in archive}
+    _, *parts = re.split(r"==> (.*) <==\n", (runner.report.folder / "logs.txt").read_text())
+    return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
 def test_every_kind_of_failure_is_reported(runner):
@@ -56,9 +56,9 @@ def test_a_run_that_is_cut_off_leaves_its_results_and_does_not_pass(runner, monk
     monkeypatch.setattr(gpu_check, "LOG_BYTES", 10)
     runner.stage([python("talks a lot", "print('first', 'x' * 99, 'last')")], deadline=600)
     folder = runner.report.folder
-    assert sorted(file.name for file in folder.iterdir()) == ["logs.tar.gz", "report.md"]
+    assert sorted(file.name for file in folder.iterdir()) == ["logs.txt", "report.md"]
     assert (folder / "report.md").read_text().startswith("# GPU check: no failure yet, UNFINISHED")
-    assert logs(runner) == {"logs/talks-a-lot.log": "first\n[...]\nlast\n"}
+    assert logs(runner) == {"talks a lot": "first\n[...]\nlast\n\n"}
 
 
 @pytest.mark.parametrize("cuda_builds", [True, False])

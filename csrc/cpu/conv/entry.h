@@ -13,17 +13,7 @@ namespace hmlgsn {
 constexpr Contiguous kEitherWay = Contiguous::kRowsOrColumns;  // see channels_first.h
 
 inline Activation activation_named(std::string_view name) {
-  if (name == "tanh") return Activation::kTanh;
-  if (name == "relu") return Activation::kRelu;
-  expect(name == "identity", "the activation is unknown");
-  return Activation::kIdentity;
-}
-
-inline Pool pool_named(std::string_view name) {
-  if (name == "widths") return Pool::kWidths;
-  if (name == "words") return Pool::kWords;
-  expect(name == "nothing", "the pool is unknown");
-  return Pool::kNothing;
+  return named<Activation>(name, {"tanh", "relu", "identity"});
 }
 
 // Python's `Options`, and the filters.
@@ -35,7 +25,7 @@ struct ConvFilters : Conv {
     weights = tensors.all_floats(filters, Contiguous::kAll);
     biases = tensors.all_floats(starts, Contiguous::kAll);
     activation = activation_named(options[0].cast<std::string_view>());
-    pool = pool_named(options[1].cast<std::string_view>());
+    pool = named<Pool>(options[1].cast<std::string_view>(), {"widths", "words", "nothing"});
     valid = options[2].cast<std::string_view>() == "valid";
     const bool compete = pool == Pool::kWidths;
     expect(!weights.empty() && (!compete || (weights.size() <= kMaxWidths && !valid)),
@@ -109,10 +99,10 @@ inline FrozenConv freeze_conv(const InstructionSet& set, const py::sequence& wei
   return {held, filters};
 }
 
-inline py::tuple frozen_conv_forward(const FrozenConv& frozen, py::handle x, py::handle lengths,
-                                     bool need_winner) {
+inline py::tuple frozen_conv_forward(const FrozenConv& frozen, const py::sequence& inputs,
+                                     py::handle lengths, py::handle /*initial*/, bool need_winner) {
   Tensors tensors;
-  const Array words = tensors.floats(x, kEitherWay);
+  const Array words = tensors.floats(inputs[0], kEitherWay);
   tensors.expect_float32();
   return ConvCall(tensors, words, frozen.filters, lengths).forward(tensors, need_winner);
 }

@@ -7,9 +7,9 @@
 
 #include <algorithm>
 
+#include "common/parallel.h"
 #include "common/simd.h"
 #include "cpu/gemm/packing.h"
-#include "cpu/parallel.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 

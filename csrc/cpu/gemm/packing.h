@@ -6,7 +6,6 @@
 
 #include <algorithm>
 
-#include "common/memory.h"
 #include "common/simd.h"
 
 namespace hmlgsn::HMLGSN_ISA {

@@ -1,4 +1,4 @@
-// Sharing work among torch's own threads.
+// Sharing work among threads.
 #pragma once
 
 #include <algorithm>
@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <exception>
 
-#include "cpu/api.h"
+namespace hmlgsn {
 
-namespace hmlgsn::HMLGSN_ISA {
+// Has threads call `workers` on parts of 0..count. Each module's bindings define it.
+using Workers = void (*)(int64_t first, int64_t end, void* context);
+void run_on_threads(int count, Workers workers, void* context);
 
 // How many of `threads` a job can keep busy for longer than it takes to wake them.
 inline int workers_for(int threads, int64_t multiply_adds) {
@@ -41,7 +43,7 @@ void on_each_worker(int workers, const Task& task) {
 template <class Task>
 void parallel_for(int workers, int64_t count, const Task& task) {
   std::atomic<int64_t> next = 0;
-  on_each_worker(count > 1 ? workers : 1, [&](int) {
+  on_each_worker(std::clamp<int64_t>(count, 1, workers), [&](int) {
     for (int64_t index; (index = next++) < count;) task(index);
   });
 }
@@ -54,4 +56,4 @@ void parallel_parts(int workers, int64_t count, const Task& task) {
   on_each_worker(parts, [&](int part) { task(count * part / parts, count * (part + 1) / parts); });
 }
 
-}  // namespace hmlgsn::HMLGSN_ISA
+}  // namespace hmlgsn
