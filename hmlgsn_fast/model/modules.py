@@ -10,18 +10,14 @@ from torch import Tensor
 
 from hmlgsn_fast.inference.folded import NOT_FINITE
 from hmlgsn_fast.nn import HMLGSN
-from hmlgsn_fast.ops.lengths import pad
 from hmlgsn_fast.text.lexicon import Lexicon, Tokens
 
 # Working memory follows these, not the size of the input.
 WORDS_PER_BATCH = 16384
 WORDS_PER_GPU_BATCH = 1 << 17
-# Of word vectors on a GPU. Room for all of the default vocabulary, or the first 111,000 of a
-# file's 300-wide vectors. Files list common words first.
-TABLE_BYTES = 128 << 20
-
-# The positions of the texts that run together.
-Batch = NDArray[np.intp]
+# Of word vectors that stay on a device. A GPU has room for all of the default vocabulary, or the
+# first 111,000 of a file's 300-wide vectors. Files list common words first.
+TABLE_BYTES = {"cuda": 128 << 20}
 
 
 class ModuleEncoder:
@@ -47,43 +43,19 @@ class ModuleEncoder:
         return vectors
 
     def _encode(self, tokens: Tokens) -> NDArray[np.float32]:
+        """One upload of ids and one download, and one more upload for words not in the table."""
         weights = (weight for weight in self._network.parameters() if weight.is_floating_point())
-        weight = next(weights, torch.empty(0, device=self._device))
-        words = WORDS_PER_BATCH if weight.is_cpu else WORDS_PER_GPU_BATCH
+        like = next(weights, torch.empty(0, device=self._device))
+        words = WORDS_PER_BATCH if like.is_cpu else WORDS_PER_GPU_BATCH
         batches = list(_batches_by_length(tokens.lengths, words))
-        run = self._on_cpu if weight.is_cpu else self.on_gpu
-        return run(tokens, batches, weight)[np.concatenate(batches).argsort()]
-
-    def _on_cpu(self, tokens: Tokens, batches: list[Batch], like: Tensor) -> NDArray[np.float32]:
-        self._table = None  # a network that has left a GPU keeps nothing there
-        network, ends, vectors = self._network, tokens.lengths.cumsum(), []
-        for rows in batches:
-            sizes = tokens.lengths[rows]
-            ids = tokens.ids[np.arange(sizes.sum()) + np.repeat(ends[rows] - sizes.cumsum(), sizes)]
-            found = self._lexicon.lookup(Tokens(ids, sizes, tokens.unseen))
-            words, lengths = torch.from_numpy(found).to(like), torch.from_numpy(sizes)
-            if getattr(network.encode, "__func__", None) is HMLGSN.encode:
-                vectors.append(network.encode_packed(words, lengths))
-            else:
-                vectors.append(network.encode(pad(words, lengths), lengths))
-        return torch.cat(vectors).float().numpy()
-
-    def on_gpu(self, tokens: Tokens, batches: list[Batch], like: Tensor) -> NDArray[np.float32]:
-        """In the order of `batches`, on the device and in the type of `like`.
-
-        The word vectors stay there, so a call makes one upload of ids and one download, and one
-        more upload for words that are not in the table.
-        """
         table, ids = self._table_for(tokens, like)
         starts = tokens.lengths.cumsum() - tokens.lengths
         arrays = []
         for rows in batches:
             lengths = tokens.lengths[rows]
-            # Padding holds the words that follow, which no result depends on.
-            arrays += [
-                ids.take(starts[rows, None] + np.arange(lengths.max()), mode="clip"),
-                lengths,
-            ]
+            places = np.arange(lengths.max())
+            is_real = places < lengths[:, None]
+            arrays += [ids.take(starts[rows, None] + places, mode="clip") * is_real, lengths]
         joined = torch.from_numpy(np.concatenate(arrays, axis=None)).to(like.device)
         pieces = joined.split([array.size for array in arrays])
         uploaded = [piece.view(array.shape) for piece, array in zip(pieces, arrays, strict=True)]
@@ -91,25 +63,25 @@ class ModuleEncoder:
             self._network.encode(torch.embedding(table, padded), ends)
             for padded, ends in zip(uploaded[0::2], uploaded[1::2], strict=True)
         ]
-        return torch.cat(vectors).float().cpu().numpy()
+        return torch.cat(vectors).float().cpu().numpy()[np.concatenate(batches).argsort()]
 
     def _table_for(self, tokens: Tokens, like: Tensor) -> tuple[Tensor, NDArray[np.int64]]:
-        """A table that has every token's vector, and their rows in it."""
+        """A table with zeros for padding, then every token's vector; and the tokens' rows in it."""
         table, lexicon = self._table, self._lexicon
         if table is None or (table.device, table.dtype) != (like.device, like.dtype):
-            size = min(lexicon.size, TABLE_BYTES // (lexicon.dim * like.itemsize))
-            self._table = table = torch.from_numpy(lexicon.rows(np.arange(size))).to(like)
-        is_absent = tokens.ids >= len(table)
-        if not is_absent.any():
-            return table, tokens.ids
+            room = TABLE_BYTES.get(like.device.type, 0) // (lexicon.dim * like.itemsize)
+            rows = np.pad(lexicon.rows(np.arange(min(lexicon.size, room))), ((1, 0), (0, 0)))
+            self._table = table = torch.from_numpy(rows).to(like)
+        ids = tokens.ids + 1
+        if not (is_absent := ids >= len(table)).any():
+            return table, ids
         absent, which = np.unique(tokens.ids[is_absent], return_inverse=True)
-        ids = tokens.ids.copy()
         ids[is_absent] = len(table) + which
         extra = torch.from_numpy(lexicon.lookup(tokens._replace(ids=absent))).to(like)
         return torch.cat([table, extra]), ids
 
 
-def _batches_by_length(lengths: NDArray[np.int64], words: int) -> Iterator[Batch]:
+def _batches_by_length(lengths: NDArray[np.int64], words: int) -> Iterator[NDArray[np.intp]]:
     """Positions of sentences of like length, at most so many `words` once padded."""
     order = np.argsort(-lengths, kind="stable")
     start = 0

@@ -17,28 +17,26 @@ from tests.models import EXAMPLES, TEXTS, VARIANTS, reference_vectors, tiny_part
 
 def gpu_encoder(device, parts):
     parts.network.to(device)
-    model = modules.ModuleEncoder(parts.network, parts.lexicon, str(device))
-    if device.type == "cpu":
-        model._on_cpu = model.on_gpu
-    return model
+    return modules.ModuleEncoder(parts.network, parts.lexicon, str(device))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("table_bytes", [modules.TABLE_BYTES, 2000], ids=["whole", "part"])
+@pytest.mark.parametrize("table_bytes", [modules.TABLE_BYTES["cuda"], 2000], ids=["whole", "part"])
 def test_every_variant_equals_the_reference(device, variant, table_bytes, monkeypatch):
     monkeypatch.setattr(modules, "WORDS_PER_GPU_BATCH", 20)
     monkeypatch.setattr(modules, "WORDS_PER_BATCH", 20)
-    monkeypatch.setattr(modules, "TABLE_BYTES", table_bytes)
+    monkeypatch.setitem(modules.TABLE_BYTES, device.type, table_bytes)
     parts = tiny_parts(**VARIANTS[variant])
     texts = ["an ocelot", *TEXTS, "the okapi and the ocelot"]
     expected = reference_vectors(parts, texts)
     model = gpu_encoder(device, parts)
     assert_allclose(model.encode(texts), expected, atol=1e-5)
-    assert model._table is not None
+    assert len(model._table) > 1
     assert np.array_equal(model.encode(["", ""]), np.zeros_like(expected[:2]))
 
 
-def test_a_call_is_one_upload_of_ids_and_lengths():
+def test_a_call_is_one_upload_of_ids_and_lengths(monkeypatch):
+    monkeypatch.setitem(modules.TABLE_BYTES, "cpu", modules.TABLE_BYTES["cuda"])
     model, texts = gpu_encoder(torch.device("cpu"), load_model()), ["a man is playing a guitar"] * 5
     model.encode(texts)  # which uploads the table
     with mock.patch.object(torch, "from_numpy", wraps=torch.from_numpy) as sent:
@@ -53,10 +51,15 @@ def test_the_table_follows_the_network_and_is_freed_on_a_cpu(device):
     parts.network.double()
     assert_allclose(model.encode(TEXTS), expected, atol=1e-5)
     assert model._table.dtype is torch.float64
-    vars(model).pop("_on_cpu", None)
     parts.network.cpu()
     assert_allclose(model.encode(TEXTS), expected, atol=1e-5)
-    assert model._table is None
+    assert (model._table.device.type, len(model._table)) == ("cpu", 1)
+
+
+def test_a_network_of_ones_own_gets_zeros_in_the_padding(device):
+    parts = tiny_parts()
+    parts.network.encode = lambda words, lengths: words.sum(1) / lengths.clamp(min=1)[:, None]
+    assert_allclose(gpu_encoder(device, parts).encode(TEXTS), parts.lexicon.means(TEXTS), atol=1e-6)
 
 
 @pytest.mark.parametrize(("cell", "place"), [("gru", "cpu"), ("lstm", "cuda:0")])
