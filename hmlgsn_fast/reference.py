@@ -39,8 +39,7 @@ def conv_max_with_winner(
     """Equations 2 to 6: the local features, and which width gave each."""
     words = without_padding(x, lengths).transpose(1, 2)
     per_width = [
-        _equal_width_conv(words, weight, biases[i] if biases else None)
-        for i, weight in enumerate(weights)
+        conv1d(words, weight, biases[i] if biases else None) for i, weight in enumerate(weights)
     ]
     return max_over_widths(per_width, lengths, activation)
 
@@ -64,13 +63,15 @@ def multi_width_conv_max(
     return conv_max_with_winner(x, weights, biases, lengths, activation)[0]
 
 
-def _equal_width_conv(words: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if words.numel() == 0 or weight.numel() == 0:  # conv1d refuses these
+def conv1d(words: Tensor, weight: Tensor, bias: Tensor | None, padding: str = "same") -> Tensor:
+    if padding == "same" and (words.numel() == 0 or weight.numel() == 0):  # torch refuses these
         empty_sum = weight.sum(2) @ words
         return empty_sum if bias is None else empty_sum + bias[:, None]
-    # Explicit zeros: whether conv1d multiplies its own padding by a NaN weight varies by device.
-    reach = weight.shape[2] // 2
-    return functional.conv1d(functional.pad(words, (reach, reach)), weight, bias)
+    # Explicit zeros: whether torch multiplies its own padding by a NaN weight varies by device.
+    reach = ((weight.shape[2] - 1) // 2, weight.shape[2] // 2)
+    return functional.conv1d(
+        functional.pad(words, reach) if padding == "same" else words, weight, bias
+    )
 
 
 def window_counts(x: Tensor, lengths: Tensor | None, span: int) -> Tensor:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from hmlgsn_fast._support.printable import printable
+from hmlgsn_fast._support.printable import aligned, printable
 from hmlgsn_fast.cli import options
 
 GRADED = {"pearson": "Pearson (95%)", "spearman": "Spearman (95%)", "mse": "MSE (95%)"}
@@ -77,9 +77,8 @@ def _report(path: str, result: dict[str, Any]) -> str:
 def _table(result: dict[str, Any], measures: dict[str, str]) -> str:
     rows = [("", "pairs", *measures.values()), *_rows("all", result, measures)]
     for genre, figures in result["genres"].items():
-        rows += _rows(printable(genre), figures, measures)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+        rows += _rows(genre, figures, measures)
+    return aligned(rows, str.ljust) + "\n"
 
 
 def _rows(name: str, figures: dict[str, Any], measures: Iterable[str]) -> Iterator[tuple[str, ...]]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
-import unicodedata
 from typing import TYPE_CHECKING, Any
 
-from hmlgsn_fast._support.printable import printable
+from hmlgsn_fast._support.printable import aligned
 from hmlgsn_fast.cli import options
 
 if TYPE_CHECKING:
@@ -57,17 +56,17 @@ def _as_text(explanation: Explanation) -> str:
         for word, distances in zip(left.words, matrix.tolist(), strict=True):
             nearest = min(distances)
             rows.append([word, *(f"{'*' * (d == nearest)}{d:.2f}" for d in distances)])
-        sections.append(f"Cosine distance between {name} (* nearest in its row)\n{_table(rows)}")
+        sections.append(f"Cosine distance between {name} (* nearest in its row)\n{aligned(rows)}")
     for which, side in (("first", left), ("second", right)):
         if explanation.widths:
-            table = _table(_wins(side, explanation.widths))
+            table = aligned(_wins(side, explanation.widths))
             sections.append(f"Groups won by each width, {which} sentence\n{table}")
         if side.gates:
             rows = [["", *side.words]]
             for name, values in zip(side.gates, side.weights.T.tolist(), strict=True):
                 rows.append([name, *(f"{value:z.2f}" for value in values)])
             sections.append(
-                f"Each word's weight and signed gates, {which} sentence\n{_table(rows)}"
+                f"Each word's weight and signed gates, {which} sentence\n{aligned(rows)}"
             )
     return "\n\n".join(sections)
 
@@ -79,20 +78,3 @@ def _wins(sentence: Sentence, widths: tuple[int, ...]) -> list[list[str]]:
         *([f"width {width}", *map(str, wins)] for width, wins in counts),
         ["winner", *(str(widths[index]) for index in sentence.wins.argmax(axis=1))],
     ]
-
-
-def _table(rows: list[list[str]]) -> str:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    sizes = [max(map(_columns, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            " " * (size - _columns(cell)) + cell for cell, size in zip(row, sizes, strict=True)
-        )
-        for row in cells
-    )
-
-
-def _columns(text: str) -> int:
-    """How many of a terminal's columns `text` takes."""
-    spacing = (char for char in text if not unicodedata.combining(char))
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)

@@ -59,7 +59,12 @@ def _first_fault(comparisons: Comparisons, dtype: torch.dtype) -> str | None:
 
 
 def _convolution(kernels: ModuleType, device: torch.device, dtype: torch.dtype) -> Comparisons:
-    x, weights, biases, lengths, grad_out = _example()
+    """On values so coarse that every sum is exact in every type: no rounding changes a winner."""
+    draw, lengths = _coarse_values(), torch.tensor(_LENGTHS)
+    x = _padded(draw(len(_LENGTHS), max(_LENGTHS), _FEATURES, step=1 / 8), lengths)
+    weights = [draw(_GROUPS, _FEATURES, width, step=1 / 128) for width in _WIDTHS]
+    biases = [draw(_GROUPS, step=1 / 8) for _ in _WIDTHS]
+    grad_out = draw(*x.shape[:2], _GROUPS, step=1 / 4)
     leaves = [tensor.requires_grad_() for tensor in (x, *weights, *biases)]
     out, winner = reference.conv_max_with_winner(x, weights, biases, lengths)
     expected = [out, winner, *torch.autograd.grad(out, leaves, grad_out)]
@@ -102,16 +107,6 @@ def _recurrence(run: Recurrence, device: torch.device, dtype: torch.dtype) -> Co
     names += ["a weight's gradient"] * len(weights)
     actual = results(run, torch.empty(0, device=device, dtype=dtype))
     yield from zip(names, actual, results(plain, weights[0]), strict=True)
-
-
-def _example() -> tuple[Tensor, list[Tensor], list[Tensor], Tensor, Tensor]:
-    """Values so coarse that every sum is exact in every type: no rounding changes a winner."""
-    draw = _coarse_values()
-    lengths = torch.tensor(_LENGTHS)
-    x = _padded(draw(len(_LENGTHS), max(_LENGTHS), _FEATURES, step=1 / 8), lengths)
-    weights = [draw(_GROUPS, _FEATURES, width, step=1 / 128) for width in _WIDTHS]
-    biases = [draw(_GROUPS, step=1 / 8) for _ in _WIDTHS]
-    return x, weights, biases, lengths, draw(*x.shape[:2], _GROUPS, step=1 / 4)
 
 
 def _coarse_values() -> Callable[..., Tensor]:

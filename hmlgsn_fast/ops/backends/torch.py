@@ -28,17 +28,10 @@ def conv_forward(
     if pool == "widths":
         return reference.conv_max_with_winner(x, weights, biases, lengths, activation)
     convs = [
-        partial(_conv1d, weight=weight, bias=biases[i] if biases else None, padding=padding)
-        for i, weight in enumerate(weights)
+        partial(reference.conv1d, weight=w, bias=biases[i] if biases else None, padding=padding)
+        for i, w in enumerate(weights)
     ]
     return reference.conv_bank(x, convs, [w.shape[2] for w in weights], lengths, *options)
-
-
-def _conv1d(words: Tensor, weight: Tensor, bias: Tensor | None, padding: str) -> Tensor:
-    if padding == "same":
-        width = weight.shape[2]
-        words = functional.pad(words, ((width - 1) // 2, width // 2))
-    return functional.conv1d(words, weight, bias)
 
 
 def conv_backward(
