@@ -30,6 +30,20 @@ struct Best {
     value = wins ? candidate : value;
     index = wins ? Mask<T>{} + candidate_index : index;
   }
+
+  // As if it met the rows from `first` to `end`, but no comparison waits for the one before.
+  static Best among(const T* rows, int64_t stride, int first, int end, bool need_index) {
+    Vector<T> most = load(rows), nan = {};
+    for (int t = first; t < end; ++t, rows += stride) {
+      most = larger(load(rows), most), nan = load(rows) != load(rows) ? load(rows) : nan;
+    }
+    Best best{nan != nan ? nan : most, {}};
+    while (need_index && end-- > first) {
+      const Vector<T> row = load(rows -= stride);
+      best.index = (row == best.value) | (row != row) ? Mask<T>{} + end : best.index;
+    }
+    return best;
+  }
 };
 
 // A strip's filters, as each method multiplies by them.
@@ -162,7 +176,9 @@ class StripForward {
 
   // A sentence's segments come in order, and `leaders_` carries the max from one to the next.
   void max_over_words(const Segment& segment, const T* sums) {
-    if (ties_ && segment.size() < segment.length) {
+    const bool may_tie = ties_ && segment.size() < segment.length;
+    const bool need_index = may_tie || call_.winner.data;
+    if (may_tie) {
       norms_[0].measure(plan_, strip_, segment);
       norm_ = std::max(segment.first == 0 ? 0 : norm_, norms_[0].most);
     }
@@ -171,10 +187,7 @@ class StripForward {
       const int64_t end = std::min(segment.end, plan_.windows(line, segment.length));
       Best<T>& leader = leaders_[column / kLanes<T>];
       if (segment.first < end) {
-        Best<T> best{load(sums + column), Mask<T>{} + int(segment.first)};
-        for (int64_t t = segment.first + 1; t < end; ++t) {
-          best.meet(load(sums + (t - segment.first) * width_ + column), t);
-        }
+        const Best<T> best = Best<T>::among(sums + column, width_, segment.first, end, need_index);
         segment.first == 0 ? void(leader = best) : challenge(leader, best, segment, column);
       }
       if (segment.end < segment.length) continue;
