@@ -108,11 +108,8 @@ class EncodeByWord(torch.autograd.Function):
         return *[None] * 6, grad_vectors, *grad_filters, *grad_biases, *grad_weights
 
 
-def _parts(
-    parameters: Sequence[Tensor], widths: int
-) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
-    given = list(parameters)
-    return given[:widths], given[widths : 2 * widths], given[2 * widths :]
+def _parts(parameters: Sequence[Tensor], widths: int) -> tuple[Sequence[Tensor], ...]:
+    return parameters[:widths], parameters[widths : 2 * widths], parameters[2 * widths :]
 
 
 def _local(weights: Sequence[Tensor], features: int) -> list[Tensor]:

@@ -29,7 +29,7 @@ class SumGradients {
     const int64_t rivals = plan_.rivals();
     for (size_t i = 0; i < strip.lines.size(); i += rivals) {
       const FilterLine& line = strip.lines[i];
-      const int64_t count = word.position < plan_.windows(line, length) ? line.count : 0;
+      const int64_t count = word.position < plan_.windows(line.width, length) ? line.count : 0;
       for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
         const Lanes at{line.column + v, count - v};
         const Vector<T> grad =

@@ -139,7 +139,7 @@ class StripForward {
       if (allowed >= norms.largest_mixed(t - strip_.left, t + 1 + strip_.right)) continue;
       for (size_t i = 0; i < strip_.lines.size(); ++i) {
         const FilterLine& line = strip_.lines[i];
-        if (t >= plan_.windows(line, segment.length)) continue;
+        if (t >= plan_.windows(line.width, segment.length)) continue;
         const int64_t first = t - line.left, end = first + line.width;
         const T own = norms.largest(first, end);
         if (own == 0) blanks.push_back(row * width_ + i * kLine<T>);
@@ -159,7 +159,7 @@ class StripForward {
       T* const values = out.at(word);
       for (size_t i = 0; i < strip_.lines.size(); i += rivals) {
         const FilterLine& line = strip_.lines[i];
-        const bool has_window = t < plan_.windows(line, segment.length);
+        const bool has_window = t < plan_.windows(line.width, segment.length);
         for (int64_t v = 0; v < line.count; v += kLanes<T>) {
           const T* own = sums + i * kLine<T> + v;
           Best<T> best{load(own), {}};
@@ -184,7 +184,7 @@ class StripForward {
     }
     for (int64_t column = 0; column < width_; column += kLanes<T>) {
       const FilterLine& line = strip_.lines[column / kLine<T>];
-      const int64_t end = std::min(segment.end, plan_.windows(line, segment.length));
+      const int64_t end = std::min(segment.end, plan_.windows(line.width, segment.length));
       Best<T>& leader = leaders_[column / kLanes<T>];
       if (segment.first < end) {
         const Best<T> best = Best<T>::among(sums + column, width_, segment.first, end, need_index);

@@ -58,9 +58,8 @@ struct Pieces {
 
   int64_t block_words;
   std::vector<Piece> all;  // longest first, so those that need a point are always a prefix
-  int64_t needing[kBlockWords + 1][kPoints] =
-      {};                                 // how many, by the words in a block and the point
-  int64_t first_panel[kPoints + 1] = {};  // panels are ordered [point, piece]
+  int64_t needing[kBlockWords + 1][kPoints] = {};  // how many, by a block's words and the point
+  int64_t first_panel[kPoints + 1] = {};           // panels are ordered [point, piece]
 };
 
 constexpr int64_t kLongestSegment = 256;
@@ -103,14 +102,13 @@ class ConvPlan {
   // Lines that compete in the max over widths are neighbours.
   int64_t rivals() const { return call.pool == Pool::kWidths ? call.weights.size() : 1; }
 
-  int64_t windows(const FilterLine& line, int64_t length) const {
-    return call.valid ? std::max(length - line.width + 1, std::min<int64_t>(length, 1)) : length;
+  int64_t windows(int64_t width, int64_t length) const {
+    return call.valid ? std::max(length - width + 1, std::min<int64_t>(length, 1)) : length;
   }
 
   // How many of a segment's positions have a window of any of a strip's lines.
   int64_t windows(const Strip& strip, const Segment& segment) const {
-    const int64_t all =
-        call.valid ? std::max<int64_t>(segment.length - strip.narrowest + 1, 1) : segment.length;
+    const int64_t all = windows(strip.narrowest, segment.length);
     return std::clamp<int64_t>(all - segment.first, 0, segment.size());
   }
 

@@ -109,7 +109,7 @@ class NearTies {
     for (int64_t column = 0; column < width_; column += kLanes<T>) {
       const FilterLine& line = strip_.lines[column / kLine<T>];
       const int64_t count =
-          std::min(segment.end, plan_.windows(line, segment.length)) - segment.first;
+          std::min(segment.end, plan_.windows(line.width, segment.length)) - segment.first;
       if (count > 0 && !settle_max(segment, segment.first, 1, column, 0, count, norms.most, sums)) {
         return false;
       }
