@@ -73,7 +73,9 @@ def forward(table: str, row: str, task: Task) -> Case:
     makers = peers.forward(task)
     if (table, row) in _FROZEN:
         makers |= {name: partial(peers.frozen, bits) for bits, name in peers.FROZEN.items()}
-    return Case(table + FORWARD, row, partial(Trial, task), makers, 5 if row == LARGE else 7)
+    # A burst of noise must span a whole round, or it slows one candidate and not the next.
+    timing = (35, 0.01) if sum(task.lengths) <= 10 else (5 if row == LARGE else 7, 0.05)
+    return Case(table + FORWARD, row, partial(Trial, task), makers, *timing)
 
 
 def backward(table: str, row: str, task: Task) -> Case:

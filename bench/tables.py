@@ -3,6 +3,8 @@
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
+
 from hmlgsn_fast._support.markdown import table
 from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Timings, duration
 
@@ -15,7 +17,10 @@ _QUANTISED = (peers.ONNX_INT8, peers.TORCH_INT8)
 
 
 def timings(row: Row) -> Timings:
-    return Timings((OURS,), row["seconds"], errors=row["errors"])
+    """Each round at the usual pace, so that noise which slows all of one favours no candidate."""
+    paces = np.exp(np.log(list(row["seconds"].values())).mean(axis=0))
+    scaled = {name: (np.median(paces) / paces * ts).tolist() for name, ts in row["seconds"].items()}
+    return Timings((OURS,), scaled, errors=row["errors"])
 
 
 def speedup(row: Row, peer: str | None = None, ours: str = OURS) -> float:

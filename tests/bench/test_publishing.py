@@ -54,6 +54,12 @@ def test_the_docs_show_the_committed_figures():
     assert "quick" not in results.load(results.ROOT)["machine"]
 
 
+def test_noise_that_slows_whole_rounds_favours_nobody():
+    """The machine slows down in the middle of the second round."""
+    row = {"seconds": {TORCH: [2, 2, 3, 2, 3], OURS: [1, 1.5, 1.5, 1, 1.5]}, "errors": {}}
+    assert tables.speedup(row) == pytest.approx(2)
+
+
 def test_publishing_merges_rows_of_one_machine_only(root):
     swept, cell = sweep.CASES[0], 'cell="lstm"'
     assert (
