@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pybind11
-
 SOURCES = Path(__file__).resolve().parent.parent / "csrc"
 ON_WINDOWS = os.name == "nt"
 FOR_WINDOWS = sysconfig.get_platform() == "win-amd64"  # _PYTHON_HOST_PLATFORM sets it
@@ -40,6 +38,8 @@ def compiler() -> list[str]:
 
 def binding_flags() -> list[str]:
     """What a file that includes pybind11 needs."""
+    import pybind11  # The GPU check imports this module before it has installed anything.
+
     return ["-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
 
 

@@ -108,7 +108,7 @@ class EncodeByWord(torch.autograd.Function):
         return *[None] * 6, grad_vectors, *grad_filters, *grad_biases, *grad_weights
 
 
-def _parts(parameters: Sequence[Tensor], widths: int) -> tuple[Sequence[Tensor], ...]:
+def _parts(parameters: Sequence[Tensor], widths: int) -> tuple[Any, ...]:
     return parameters[:widths], parameters[widths : 2 * widths], parameters[2 * widths :]
 
 

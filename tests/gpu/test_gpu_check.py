@@ -1,6 +1,7 @@
 """The GPU check reports what goes wrong, and goes on."""
 
 import re
+import subprocess
 import sys
 import zipfile
 
@@ -96,6 +97,11 @@ def test_the_summary_names_every_skip_and_fails_without_text(runner, monkeypatch
     gpu_check.check(runner, "9.0", rehearse=True)
     assert runner.report.summary().startswith("# GPU check: FAILED")
     assert "give --wheels with an_absent_package" in runner.report.summary()
+
+
+def test_it_starts_with_no_package_installed():
+    usage = subprocess.check_output([sys.executable, "-S", gpu_check.__file__, "--help"], text=True)
+    assert "--wheels" in usage
 
 
 def test_missing_packages_come_from_a_folder_of_wheels(tmp_path, monkeypatch):
