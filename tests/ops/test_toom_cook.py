@@ -150,6 +150,20 @@ def test_words_with_their_channels_first_give_the_same_bits(
     assert_same_bits(turned.results("cpu"), case.results("cpu"))
 
 
+@pytest.mark.parametrize("activation", ["identity", "tanh"])
+def test_backward_checks_the_output_and_takes_it_with_its_channels_first(activation):
+    case, options = make_case((9, 9), WIDE, padded=False), (activation, "widths", "same")
+    out, winner = cpu.conv_forward(case.x, case.weights, case.biases, None, options, True)
+
+    def grad_x(out):
+        tensors = (case.grad_out, case.x, case.weights, out, winner, None)
+        return cpu.conv_backward(*tensors, options, True, False)[0]
+
+    assert_same_bits([grad_x(channels_first(out))], [grad_x(out)])
+    with pytest.raises(cpu.Misfit, match="another shape"):
+        grad_x(out[:1])
+
+
 def test_threads_share_a_transposition(threads):
     case = make_case([40] * 400, 140, 2, (3,), padded=False)
     assert_same_bits([case.map(channels_first).forward("cpu")], [case.forward("cpu")])

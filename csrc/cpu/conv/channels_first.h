@@ -57,6 +57,7 @@ void conv_backward(const Conv& given, const ConvGradients& wanted) {
   const Buffer<T> words = make_channels_last<T>(call.x, call.threads);
   const Buffer<T> grad_out = make_channels_last<T>(grads.out, call.threads);
   if (call.activation == Activation::kIdentity) call.out = grads.out;  // its values go unused
+  const Buffer<T> out = make_channels_last<T>(call.out, call.threads);
   ConvBackward<T>(call, grads).run();
 }
 

@@ -10,8 +10,6 @@
 
 namespace hmlgsn {
 
-constexpr Contiguous kEitherWay = Contiguous::kRowsOrColumns;  // see channels_first.h
-
 inline Activation activation_named(std::string_view name) {
   return named<Activation>(name, {"tanh", "relu", "identity"});
 }
@@ -78,9 +76,9 @@ inline py::tuple conv_forward(const InstructionSet& set, py::handle x, const py:
                               const py::sequence& biases, py::handle lengths,
                               const py::tuple& options, bool need_winner) {
   Tensors tensors;
-  return ConvCall{
-      tensors, tensors.floats(x, kEitherWay), {tensors, set, weights, biases, options}, lengths}
-      .forward(tensors, need_winner);
+  const Array words = tensors.floats(x, Contiguous::kRowsOrColumns);
+  return ConvCall{tensors, words, {tensors, set, weights, biases, options}, lengths}.forward(
+      tensors, need_winner);
 }
 
 // Filters that were packed once. Near ties still read the tensors, which must never change.
@@ -102,7 +100,7 @@ inline FrozenConv freeze_conv(const InstructionSet& set, const py::sequence& wei
 inline py::tuple frozen_conv_forward(const FrozenConv& frozen, const py::sequence& inputs,
                                      py::handle lengths, py::handle /*initial*/, bool need_winner) {
   Tensors tensors;
-  const Array words = tensors.floats(inputs[0], kEitherWay);
+  const Array words = tensors.floats(inputs[0], Contiguous::kRowsOrColumns);
   tensors.expect_float32();
   return ConvCall(tensors, words, frozen.filters, lengths).forward(tensors, need_winner);
 }
@@ -121,14 +119,12 @@ inline py::tuple conv_backward(const InstructionSet& set, py::handle grad_out, p
                                py::handle lengths, const py::tuple& options, bool need_x,
                                bool need_weights) {
   Tensors tensors;
-  ConvCall call{tensors,
-                tensors.floats(x, kEitherWay),
-                {tensors, set, weights, py::tuple(), options},
-                lengths};
+  const Array words = tensors.floats(x, Contiguous::kRowsOrColumns);
+  ConvCall call{tensors, words, {tensors, set, weights, py::tuple(), options}, lengths};
   const Shape shape = call.out_shape();
   ConvGradients grads;
-  grads.out = tensors.floats(grad_out, kEitherWay);
-  call.out = call.activation == Activation::kIdentity ? grads.out : tensors.floats(out);
+  grads.out = tensors.floats(grad_out, Contiguous::kRowsOrColumns);
+  call.out = tensors.floats(out, Contiguous::kRowsOrColumns);
   expect(shape.fits(grads.out) && shape.fits(call.out), "the output has another shape");
   if (call.pool != Pool::kNothing) {
     call.winner = tensors.integers(winner, call.winner_type());
