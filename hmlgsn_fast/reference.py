@@ -64,14 +64,14 @@ def multi_width_conv_max(
 
 
 def conv1d(words: Tensor, weight: Tensor, bias: Tensor | None, padding: str = "same") -> Tensor:
-    if padding == "same" and (words.numel() == 0 or weight.numel() == 0):  # torch refuses these
+    if padding == "valid":
+        return functional.conv1d(words, weight, bias)
+    if words.numel() == 0 or weight.numel() == 0:  # torch refuses these
         empty_sum = weight.sum(2) @ words
         return empty_sum if bias is None else empty_sum + bias[:, None]
     # Explicit zeros: whether torch multiplies its own padding by a NaN weight varies by device.
     reach = ((weight.shape[2] - 1) // 2, weight.shape[2] // 2)
-    return functional.conv1d(
-        functional.pad(words, reach) if padding == "same" else words, weight, bias
-    )
+    return functional.conv1d(functional.pad(words, reach), weight, bias)
 
 
 def window_counts(x: Tensor, lengths: Tensor | None, span: int) -> Tensor:

@@ -103,10 +103,8 @@ class Report:
 
     def write(self) -> None:
         logs = "".join(f"==> {r.step.name} <==\n{r.output}\n" for r in self.results)
-        for name, text in {
-            "report.md": f"{self.summary()}\n{self.details()}",
-            "logs.txt": logs,
-        }.items():
+        report = f"{self.summary()}\n{self.details()}"
+        for name, text in (("report.md", report), ("logs.txt", logs)):
             with atomic_file(self.folder / name) as file:
                 file.write(text.encode())
 

@@ -108,8 +108,9 @@ class EncodeByWord(torch.autograd.Function):
         return *[None] * 6, grad_vectors, *grad_filters, *grad_biases, *grad_weights
 
 
-def _parts(parameters: Sequence[Tensor], widths: int) -> tuple[Any, ...]:
-    return parameters[:widths], parameters[widths : 2 * widths], parameters[2 * widths :]
+def _parts(parameters: Sequence[Tensor], widths: int) -> tuple[list[Tensor], ...]:
+    given = list(parameters)
+    return given[:widths], given[widths : 2 * widths], given[2 * widths :]
 
 
 def _local(weights: Sequence[Tensor], features: int) -> list[Tensor]:
