@@ -110,11 +110,27 @@ def test_whole_modules_saved_by_torch(home, grad):
         assert repr(module).startswith(name.split()[0])
 
 
+def test_frozen_layers_in_each_precision():
+    stored = torch.load(V3 / "pickles/frozen.pt", weights_only=False)
+    assert len(stored) == 36
+    for name, entry in stored.items():
+        for layer in (entry["layer"], pickle.loads(pickle.dumps(entry["layer"]))):
+            outputs = getattr(layer, "encode", layer)(*entry["arguments"])
+            torch.testing.assert_close(outputs, entry["outputs"], rtol=0, atol=2e-6, msg=name)
+
+
+PROGRAMS = {V2: V2 / "pickles/modules.pt", V3: V3 / "programs/modules.pt"}
+
+
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="torch reads no program from a later torch")
-@pytest.mark.parametrize("name", ["GroupCNN", "BiGRU", "HMLGSN", "HMLGSN lstm"])
-def test_exported_programs_run_and_train(name):
-    saved = torch.load(V2 / "pickles/modules.pt", weights_only=False)
-    program = torch.export.load(V2 / f"programs/{name.replace(' ', '-')}.pt2").module()
+@pytest.mark.parametrize(
+    "path",
+    [path for home in PROGRAMS for path in sorted(home.glob("programs/*.pt2"))],
+    ids=lambda path: f"{path.parents[1].name}-{path.stem}",
+)
+def test_exported_programs_run_and_train(path):
+    saved = torch.load(PROGRAMS[path.parents[1]], weights_only=False)
+    name, program = path.stem.replace("-", " "), torch.export.load(path).module()
     inputs = [saved["x"].requires_grad_(), saved["lengths"]]
     if name.startswith("HMLGSN"):
         inputs += [tensor.flip(0) for tensor in inputs]
