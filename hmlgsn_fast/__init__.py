@@ -6,7 +6,7 @@ Names load on first use, so that the command line starts quickly and a layer nee
 from typing import TYPE_CHECKING
 
 from hmlgsn_fast._support.lazy import lazy_imports
-from hmlgsn_fast._support.moved import register_old_modules
+from hmlgsn_fast.migrations.modules import register_old_modules
 
 if TYPE_CHECKING:
     from hmlgsn_fast.data import load_pairs

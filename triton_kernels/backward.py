@@ -21,7 +21,7 @@ def conv_max_backward(
     out: Tensor,
     winner: Tensor,
     lengths: Tensor | None,
-    options: Sequence[str],
+    activation: str,
     need_x: bool,
     need_weights: bool,
     *,
@@ -29,6 +29,6 @@ def conv_max_backward(
 ) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
     """Returns the gradients of `x`, of each weight and of each bias, where they are needed."""
     call = Call.of(x, weights, lengths, allow_tf32)
-    routed = route(call, grad_out, out, winner, options[0])
+    routed = route(call, grad_out, out, winner, activation)
     grad_x = input_gradient(call, routed) if need_x else None
     return (grad_x, *weight_gradients(call, routed)) if need_weights else (grad_x, [], [])

@@ -162,8 +162,7 @@ def conv_max_forward(
     weights: Sequence[Tensor],
     biases: Sequence[Tensor],
     lengths: Tensor | None,
-    options: Sequence[str],
-    need_winner: bool = True,
+    activation: str,
     *,
     allow_tf32: bool,
 ) -> tuple[Tensor, Tensor]:
@@ -186,7 +185,7 @@ def conv_max_forward(
         *x.stride()[:2],
         groups,
         packed.shape[3],
-        ACTIVATION=options[0],
+        ACTIVATION=activation,
         **call.constants,
     )
     return out, winner

@@ -100,6 +100,17 @@ HMLGSN_INLINE V magnitude(V values) {
   return larger(values, -values);
 }
 
+HMLGSN_INLINE Vector<float> square_root(Vector<float> values) {
+#if defined(__AVX512F__)  // GCC 12 warns of its own header's unmasked form
+  return _mm512_maskz_sqrt_ps(0xffff, values);
+#elif defined(__AVX2__) && !defined(HMLGSN_WIDE_VECTORS)
+  return _mm256_sqrt_ps(values);
+#else
+  for (int lane = 0; lane < kLanes<float>; ++lane) values[lane] = __builtin_sqrtf(values[lane]);
+  return values;
+#endif
+}
+
 // Joins the halves of a vector, and then those of the result, down to one lane.
 template <class V, class Join>
 HMLGSN_INLINE auto reduce_lanes(V values, Join join) {
@@ -231,6 +242,13 @@ HMLGSN_INLINE Vector<T> load_parts(const T* from, [[maybe_unused]] int64_t strid
   std::memcpy(&values, parts, kVectorBytes);
   return values;
 #endif
+}
+
+template <class T>
+HMLGSN_INLINE void store_part(T* to, Vector<T> values, int part) {
+  typename VectorOf<T, kPartBytes>::Type parts[kVectorBytes / kPartBytes];
+  std::memcpy(parts, &values, kVectorBytes);
+  store(to, parts[part]);
 }
 
 // In each part, takes lanes of a and b in turn, from the lower half or from the upper.

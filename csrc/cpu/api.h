@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace hmlgsn {
@@ -37,6 +38,13 @@ struct Packed {
   virtual ~Packed() = default;
 };
 
+// How a frozen matrix is stored. Its weight is value * scales[row] * balance[column].
+struct MatrixFormat {
+  int bits = 0;  // of whole numbers; 0 for floats, which have neither array
+  Array scales;
+  Array balance;  // multiplies the inputs before they are rounded; it may be absent
+};
+
 enum class Activation { kTanh, kRelu, kIdentity };
 
 // What a convolution takes the max over. With nothing, the widths' filters lie side by side.
@@ -59,10 +67,11 @@ struct Conv {
 };
 
 struct ConvGradients {
-  Array out;       // given
-  Array x;         // absent if not needed
-  Arrays weights;  // empty if not needed
-  Arrays biases;   // needed with the weights
+  Array out;             // given
+  Array x;               // absent if not needed
+  Arrays weights;        // empty if not needed
+  Arrays biases;         // needed with the weights
+  bool are_few = false;  // nonzero values in `out`, so that summing over those alone is quicker
 };
 
 // Products that depend on one word alone, computed once for each distinct word.
@@ -76,10 +85,49 @@ struct ConvByWord {
   WordTable taps;
   Array lengths;
   std::vector<int64_t> widths;
-  Array biases;  // [widths, groups]
+  Arrays biases;
   Activation activation;
   Array out, winner;  // unpadded words of `groups` values
+
+  int64_t groups() const { return biases[0].size[0]; }
 };
+
+// The layer of torch's conv1d or conv_transpose1d. A linear layer is one of width 1.
+struct Conv1dShape {
+  int64_t channels, filters;  // of all the groups
+  int64_t width = 1, stride = 1, dilation = 1, groups = 1;
+  bool transposed = false;
+  bool is_linear = false;  // then the output's filters are contiguous, and not its positions
+
+  int64_t group_channels() const { return channels / groups; }
+  int64_t group_filters() const { return filters / groups; }
+  auto fields() const {
+    return std::tie(channels, filters, width, stride, dilation, groups, transposed, is_linear);
+  }
+};
+
+struct Conv1d {
+  int threads;
+  Conv1dShape shape;
+  // Zeros before the input, or if transposed, outputs that are left out at the start. The output's
+  // length implies those at the end.
+  int64_t padding;
+  Array x;       // [batch, channels, positions], with any strides
+  Array weight;  // as torch's, with any strides; absent if they are packed
+  const Packed* packed;
+  Array bias;  // may be absent
+  Array out;   // [batch, filters, positions]
+};
+
+// Of a conv1d with no stride, dilation or groups. Each has any strides, or is absent if not needed.
+struct Conv1dGradients {
+  Array out;  // given
+  Array x, weight, bias;
+};
+
+// Channels whose whole numbers share a scale, in a frozen conv1d. ops/packed.py has the same
+// number.
+constexpr int64_t kScaledChannels = 512;
 
 constexpr int kMostStates = 2;
 
@@ -108,8 +156,7 @@ struct Rnn {
   Array saved;        // [at least words, saved_per_word()]; absent in inference
   bool batch_invariant;                  // whether a sentence must have the same bits in any batch
   std::shared_ptr<const Packed> packed;  // if frozen; `weights` then has only their shapes
-  int bits = 0;   // to freeze weights that are whole numbers of so many bits,
-  Arrays scales;  // with these for their rows, laid out as `weights`
+  std::vector<MatrixFormat> formats;     // only to freeze them; laid out as `weights`
 
   int64_t layers() const { return weights.size() / (kPerDirection * directions); }
   int64_t hidden() const { return weights[kWeightHh].size[1]; }
@@ -136,6 +183,10 @@ struct TypedKernels {
   void (*conv_backward)(const Conv&, const ConvGradients&);
   void (*conv_by_word_forward)(const ConvByWord&);
   void (*conv_by_word_backward)(const ConvByWord&, const Array& grad_out);
+  void (*conv1d_forward)(const Conv1d&);
+  // Whether backward would give torch's result, and if `unless_dense`, few gradients are not zero.
+  bool (*suits_conv1d_backward)(const Conv1d&, const Array& grad_out, bool unless_dense);
+  void (*conv1d_backward)(const Conv1d&, const Conv1dGradients&);
   const CellShape* (*cell_named)(std::string_view);  // null if there is none
   void (*rnn_forward)(const Rnn&, const RnnOutputs&);
   void (*rnn_backward)(const Rnn&, const RnnOutputs& grad_outputs, const RnnGradients&);
@@ -147,6 +198,10 @@ struct Kernels {
   std::unique_ptr<Packed> (*pack_conv)(const Conv&);
   std::unique_ptr<Packed> (*pack_rnn)(const Rnn&);
   void (*unpack_rnn)(const Rnn&);  // into the matrices of its `weights`
+  // A conv1d's matrix is [filters, tap and channel]. Whole numbers have an even number of channels.
+  std::unique_ptr<Packed> (*pack_conv1d)(const Conv1dShape&, const Array& matrix,
+                                         const MatrixFormat&);
+  void (*unpack_conv1d)(const Packed&, const Array& matrix);
 };
 
 // Of the processor. The bindings define it.

@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "common/parallel.h"
+#include "cpu/aten/convolution.h"
 #include "cpu/conv/entry.h"
+#include "cpu/conv1d/entry.h"
 #include "cpu/rnn/entry.h"
 
 namespace hmlgsn {
@@ -52,24 +54,31 @@ void run_on_threads(int count, Workers workers, void* context) {
 
 PYBIND11_MODULE(_cpu, module) {
   using namespace hmlgsn;
-  py::register_local_exception<Misfit>(module, "Misfit", PyExc_ValueError);
+  py::register_local_exception_translator([](std::exception_ptr error) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const WrongType& wrong) {
+      py::set_error(PyExc_TypeError, wrong.what());
+    }
+  });
   py::class_<InstructionSet>(module, "InstructionSet", py::module_local())
       .def_readonly("name", &InstructionSet::name)
       .def_readwrite("direct", &InstructionSet::direct)
       .def("conv_forward", conv_forward)
       .def("conv_backward", conv_backward)
-      .def("conv_by_word_forward", conv_by_word_forward)
-      .def("conv_by_word_backward", conv_by_word_backward)
-      .def("rnn_forward", rnn_forward)
+      .def("conv1d_forward", conv1d_forward)
+      .def("rnn_forward", rnn_forward, py::arg("call"), py::arg("saved_rows") = py::none())
       .def("rnn_backward", rnn_backward)
       .def("freeze_conv", freeze_conv)
-      .def("freeze_rnn", freeze_rnn);
-  py::class_<FrozenConv>(module, "FrozenConv", py::module_local())
-      .def("forward", frozen_conv_forward);
-  py::class_<RnnStack>(module, "FrozenRnn", py::module_local())
-      .def("forward", frozen_rnn_forward)
-      .def("unpack", frozen_rnn_matrices);
+      .def("freeze_conv1d", freeze_conv1d)
+      .def("freeze_rnn", freeze_rnn)
+      .def("serve_convolutions", aten::serve_convolutions);
+  py::class_<FrozenConv>(module, "FrozenConv", py::module_local());
+  py::class_<FrozenConv1d>(module, "FrozenConv1d", py::module_local()).def("unpack", unpack_conv1d);
+  py::class_<RnnStack>(module, "FrozenRnn", py::module_local()).def("unpack", unpack_rnn);
   module.def("instruction_sets", instruction_sets);
   module.def("use_threads", use_threads);
   module.def("use_dlpack", [](bool wanted) { Torch::get().use_dlpack = wanted; });
+  module.def("register_convolutions", aten::register_convolutions);
+  module.def("pause_convolutions", [](bool paused) { aten::is_paused = paused; });
 }

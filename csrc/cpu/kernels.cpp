@@ -3,6 +3,8 @@
 #include "cpu/api.h"
 #include "cpu/conv/by_word.h"
 #include "cpu/conv/channels_first.h"
+#include "cpu/conv1d/backward.h"
+#include "cpu/conv1d/forward.h"
 #include "cpu/rnn/cells.h"
 #include "cpu/rnn/stack.h"
 
@@ -10,9 +12,11 @@ namespace hmlgsn::HMLGSN_ISA {
 
 template <class T>
 constexpr TypedKernels kTyped = {
-    conv_forward<T>, conv_backward<T>, conv_by_word_forward<T>, conv_by_word_backward<T>,
-    cell_named<T>,   rnn_forward<T>,   rnn_backward<T>};
+    conv_forward<T>,   conv_backward<T>,         conv_by_word_forward<T>, conv_by_word_backward<T>,
+    conv1d_forward<T>, suits_conv1d_backward<T>, conv1d_backward<T>,      cell_named<T>,
+    rnn_forward<T>,    rnn_backward<T>};
 
-extern const Kernels kKernels = {kTyped<float>, kTyped<double>, pack_conv, pack_rnn, unpack_rnn};
+extern const Kernels kKernels = {kTyped<float>, kTyped<double>, pack_conv,    pack_rnn,
+                                 unpack_rnn,    pack_conv1d,    unpack_conv1d};
 
 }  // namespace hmlgsn::HMLGSN_ISA

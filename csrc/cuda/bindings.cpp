@@ -50,7 +50,7 @@ Queue queue_at(const Place& place) {
 }
 
 Precision precision_named(std::string_view name) {
-  return named<Precision>(name, {"float16", "bfloat16", "tf32", "float32", "float64"});
+  return named<Precision>("precision", name, {"float16", "bfloat16", "tf32", "float32", "float64"});
 }
 
 Layer make_layer(const Place& place, std::string_view precision, std::string_view activation,
@@ -60,7 +60,7 @@ Layer make_layer(const Place& place, std::string_view precision, std::string_vie
   Layer layer{};
   layer.queue = queue_at(place);
   layer.precision = precision_named(precision);
-  layer.activation = named<Activation>(activation, {"tanh", "relu", "identity"});
+  layer.activation = named<Activation>("activation", activation, {"tanh", "relu", "identity"});
   layer.batch = {shape[0], shape[1], pointer<const int64_t>(lengths)};
   layer.features = extent(shape[2], "the number of features", kMaxExtent);
   layer.groups = extent(groups, "the number of groups", kMaxExtent / kMaxWidths);
@@ -114,7 +114,7 @@ Columns columns_of(const std::array<int64_t, 2>& counts) {
 }
 
 Pooling pooling_named(std::string_view name) {
-  return named<Pooling>(name, {"states", "mean", "last"});
+  return named<Pooling>("keep", name, {"states", "mean", "last"});
 }
 
 using Inputs = std::array<Input, 2>;

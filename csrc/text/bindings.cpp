@@ -1,5 +1,5 @@
 // The Python module of the text engine, and its choice of instruction set. It does not link
-// torch. Python has checked the weights' shapes.
+// torch.
 #include <pybind11/stl.h>
 
 #include <string>
@@ -11,38 +11,12 @@
 #include "common/instruction_sets.h"
 #include "text/api.h"
 #include "text/encode.h"
+#include "text/pack.h"
 #include "text/repetition.h"
 #include "text/tokenize.h"
 
 namespace hmlgsn {
 namespace {
-
-// `gru` has torch's four arrays for each direction, and `gates` any weight, bias and signs.
-// None if the weights do not fit int16.
-std::shared_ptr<Network> pack(const InstructionSet& set, const std::vector<Floats>& filters,
-                              const std::vector<Floats>& biases, const std::vector<Floats>& gru,
-                              const std::optional<Floats>& output, const std::vector<Floats>& gates,
-                              const std::string& pooling, bool int16) {
-  Shape shape{};
-  Weights weights{};
-  shape.groups = filters.empty() ? 0 : filters[0].shape(0);
-  shape.features = gru.at(0).shape(1) - shape.groups;
-  shape.hidden = gru.at(1).shape(1);
-  shape.directions = gru.size() / 4;
-  shape.pooling = named<Pooling>(pooling, {"last", "mean", "signed-gate"});
-  shape.residual = output.has_value();
-  for (size_t i = 0; i < filters.size(); ++i) {
-    shape.widths.push_back(filters[i].shape(2));
-    weights.filters.push_back(filters[i].data());
-    weights.biases.push_back(biases.at(i).data());
-  }
-  for (size_t i = 0; i + 3 < gru.size(); i += 4) {
-    weights.gru.push_back({gru[i].data(), gru[i + 1].data(), gru[i + 2].data(), gru[i + 3].data()});
-  }
-  if (output) weights.output = output->data();
-  if (shape.gated()) weights.gates = {gates.at(0).data(), gates.at(1).data(), gates.at(2).data()};
-  return set.kernels->make_network(shape, weights, int16 ? Precision::kInt16 : Precision::kFloat32);
-}
 
 // `tokenize` and `encode` do some of the texts from `start` on, and their notes say how many.
 
@@ -113,7 +87,7 @@ PYBIND11_MODULE(_text, module) {
   using namespace hmlgsn;
   py::class_<InstructionSet>(module, "InstructionSet", py::module_local())
       .def_readonly("name", &InstructionSet::name)
-      .def("pack", pack);
+      .def("pack", pack, py::arg("config"), py::arg("weights"), py::kw_only(), py::arg("int16"));
   py::class_<Network, std::shared_ptr<Network>>(module, "Network", py::module_local());
   py::class_<Tokenizer>(module, "Tokenizer", py::module_local())
       .def(py::init<int64_t, int64_t, uint32_t, size_t>())

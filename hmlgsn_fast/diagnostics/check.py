@@ -17,7 +17,6 @@ from hmlgsn_fast.diagnostics.benchmark import disagreement, failure_of
 from hmlgsn_fast.diagnostics.tasks import DROP_INS, PRECISIONS, Model, Task, Trial, tolerance
 from hmlgsn_fast.ops import dispatch
 from hmlgsn_fast.ops.backends import self_check
-from hmlgsn_fast.ops.frozen import quantised
 
 # Enough words to fill several tiles, beside sentences shorter than a window. Packing takes no
 # empty sentence.
@@ -38,15 +37,19 @@ TASKS = {
     },
     "HMLGSN, from ids": Task("HMLGSN", _LENGTHS, 300, _NETWORK, from_ids=True),
 }
-# For `hf.enable`: torch's own layers, and the shape of an input.
+# For `hf.enable` and `hf.freeze`: torch's own layers, and the shape of an input.
 TORCH_LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "nn.GRU": (partial(nn.GRU, 70, **_STACK), (33, 6, 70)),
     "nn.LSTM": (partial(nn.LSTM, 70, **_STACK), (33, 6, 70)),
     "nn.GRUCell": (partial(nn.GRUCell, 70, 50), (6, 70)),
     "nn.LSTMCell": (partial(nn.LSTMCell, 70, 50), (6, 70)),
     "nn.Conv1d": (partial(nn.Conv1d, 300, 100, 5, padding=2), (16, 300, 40)),
+    "nn.Conv1d, strided and dilated": (partial(nn.Conv1d, 70, 50, 4, 3, 5, 2), (2, 70, 300)),
+    "nn.Conv1d, depthwise": (partial(nn.Conv1d, 70, 70, 5, groups=70), (2, 70, 300)),
+    "nn.ConvTranspose1d": (partial(nn.ConvTranspose1d, 70, 50, 8, 4, 2), (2, 70, 300)),
     "nn.Conv2d": (partial(nn.Conv2d, 1, 100, (4, 300)), (16, 1, 40, 300)),
 }
+_FROZEN_LAYERS = TORCH_LAYERS | {"nn.Linear": (partial(nn.Linear, 600, 100), (3, 20, 600))}
 _DTYPES = ("float32", "float64")
 
 Test = Callable[[], str | None]  # gives the fault that it finds, or None if it passes
@@ -58,14 +61,16 @@ def tests(
     """Each layer with its tests, by name; with a `precision`, those of frozen layers."""
     if precision:
         for name, task in TASKS.items():
-            yield name, {f"frozen {precision}": partial(_frozen, task, precision)}
+            yield name, {f"frozen {precision}": partial(_frozen_task, task, precision)}
+        for name in _FROZEN_LAYERS:
+            yield name, {f"frozen {precision}": partial(_frozen_torch_layer, name, precision)}
         return
     if device.type == "cuda":  # what "auto" asks of a GPU backend; it covers bfloat16
         yield "kernels", {"self-check": partial(_self_check, backend, device)}
     for name, task in TASKS.items():
         in_each_type = _by_type(_against_reference, task, device, backend)
         yield name, in_each_type | {"gradcheck": partial(_gradcheck, task, device, backend)}
-    for name in TORCH_LAYERS if backend == "cpu" and torch.__version__ >= "2.9" else ():
+    for name in TORCH_LAYERS if backend == "cpu" else ():
         yield f"{name}, enabled", _by_type(_enabled, name)
 
 
@@ -86,22 +91,25 @@ def _self_check(backend: str, device: torch.device) -> str | None:
     return self_check.mismatch(dispatch.kernels(backend, device), device)
 
 
-def _exact(task: Task, in_int8: bool = False) -> Model:
-    """In plain torch; if `in_int8`, on the recurrent weights that int8 stores."""
+def _exact(task: Task) -> tuple[Model, nn.Module]:
+    """In plain torch."""
     trial = Trial(task, torch.float64, "cpu", "reference")
     module = trial.twin if task.layer in DROP_INS else trial.layer
-    for name, weight in module.named_parameters():
-        if in_int8 and "weight_" in name:
-            values, scales = quantised(weight.data, torch.int8)
-            weight.data.copy_(values * scales[:, None])
-    return trial.model(module)
+    return trial.model(module), module
+
+
+def _torch_layer(name: str) -> tuple[nn.Module, torch.Tensor]:
+    make, shape = _FROZEN_LAYERS[name]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return make(), torch.randn(shape)
 
 
 def _against_reference(
     task: Task, device: torch.device, backend: str, dtype: torch.dtype
 ) -> str | None:
     trial = Trial(task, dtype, device, backend)
-    return _fault(trial.model(trial.layer), _exact(task), trial.grad_outs)
+    return _fault(trial.model(trial.layer), _exact(task)[0], trial.grad_outs)
 
 
 def _enabled(name: str, dtype: torch.dtype) -> str | None:
@@ -109,21 +117,35 @@ def _enabled(name: str, dtype: torch.dtype) -> str | None:
         module, words = copy.deepcopy(layer).to(dtype), x.to(dtype, copy=True).requires_grad_()
         return Model(partial(module, words), [words, *module.parameters()])
 
-    make, shape = TORCH_LAYERS[name]
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        layer, x = make(), torch.randn(shape)
+    layer, x = _torch_layer(name)
     ours = model(dtype)
     return _fault(ours, model(torch.float64), ours.random_gradients(), hf.enable)
 
 
-def _frozen(task: Task, precision: str) -> str | None:
+def _frozen_task(task: Task, precision: str) -> str | None:
+    trial = Trial(task)
+    frozen = hf.freeze(trial.layer, precision=precision)
+    return _frozen_fault((trial.model(frozen), frozen), _exact(task), precision)
+
+
+def _frozen_torch_layer(name: str, precision: str) -> str | None:
+    layer, x = _torch_layer(name)
+    frozen, exact = hf.freeze(layer, precision=precision), layer.double()
+    ours = Model(partial(frozen, x), []), frozen
+    return _frozen_fault(ours, (Model(partial(exact, x.double()), []), exact), precision)
+
+
+def _frozen_fault(
+    ours: tuple[Model, nn.Module], exact: tuple[Model, nn.Module], precision: str
+) -> str | None:
     """Given the same rounded weights, int8 must be as near as int16 is."""
-    trial, exact = Trial(task), _exact(task, in_int8=precision == "int8")
+    (frozen_model, frozen), (exact_model, module) = ours, exact
+    if precision == "int8":
+        for name, weight in module.named_parameters():
+            weight.data.copy_(frozen.get_parameter(name))
     allowed = PRECISIONS[precision.replace("int8", "int16")]
-    frozen = trial.model(hf.freeze(trial.layer, precision=precision))
     with torch.inference_mode():
-        fault = disagreement(frozen.forward(), exact.forward(), allowed)
+        fault = disagreement(frozen_model.forward(), exact_model.forward(), allowed)
     return fault and f"the output differs from the reference: {fault}"
 
 

@@ -19,7 +19,7 @@ from hmlgsn_fast.diagnostics.peers import ShiftedAdds
 from hmlgsn_fast.diagnostics.tasks import DROP_INS, Task, Trial, tensors
 from hmlgsn_fast.model.export import local_features, recurrence
 from hmlgsn_fast.model.onnx_graph import TYPES, Graph, onnx
-from hmlgsn_fast.ops.onnx import rnn_node
+from hmlgsn_fast.ops.rnn.onnx import rnn_node
 
 
 class Program(NamedTuple):

@@ -96,19 +96,7 @@ class FoldedEncoder:
         return table
 
     def _packed(self, *, int16: bool) -> Any:
-        def starting(prefix: str) -> list[NDArray[Any]]:
-            names = self.config.weight_shapes()
-            return [self.weights[name] for name in names if name.startswith(prefix)]
-
-        convs, output = starting("cnn."), self.weights.get("output.weight")
-        layers = (
-            convs[0::2],
-            convs[1::2],
-            starting("rnn."),
-            output,
-            starting("gates.") + starting("signs"),
-        )
-        return kernels().pack(*layers, self.config.pooling, int16)
+        return kernels().pack(self.config, dict(self.weights), int16=int16)
 
     def _try_int16(self) -> None:
         network = self._packed(int16=True)

@@ -8,7 +8,7 @@ from hmlgsn_fast.config import SIGNED_GATES
 from hmlgsn_fast.model.onnx_graph import TYPES, Graph
 from hmlgsn_fast.nn import HMLGSN, GroupCNN
 from hmlgsn_fast.nn.recurrent import Recurrent
-from hmlgsn_fast.ops.onnx import rnn_node
+from hmlgsn_fast.ops.rnn.onnx import rnn_node
 
 
 def to_onnx(network: HMLGSN, metadata: dict[str, str]) -> bytes:

@@ -106,14 +106,17 @@ def _backends(network: HMLGSN) -> set[str]:
 
 
 def _first_altered(network: HMLGSN) -> str | None:
+    def is_frozen(module: nn.Module) -> bool:
+        return getattr(module, "_packed", None) is not None
+
     def kinds(module: nn.Module) -> dict[str, Any]:
         return {
-            name or "network": (type(child), getattr(child, "activation", None))
+            name or "network": (type(child), getattr(child, "activation", None), is_frozen(child))
             for name, child in module.named_modules()
         }
 
     built = on_meta(asdict(network.config))
-    # Classes come first, since a frozen layer has no weights to give.
+    # These come first, since a frozen layer has no state_dict.
     if altered := first_difference(kinds(built), kinds(network)):
         return altered
     return first_difference(shapes_of(built.state_dict()), shapes_of(network.state_dict()))

@@ -1,7 +1,7 @@
 """The modules."""
 
 from hmlgsn_fast.nn.conv_bank import ConvBank
-from hmlgsn_fast.nn.frozen import freeze
+from hmlgsn_fast.nn.freezing.freeze import freeze
 from hmlgsn_fast.nn.group_cnn import GroupCNN
 from hmlgsn_fast.nn.hmlgsn import HMLGSN
 from hmlgsn_fast.nn.recurrent import BiGRU

@@ -6,6 +6,8 @@ from torch import nn
 from torch.nn.modules import module as every_module
 from torch.nn.utils.parametrize import type_before_parametrizations
 
+from hmlgsn_fast.ops.packed import refuse
+
 _GLOBAL_HOOKS = [
     getattr(every_module, f"_global_{kind}_hooks")
     for kind in ("forward_pre", "forward", "backward_pre", "backward")
@@ -37,6 +39,20 @@ def is_plain(module: Any, *kinds: type) -> bool:
         or "forward" in state
         or any(_GLOBAL_HOOKS)
     )
+
+
+class Freezable(nn.Module):
+    """One of this library's layers. Once frozen, it computes from `_packed` alone."""
+
+    _packed: Any = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._packed is not None and name in ("activation", "padding", "pool", "backend"):
+            refuse(f"its {name} cannot be changed")
+        super().__setattr__(name, value)
+
+    def _frozen_repr(self) -> str:
+        return "" if self._packed is None else f", frozen={self._packed.precision!r}"
 
 
 def as_fx_node(module: nn.Module, method: str, *arguments: Any) -> Any:

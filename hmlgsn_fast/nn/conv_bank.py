@@ -11,7 +11,7 @@ from torch.types import Device
 from hmlgsn_fast._support.checks import check_choice, checked_size, checked_widths
 from hmlgsn_fast.nn.attributes import as_fx_node
 from hmlgsn_fast.nn.convolutions import Convolutions, check_settings
-from hmlgsn_fast.ops.conv import PADDINGS, Options
+from hmlgsn_fast.ops.conv.call import PADDINGS, Options
 from hmlgsn_fast.ops.lengths import Lengths
 
 Conv = nn.Conv1d | nn.Conv2d
@@ -113,7 +113,7 @@ class ConvBank(Convolutions):
 
     def extra_repr(self) -> str:
         names = ("padding", "activation", "pool", "backend")
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names) + self._frozen_repr()
 
 
 def _features(conv: Conv) -> int:

@@ -8,16 +8,18 @@ from torch import Tensor, nn
 
 from hmlgsn_fast import reference
 from hmlgsn_fast._support.checks import check_choice
-from hmlgsn_fast.nn.attributes import is_plain, parameter
+from hmlgsn_fast.nn.attributes import Freezable, is_plain, parameter
 from hmlgsn_fast.ops.checks import check_words
-from hmlgsn_fast.ops.conv import Filters, Options, convolve
+from hmlgsn_fast.ops.conv.call import Filters, Options
+from hmlgsn_fast.ops.conv.packed import as_conv1d
+from hmlgsn_fast.ops.conv.run import convolve
 from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths
 
 _KINDS = (nn.Conv1d, nn.Conv2d)
 
 
-class Convolutions(nn.Module):
+class Convolutions(Freezable):
     input_size: int
 
     def _hold_convs(self, convs: Sequence[Any], activation: str, backend: str) -> None:
@@ -37,7 +39,7 @@ class Convolutions(nn.Module):
     @property
     def weights(self) -> list[Tensor]:
         """[filters, input_size, width] for each width."""
-        return [_as_conv1d(parameter(conv, "weight")) for conv in self.convs]
+        return [as_conv1d(parameter(conv, "weight")) for conv in self.convs]
 
     @property
     def biases(self) -> list[Tensor]:
@@ -57,6 +59,8 @@ class Convolutions(nn.Module):
 
     def _kernel_filters(self) -> Filters | None:
         """None if a child must be called."""
+        if (packed := self._packed) is not None:
+            return Filters(packed, (), packed.options, "cpu")
         children: Any = self._modules["convs"]
         kind, weights, biases = type(self), [], []
         registered = kind.weights is Convolutions.weights and kind.biases is Convolutions.biases
@@ -81,10 +85,6 @@ class Convolutions(nn.Module):
             return reference.conv_bank(x, convs, self.widths, lengths, *options)
         words = reference.without_padding(x, lengths).transpose(1, 2)
         return reference.max_over_widths([conv(words) for conv in convs], lengths, self.activation)
-
-
-def _as_conv1d(weight: Tensor) -> Tensor:
-    return weight.squeeze(1).transpose(1, 2) if weight.dim() == 4 else weight
 
 
 def _call(conv: Any, words: Tensor) -> Tensor:

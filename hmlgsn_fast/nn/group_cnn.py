@@ -95,7 +95,7 @@ class GroupCNN(Convolutions):
         return self._convolve(x, lengths, True)
 
     def extra_repr(self) -> str:
-        return f"activation={self.activation!r}, backend={self.backend!r}"
+        return f"activation={self.activation!r}, backend={self.backend!r}{self._frozen_repr()}"
 
 
 def _check_conv(name: str, conv: nn.Conv1d, first: nn.Conv1d) -> None:

@@ -15,13 +15,13 @@ from hmlgsn_fast import cells, reference
 from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast.config import SIGNED_GATES, NetworkConfig
 from hmlgsn_fast.nn.attributes import as_fx_node, is_plain
-from hmlgsn_fast.nn.frozen import FrozenBiGRU, FrozenGroupCNN, FrozenRecurrent
 from hmlgsn_fast.nn.group_cnn import GroupCNN
 from hmlgsn_fast.nn.recurrent import BiGRU, Recurrent
 from hmlgsn_fast.ops import encoder
 from hmlgsn_fast.ops.checks import check_words
 from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.lengths import Lengths, checked_lengths, with_valid_padding
+from hmlgsn_fast.ops.weights import directions_of
 
 
 class HMLGSN(nn.Module):
@@ -111,8 +111,8 @@ class HMLGSN(nn.Module):
             else:
                 parameter.normal_(0, 0.02)
         if self.rnn is not None:
-            hidden, weights = self.config.hidden_size, self.rnn.weights
-            for weight_ih, bias_ih in zip(weights[0::4], weights[2::4], strict=True):
+            hidden = self.config.hidden_size
+            for weight_ih, _, bias_ih, _ in directions_of(self.rnn.weights):
                 # The second gate keeps the old state, and the third proposes the new one.
                 bias_ih[hidden : 2 * hidden] = 1
                 weight_ih[2 * hidden : 3 * hidden].normal_(0, 0.05 / math.sqrt(weight_ih.shape[1]))
@@ -204,9 +204,9 @@ class HMLGSN(nn.Module):
     def _kernel_network(self) -> encoder.Network:
         children: Any = self._modules
         config, cnn, rnn = self.config, children.get("cnn"), children.get("rnn")
-        if cnn is not None and is_plain(cnn, GroupCNN, FrozenGroupCNN):
+        if cnn is not None and is_plain(cnn, GroupCNN):
             cnn = cnn._kernel_filters() or cnn
-        if rnn is not None and is_plain(rnn, BiGRU, Recurrent, FrozenBiGRU, FrozenRecurrent):
+        if rnn is not None and is_plain(rnn, BiGRU, Recurrent):
             rnn = rnn._kernel_layer()
         gates = children.get("gates")
         ending = (children.get("output"), gates, None if gates is None else self.signs)

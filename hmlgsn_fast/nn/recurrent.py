@@ -11,15 +11,16 @@ from torch.types import Device
 
 from hmlgsn_fast import cells
 from hmlgsn_fast._support.checks import check_choice, checked_size
-from hmlgsn_fast.nn.attributes import as_fx_node, is_plain
+from hmlgsn_fast.nn.attributes import Freezable, as_fx_node, is_plain
 from hmlgsn_fast.nn.torch_rnn import GRU
 from hmlgsn_fast.ops.checks import check_words
 from hmlgsn_fast.ops.dispatch import BACKENDS
 from hmlgsn_fast.ops.lengths import Lengths
-from hmlgsn_fast.ops.rnn_layer import Layer, recur
+from hmlgsn_fast.ops.rnn.call import Layer
+from hmlgsn_fast.ops.rnn.run import recur
 
 
-class Recurrent(nn.Module):
+class Recurrent(Freezable):
     """Any of the network's cells, with the parameters of `nn.GRU` or `nn.LSTM`."""
 
     def __init__(
@@ -66,8 +67,10 @@ class Recurrent(nn.Module):
     def weights(self) -> list[Tensor]:
         """Four tensors for each direction, in torch's order; zeros stand in for absent biases."""
         if self.bias:
-            held: Any = self._parameters  # a parametrised weight is a property instead
-            return [held[name] if name in held else getattr(self, name) for name in self._names]
+            held: Any = self._parameters
+            if all(map(held.__contains__, self._names)):
+                return list(map(held.get, self._names))
+            return [getattr(self, name) for name in self._names]  # some are parametrised
         weight = getattr(self, self._names[0])
         zeros = weight.new_zeros(weight.shape[0])
         return [getattr(self, name) if name.startswith("weight") else zeros for name in self._names]
@@ -82,11 +85,12 @@ class Recurrent(nn.Module):
         if isinstance(x, Proxy):
             return as_fx_node(self, "forward", x, lengths)
         check_words(x, self.input_size)
-        states, final = recur(self._kernel_layer(), [x], lengths, "states", 1)
+        states, final = recur(self._kernel_layer().call([x], lengths, "states", finals=1))
         return states, final
 
     def _kernel_layer(self) -> Layer:
-        return Layer(self.weights, self.cell, self.backend)
+        weights = self.weights if self._packed is None else self._packed
+        return Layer(weights, self.cell, 2 if self.bidirectional else 1, self.backend)
 
     def flatten_parameters(self) -> None:
         """On a GPU, moves the parameters into the one buffer that cuDNN reads."""
@@ -106,7 +110,8 @@ class Recurrent(nn.Module):
 
     def extra_repr(self) -> str:
         kind = f"cell={self.cell!r}, bidirectional={self.bidirectional}"
-        return f"{self.input_size}, {self.hidden_size}, {kind}, backend={self.backend!r}"
+        sizes = f"{self.input_size}, {self.hidden_size}"
+        return f"{sizes}, {kind}, backend={self.backend!r}{self._frozen_repr()}"
 
 
 class BiGRU(Recurrent):

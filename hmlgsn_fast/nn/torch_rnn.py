@@ -2,7 +2,6 @@
 
 import copy
 import logging
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -13,15 +12,19 @@ from torch.nn.utils.rnn import PackedSequence
 
 from hmlgsn_fast import cells
 from hmlgsn_fast.nn.attributes import as_fx_node
-from hmlgsn_fast.ops import route
-from hmlgsn_fast.ops.rnn import torch_stack
+from hmlgsn_fast.ops import torch_state
+from hmlgsn_fast.ops.rnn import stand_in
 
 Model = TypeVar("Model", bound=nn.Module)
 _CELLS = {str(cell.operator).upper(): cell for cell in cells.CELLS.values()}  # by torch's `mode`
 _log = logging.getLogger("hmlgsn_fast")
 
 
-class _Fused:
+class Fused:
+    """What makes one of torch's recurrent layers call the kernels."""
+
+    _packed: Any = None  # its weights, once it is frozen
+
     def forward(self, input: Any, hx: Any = None) -> Any:
         """As torch's: the last layer's states, and every layer's final ones.
 
@@ -32,9 +35,9 @@ class _Fused:
                 them. Zeros by default.
         """
         if is_dynamo_compiling():
-            if route.compiler_skips_rnns():
-                return torch.compiler.disable(_Fused.forward)(self, input, hx)
-        elif results := as_torch(self, input, hx, _run):
+            if self._packed is not None or torch_state.compiler_skips_rnns():
+                return torch.compiler.disable(Fused.forward)(self, input, hx)
+        elif results := _as_torch(self, input, hx):
             return results
         elif isinstance(input, Proxy):
             return as_fx_node(self, "forward", input, hx)  # type: ignore[arg-type]
@@ -49,7 +52,7 @@ class _Fused:
         return plain
 
 
-class GRU(_Fused, nn.GRU):  # type: ignore[misc]
+class GRU(Fused, nn.GRU):  # type: ignore[misc]
     """`nn.GRU`, with the same arguments, call and `state_dict`, on fused CPU kernels.
 
     What the kernels do not cover runs torch's own code; on a GPU that is cuDNN.
@@ -67,7 +70,7 @@ class GRU(_Fused, nn.GRU):  # type: ignore[misc]
     """
 
 
-class LSTM(_Fused, nn.LSTM):  # type: ignore[misc]
+class LSTM(Fused, nn.LSTM):  # type: ignore[misc]
     """`nn.LSTM`, with the same arguments, call and `state_dict`, on fused CPU kernels.
 
     It takes the arguments of `GRU`, and `proj_size`: if not 0, the width that the state is
@@ -93,8 +96,8 @@ def accelerate(model: Model) -> Model:
     for name, module in model.named_modules():
         kind = getattr(module, "original_name", type(module).__name__)
         scripted = isinstance(module, torch.jit.ScriptModule) and kind in ("GRU", "LSTM")
-        swapped |= isinstance(module, _Fused)
-        if isinstance(module, _Fused) or not (
+        swapped |= isinstance(module, Fused)
+        if isinstance(module, Fused) or not (
             scripted or isinstance(module, nn.RNNBase | nn.RNNCellBase)
         ):
             continue
@@ -126,19 +129,18 @@ def _reason_to_leave(module: nn.Module) -> str | None:
     return None
 
 
-def as_torch(module: Any, given: Any, hx: Any, run: Callable[..., Any]) -> tuple[Any, Any] | None:
-    """What torch's layer returns, from a `run` like `_run`. None where torch's code should run."""
-    cell = _CELLS[module.mode]
-    is_pair = cell.states > 1
+def _as_torch(module: Any, given: Any, hx: Any) -> tuple[Any, Any] | None:
+    """What torch's layer returns. None where torch's code should run."""
+    is_pair = module.mode == "LSTM"
     initial = () if hx is None else hx if is_pair and isinstance(hx, (tuple, list)) else (hx,)
     if isinstance(given, Tensor) and given.dim() != 2:
-        results = run(module, cell, given, None, initial, module.batch_first)
+        results = _run(module, given, None, initial, module.batch_first)
     elif isinstance(given, Tensor) and _are_states(initial, 2):
-        results = run(module, cell, given[:, None], None, [h[:, None] for h in initial], False)
+        results = _run(module, given[:, None], None, [h[:, None] for h in initial], False)
         results = results and [result[:, 0] for result in results]
     elif isinstance(given, PackedSequence) and given.data.is_cpu and _are_states(initial, 3):
         x, batch_sizes, order, inverse = given
-        results = run(module, cell, x, batch_sizes, _reordered(initial, order), False)
+        results = _run(module, x, batch_sizes, _reordered(initial, order), False)
         results = results and [given._replace(data=results[0]), *_reordered(results[1:], inverse)]
     else:
         return None
@@ -153,25 +155,15 @@ def _reordered(states: Any, order: Tensor | None) -> Any:
     return states if order is None else [state.index_select(1, order) for state in states]
 
 
-def _run(
-    module: Any, cell: cells.Cell, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool
-) -> Any:
+def _run(module: Any, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool) -> Any:
     if not x.is_cpu or module.proj_size:
         return None
-    weights = flat_weights(module)
-    results = torch_stack(
-        cell,
-        x,
-        batch_sizes,
-        initial,
-        weights,
-        module.bias,
-        module.num_layers,
-        module.dropout,
-        module.training,
-        module.bidirectional,
-        batch_first,
-    )
+    layers, packed = module.num_layers, module._packed
+    stacks = stand_in.stacks_of(_CELLS[module.mode].name, layers, module.bidirectional, module.bias)
+    if packed is not None:
+        return stand_in.run_layers(stacks, packed, x, batch_sizes, initial, batch_first, 0)
+    weights, dropout = flat_weights(module), module.dropout if module.training and layers > 1 else 0
+    results = stand_in.run_layers(stacks, weights, x, batch_sizes, initial, batch_first, dropout)
     # The kernels check the weights against the initial states, where there are any.
     if results is None or not (initial or results[1].shape[2] == module.hidden_size):
         _check_weights(module, weights)

@@ -1,4 +1,4 @@
-"""Argument checks, which say what is wrong. The CPU kernels make their own first."""
+"""Argument checks for calls that do not go straight to the CPU kernels, which have their own."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast._support.checks import check_widths
-from hmlgsn_fast.ops import route
 
 FLOAT_TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
@@ -53,14 +52,6 @@ def check_filters(
             raise ValueError(
                 f"biases[{i}] has shape {tuple(bias.shape)}, but must be {tuple(wanted)}"
             )
-
-
-def checked_parameters(x: Tensor, parameters: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """A convolution's input and parameters, in the autocast type if there is one."""
-    if (dtype := route.autocast_dtype(x)) is not None:
-        x, *parameters = (t if t.dtype is torch.float64 else t.to(dtype) for t in (x, *parameters))
-    check_alike(x, parameters)
-    return x, parameters
 
 
 def check_alike(x: Tensor, parameters: Sequence[Tensor]) -> None:

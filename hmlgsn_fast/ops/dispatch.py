@@ -7,7 +7,7 @@ from types import ModuleType
 import torch
 
 from hmlgsn_fast._support.checks import check_choice
-from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops import torch_state
 from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.backends import torch as torch_backend
 
@@ -71,4 +71,4 @@ def _choose(device: torch.device) -> ModuleType:
 
 
 def can_self_check() -> bool:
-    return route.choose(()) == route.KERNEL and not route.is_capturing()
+    return torch_state.is_plain() and not torch_state.is_capturing()

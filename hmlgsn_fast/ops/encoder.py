@@ -1,6 +1,6 @@
 """The encoder: convolution, recurrence and pooling, from word vectors or from ids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,10 +9,13 @@ from torch.nn import functional
 
 from hmlgsn_fast import reference
 from hmlgsn_fast.config import NetworkConfig
-from hmlgsn_fast.ops import by_word, dispatch, route
+from hmlgsn_fast.ops import by_word, route, torch_state
+from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.backends.torch import kept_of
 from hmlgsn_fast.ops.checks import check_alike, check_filters, check_words
-from hmlgsn_fast.ops.conv import Filters, convolve
+from hmlgsn_fast.ops.conv.call import Filters, Options
+from hmlgsn_fast.ops.conv.run import convolve
+from hmlgsn_fast.ops.derivatives import TwiceDifferentiable, joined
 from hmlgsn_fast.ops.lengths import (
     Lengths,
     checked_lengths,
@@ -21,9 +24,11 @@ from hmlgsn_fast.ops.lengths import (
     pad,
     unpad,
 )
-from hmlgsn_fast.ops.library import TwiceDifferentiable
-from hmlgsn_fast.ops.rnn import Stack
-from hmlgsn_fast.ops.rnn_layer import Layer, recur
+from hmlgsn_fast.ops.packed import Packed
+from hmlgsn_fast.ops.rnn.call import Layer, Stack
+from hmlgsn_fast.ops.rnn.run import recur
+
+_NO_FILTERS, _ONLY_CPU = Filters((), (), Options("identity")), route.Coverage()
 
 
 class Network(NamedTuple):
@@ -63,38 +68,33 @@ def encode_by_word(
     net: Network, ids: Tensor, lengths: Any, look_up: Callable[[Tensor], Tensor]
 ) -> Tensor | None:
     """With one product for each distinct word. None where that cannot be, or would save nothing."""
-    if net.rnn is None or net.dropout or route.in_autocast() or not _takes_unpadded(net, ids):
+    if net.rnn is None or net.dropout or torch_state.in_autocast() or not _takes_unpadded(net, ids):
         return None
-    if any(layer and layer.packed for layer in (net.cnn, net.rnn)):
+    config, cnn, rnn = net.config, net.cnn or _NO_FILTERS, net.rnn
+    if isinstance(cnn.weights, Packed) or isinstance(rnn.weights, Packed):
         return None
-    config, (weights, cell, *_) = net.config, net.rnn
-    filters, biases, (activation, *_), *_ = net.cnn or ((), (), ["identity"])
-    if ids.dim() == 1:
-        lengths = checked_unpadded_lengths(lengths, ids)
-    else:
-        lengths = checked_lengths(lengths, ids)
-        lengths = (
-            torch.full(ids.shape[:1], ids.shape[1], device="cpu")
-            if lengths is None
-            else lengths.cpu()
-        )
-        ids = unpad(ids, lengths)
+    ids, lengths = _unpadded_ids(ids, lengths)
     distinct, rows = ids.unique(return_inverse=True)
-    if weights[0].itemsize < 4 or not by_word.saves_work(len(ids), len(distinct)):
+    if rnn.weights[0].itemsize < 4 or not by_word.saves_work(len(ids), len(distinct)):
         return None
     vectors = look_up(distinct)
-    if (taken := route.choose((vectors, *filters, *biases, *weights))) not in route.EAGER:
+    taken = route.choose((vectors, *cnn.weights, *cnn.biases, *rnn.weights), rnn.backend, _ONLY_CPU)
+    if taken.kernels is not cpu:
         return None
     check_words(vectors[None], config.input_size)
-    if filters:
-        check_filters(vectors, filters, biases)
-    biases = biases or [vectors.new_zeros(len(weight)) for weight in filters]
-    check_alike(vectors, parameters := [*filters, *biases, *weights])
+    if cnn.weights:
+        check_filters(vectors, cnn.weights, cnn.biases)
+    tensors = by_word.Tracked(
+        vectors=[reference.unit_length(vectors) if config.is_gated else vectors],
+        filters=cnn.weights,
+        biases=cnn.biases or [vectors.new_zeros(len(weight)) for weight in cnn.weights],
+        weights=rnn.weights,
+    )
+    check_alike(vectors, joined(tensors))
 
-    stack = Stack(cell, "states" if config.is_gated else config.pooling, 0, len(weights) // 4)
-    read = reference.unit_length(vectors) if config.is_gated else vectors
-    options = (taken, stack, activation, len(filters))
-    kept = by_word.EncodeByWord.apply(*options, rows, lengths, read, *parameters)
+    keep = "states" if config.is_gated else config.pooling
+    stack = Stack(rnn.cell, keep, finals=0, directions=rnn.directions)
+    kept = by_word.encode(by_word.Call(stack, cnn.options, rows, lengths, tensors), taken)
     if config.is_gated:
         gates = reference.word_weights(net.gates(kept)).to(vectors.dtype)
         means = _means_of_rows(rows, lengths, vectors, gates)
@@ -110,14 +110,26 @@ def gates_of(net: Network, x: Tensor, lengths: Tensor | None) -> Tensor:
     return net.gates(_read(net, reference.unit_length(words), lengths, "states"))
 
 
+def _unpadded_ids(ids: Tensor, lengths: Any) -> tuple[Tensor, Tensor]:
+    if ids.dim() == 1:
+        return ids, checked_unpadded_lengths(lengths, ids)
+    if (lengths := checked_lengths(lengths, ids)) is None:
+        lengths = torch.full(ids.shape[:1], ids.shape[1], device="cpu")
+    return unpad(ids, lengths.cpu()), lengths.cpu()
+
+
 def _takes_unpadded(net: Network, x: Tensor) -> bool:
     """Whether each layer will run on the CPU kernels."""
-    if not x.is_cpu or route.choose((x,)) not in route.EAGER:
-        return False
-    cnn, rnn = net.cnn, net.rnn
-    return (cnn is None or (type(cnn) is Filters and dispatch.is_cpu(cnn.backend, x))) and (
-        rnn is None or (type(rnn) is Layer and dispatch.is_cpu(rnn.backend, x))
-    )
+    backends = set()
+    for layer in (net.cnn, net.rnn):
+        if type(layer) in (Filters, Layer):
+            backends.add(layer.backend)
+        elif layer is not None:
+            return False
+    for backend in backends or ["auto"]:
+        if not x.is_cpu or route.choose((x,), backend, _ONLY_CPU).kernels is not cpu:
+            return False
+    return True
 
 
 def _sentences(net: Network, x: Tensor, lengths: Tensor | None) -> Tensor:
@@ -137,7 +149,7 @@ def _read(net: Network, x: Tensor, lengths: Any, keep: str) -> Tensor:
     if cnn is not None:
         inputs.append(convolve(cnn, x, lengths)[0] if type(cnn) is Filters else cnn(x, lengths))
     if type(rnn) is Layer:
-        return recur(rnn, inputs, lengths, keep)[0]
+        return recur(rnn.call(inputs, lengths, keep))[0]
     words = torch.cat(inputs, dim=-1)
     if rnn is None:
         return mean_of_words(words, lengths)
@@ -166,5 +178,6 @@ def _means_of_rows(rows: Tensor, lengths: Tensor, vectors: Tensor, weights: Tens
     return TwiceDifferentiable.apply(_gathered, 1, lengths, means, rows, vectors, weights)[0]
 
 
-def _gathered(lengths: Tensor, rows: Tensor, vectors: Tensor, weights: Tensor) -> tuple[Tensor]:
+def _gathered(lengths: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor]:
+    rows, vectors, weights = inputs
     return (_weighted_means(vectors[rows], weights, lengths),)

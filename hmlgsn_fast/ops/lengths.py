@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops import route, torch_state
 from hmlgsn_fast.ops.library import define, define_alias
 
 Lengths = Tensor | Sequence[int] | None
@@ -20,9 +20,11 @@ Lengths = Tensor | Sequence[int] | None
 _SHORT_LIST = 64
 
 
-def is_readable(lengths: Lengths) -> bool:
-    """Whether the CPU kernels take them as they are, and check them."""
-    return lengths is None or (type(lengths) is Tensor and lengths.dtype is torch.int64)
+def for_cpu_kernels(x: Tensor, lengths: Any) -> Tensor | None:
+    """In the one form that those kernels take. They check the values themselves."""
+    if type(lengths) is Tensor and lengths.dtype is torch.int64 and lengths.dim() == 1:
+        return lengths if lengths.is_cpu else lengths_for(x, lengths)
+    return None if lengths is None else lengths_for(x, lengths)
 
 
 def lengths_for(x: Tensor, lengths: Any) -> Tensor | None:
@@ -61,9 +63,9 @@ def checked_lengths(lengths: Lengths, x: Tensor) -> Tensor | None:
         raise ValueError(f"lengths must be integers, not {dtype}; for a mask, pass mask.sum(1)")
     if x.is_cuda and lengths.is_cpu:
         _refuse_capture()
-    if lengths.is_cpu and route.choose((lengths,)) in route.EAGER:
+    if lengths.is_cpu and route.choose((lengths,)).is_eager:
         _check_values(lengths, positions)
-    elif lengths.is_cpu and not route.is_exporting_onnx():
+    elif lengths.is_cpu and not torch_state.is_exporting_onnx():
         if torch.jit.is_tracing():
             return _checked_against_op(lengths.detach(), x)
         return _checked_lengths_op(lengths.detach(), positions)
@@ -119,7 +121,7 @@ def mean_of_words(words: Tensor, lengths: Tensor | None) -> Tensor:
 
 def _refuse_capture() -> None:
     """A graph would record the copy from the host, and repeat it from memory long since freed."""
-    if route.is_capturing():
+    if torch_state.is_capturing():
         raise RuntimeError(
             "a CUDA graph cannot capture lengths that are on the host; before the capture, pad the "
             "words and put the lengths in a tensor on the GPU"

@@ -1,120 +1,123 @@
-"""The route from a call to its kernels, which follows from what torch is doing around the call.
+"""The one place that decides how a call reaches its kernels, or that it does not."""
 
-That takes some of torch's private functions. Where one is missing, its stand-in gives the answer
-that leads to a public, slower route.
-"""
-
-import sys
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
-from operator import attrgetter
-from typing import Any
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
+from hmlgsn_fast.ops import dispatch, torch_state
+from hmlgsn_fast.ops.backends import cpu
+
 KERNEL = "kernel"  # plain tensors, and no gradient: straight to the kernel
 FUNCTION = "function"  # a gradient is needed: through a `torch.autograd.Function`
 OPERATOR = "operator"  # something records or intercepts operators: through `torch.ops.hmlgsn`
-TORCH = "torch"  # something knows only torch's own operators
-EAGER = (KERNEL, FUNCTION)
+TORCH = "torch"  # torch's own operators compute it
+
+
+class Route(NamedTuple):
+    way: str
+    reason: str
+    kernels: Any = None  # the backend's module, by way of KERNEL and FUNCTION
+    is_eager: bool = True  # whether Python may read the tensors' values
+
+
+class Coverage(NamedTuple):
+    """What an operator's kernels cover, beyond eager calls on a CPU."""
+
+    # The backend for a tensor that the CPU kernels do not serve, if there is one.
+    elsewhere: Callable[[str, Tensor], ModuleType | None] | None = None
+    # It stands in for one of torch's operators. What is recorded must then be that operator, and
+    # the types of its results under autocast are that operator's own affair.
+    stands_in: bool = False
+    # Its weights are packed, so it has no gradient, and nothing can record it.
+    is_packed: bool = False
+
+
+STAND_IN, PACKED = Coverage(stands_in=True), Coverage(is_packed=True)
+
+_ON_CPU = {
+    KERNEL: Route(KERNEL, "it is on plain tensors", cpu),
+    FUNCTION: Route(FUNCTION, "its input needs a gradient", cpu),
+}
+_RECORDED = Route(OPERATOR, "it is being recorded, or is on a tensor subclass", is_eager=False)
+_RECORDED_IN_TORCH = _RECORDED._replace(way=TORCH)
+_TRANSFORMED = Route(TORCH, "it is being transformed, exported to ONNX or counted", is_eager=False)
+_REFERENCE = Route(TORCH, "its backend is the reference")
+_NO_GRADIENT = Route(TORCH, "its input needs a gradient")
+_HALF_TYPE = Route(TORCH, "it is in neither float32 nor float64")
+_NO_KERNEL = Route(TORCH, "no kernel serves it on its device")
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_FULL_TYPES = (torch.float32, torch.float64)
 
 
-def _private(name: str, stand_in: Any = lambda *_: True) -> Any:
-    try:
-        return attrgetter(name)(torch)
-    except AttributeError:
-        return stand_in
+def choose(
+    tensors: Sequence[Any], backend: str = "auto", coverage: Coverage | None = None
+) -> Route:
+    """The route of a call on `tensors`, which need not have been checked. The first is its input.
+
+    With no `coverage`, it is the shortest that torch's state and the tensors' classes allow.
+    """
+    if (
+        torch_state.HAS_ONLY_TORCH
+        or forward_ad._current_level >= 0
+        or torch_state.in_func_transform()
+    ):
+        return _TRANSFORMED
+    if is_compiling() or torch_state.in_dispatch_mode() or torch_state.in_trace():
+        if torch_state.is_exporting_onnx() or torch_state.is_counting_flops():
+            return _TRANSFORMED
+        way = OPERATOR
+    else:
+        way, tracks = KERNEL, torch.is_grad_enabled()
+        for tensor in tensors:
+            # Only the dispatcher gives a negated view its values.
+            if type(tensor) not in _PLAIN_TYPES or tensor.is_neg():
+                way = OPERATOR
+                break
+            if tracks and tensor.requires_grad:
+                way = FUNCTION
+    if coverage is None:
+        return _RECORDED if way == OPERATOR else _ON_CPU[way]
+
+    x = tensors[0]
+    if way == OPERATOR:
+        has_operator = backend != "reference" and not (coverage.stands_in or coverage.is_packed)
+        # Where there is no kernel, a compiler makes more of torch's own operators.
+        has_kernel = has_operator and (x.is_cpu or coverage.elsewhere or backend != "auto")
+        return _RECORDED if has_kernel else _RECORDED_IN_TORCH
+    if coverage.is_packed:
+        return _ON_CPU[KERNEL] if way == KERNEL else _NO_GRADIENT
+    if backend == "reference":
+        return _REFERENCE
+    if coverage.stands_in and (x.dtype not in _FULL_TYPES or torch_state.in_autocast()):
+        return _HALF_TYPE
+    if dispatch.is_cpu(backend, x):
+        return _ON_CPU[way]
+    kernels = coverage.elsewhere and coverage.elsewhere(backend, x)
+    return Route(way, _ON_CPU[way].reason, kernels) if kernels else _NO_KERNEL
 
 
-_in_transform = _private("_C._are_functorch_transforms_active")
-_in_dispatch_mode = _private("_C._len_torch_dispatch_stack")
-_dispatch_mode = _private("_C._get_dispatch_stack_at")
-_in_trace = _private("_C._get_tracing_state")
-_is_zero_tensor = _private("Tensor._is_zerotensor")
-_is_batched = _private("_C._functorch.is_legacy_batchedtensor")
-in_autocast = _private("_C._is_any_autocast_enabled")
-in_profiler = _private("autograd._profiler_enabled")
-below_autograd = _private("_C._AutoDispatchBelowAutograd", nullcontext)
-# As Triton and Inductor do: `torch.cuda.current_stream` builds an object on each call.
-current_stream = _private(
-    "_C._cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
-)
-# Without these the operators cannot be called safely, and only torch's own are left.
-_TORCH_ONLY = below_autograd is nullcontext or not hasattr(forward_ad, "_current_level")
+def kernels_for(x: Tensor, backend: str, coverage: Coverage) -> Any:
+    """The backend's module inside an operator or a backward pass, or None if there is none."""
+    if backend == "reference":
+        return None
+    return (
+        cpu
+        if dispatch.is_cpu(backend, x)
+        else coverage.elsewhere and coverage.elsewhere(backend, x)
+    )
 
 
-def choose(tensors: Iterable[Any]) -> str:
-    """The route of a call on `tensors`, which need not have been checked."""
-    if _TORCH_ONLY or forward_ad._current_level >= 0 or _in_transform():
-        return TORCH
-    if is_compiling() or _in_dispatch_mode() or _in_trace():
-        return TORCH if is_exporting_onnx() or _is_counting_flops() else OPERATOR
-    route, tracks = KERNEL, torch.is_grad_enabled()
-    for tensor in tensors:
-        # Only the dispatcher gives a negated view its values.
-        if type(tensor) not in _PLAIN_TYPES or tensor.is_neg():
-            return OPERATOR
-        if tracks and tensor.requires_grad:
-            route = FUNCTION
-    return route
-
-
-def choose_backward(gradients: Sequence[Tensor | None], saved: Sequence[Tensor] = ()) -> str:
+def way_back(gradients: Sequence[Tensor | None], saved: Sequence[Tensor] = ()) -> str:
     """The same for a backward pass. One that is itself differentiated, or batched, takes torch."""
     given = [gradient for gradient in gradients if gradient is not None]
-    if torch.is_grad_enabled() or any(map(_is_batched, given)):
+    if torch.is_grad_enabled() or any(map(torch_state.is_batched, given)):
         return TORCH
-    route = choose([*given, *saved])
+    way = choose([*given, *saved]).way
     # A gradient of zeros may have no memory.
-    return OPERATOR if route == KERNEL and any(map(_is_zero_tensor, given)) else route
-
-
-def needs_gradient(tensors: Iterable[Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-
-
-def autocast_dtype(x: Tensor) -> torch.dtype | None:
-    if not in_autocast() or x.is_meta:
-        return None
-    kind = x.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-
-
-def is_capturing() -> bool:
-    """A CUDA graph is recording the current stream."""
-    if is_compiling() or not torch.cuda.is_available():
-        return False
-    return torch.cuda.is_current_stream_capturing()
-
-
-def allows_tf32() -> bool:
-    """In torch's own convolutions. Once its newer switch is set, reading the older one raises."""
-    convolutions = getattr(torch.backends.cudnn, "conv", None)
-    if convolutions is None:
-        return bool(torch.backends.cudnn.allow_tf32)
-    return bool(convolutions.fp32_precision == "tf32")
-
-
-def compiler_skips_rnns() -> bool:
-    """While `torch.compile` traces: whether it runs torch's recurrent layers outside its graphs."""
-    return not getattr(torch._dynamo.config, "allow_rnn", True)
-
-
-def is_exporting_onnx() -> bool:
-    if torch.compiler.is_dynamo_compiling():
-        return False
-    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
-
-
-def _is_counting_flops() -> bool:
-    # Registering formulas with the counter instead would import Triton.
-    if torch.compiler.is_dynamo_compiling() or (depth := _in_dispatch_mode()) is True:
-        return False  # True is the stand-in's answer
-    return any(
-        type(_dispatch_mode(i)).__module__ == "torch.utils.flop_counter" for i in range(depth)
-    )
+    return OPERATOR if way == KERNEL and any(map(torch_state.is_zero_tensor, given)) else way

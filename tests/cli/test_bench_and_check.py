@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from functools import partial
 from unittest.mock import ANY
 
 import pytest
@@ -15,6 +16,7 @@ from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Benchma
 from hmlgsn_fast.diagnostics.tasks import PRECISIONS, spread_lengths
 from hmlgsn_fast.ops.backends import cpu
 from tests.native import native_copy
+from tests.nn.test_accelerate import kernels_run_by
 
 SMALL = "--sentences 3 --words 6 --features 5 --rounds 2 --device cpu"
 
@@ -40,7 +42,8 @@ def spoil(monkeypatch, name, change):
 
     def wrong(*arguments, **options):
         first, *rest = kernel(*arguments, **options)
-        return change(first), *rest
+        is_group = isinstance(first, list)
+        return [change(each) for each in first] if is_group else change(first), *rest
 
     setattr(native, name, wrong)
 
@@ -137,13 +140,20 @@ def test_check_passes_every_layer(run):
     assert (status, report["passed"]) == (0, True), out
     assert {(each["layer"].split(",")[0], each["test"]) for each in report["checks"]} == {
         (layer, test) for layer in bench.LAYERS for test in ("float32", "float64", "gradcheck")
-    } | {(layer, test) for layer in checks.TORCH_LAYERS for test in ("float32", "float64")}
+    } | {
+        (layer.split(",")[0], test)
+        for layer in checks.TORCH_LAYERS
+        for test in ("float32", "float64")
+    }
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_check_passes_every_frozen_layer(run, precision):
     status, out, _ = run("check", f"--precision {precision}")
-    assert (status, out.count(f"frozen {precision} ok")) == (0, len(checks.TASKS)), out
+    assert (status, out.count(f"frozen {precision} ok")) == (
+        0,
+        len(checks.TASKS) + len(checks.TORCH_LAYERS) + 1,
+    ), out
 
 
 def test_check_fails_a_frozen_layer_that_is_less_precise_than_asked_for(run, monkeypatch):
@@ -156,10 +166,11 @@ def test_check_fails_a_frozen_layer_that_is_less_precise_than_asked_for(run, mon
 
 def test_check_reaches_the_kernels_through_each_of_torchs_layers(run, monkeypatch):
     monkeypatch.setattr(checks, "TASKS", {})
-    for kernel in ("conv_backward", "rnn_backward"):
-        spoil(monkeypatch, kernel, lambda values: values * 1.01)
+    for name in checks.TORCH_LAYERS:
+        assert kernels_run_by(partial(checks._enabled, name, torch.float32), grad=True), name
+    spoil(monkeypatch, "rnn_backward", lambda values: values * 1.01)
     status, out, _ = run("check", "--backend cpu")
-    assert (status, out.count("float32 FAILED")) == (1, len(checks.TORCH_LAYERS)), out
+    assert (status, out.count("float32 FAILED")) == (1, 4), out
 
 
 @pytest.mark.parametrize(
@@ -186,7 +197,7 @@ def test_check_exits_with_1_on_a_wrong_kernel(run, monkeypatch, kernel, change, 
     ("layer", "kernel"),
     [
         *((name, "rnn_backward") for name in ("BiGRU", "GRU", "LSTM", "HMLGSN, paper-gru")),
-        ("HMLGSN, from ids", "conv_by_word_forward"),
+        ("HMLGSN, from ids", "conv_forward"),
     ],
 )
 def test_check_reaches_the_other_kernels(run, monkeypatch, layer, kernel):

@@ -16,6 +16,7 @@ KERNEL_TESTS = [
     "tests/ops/test_conv_max_values.py",
     "tests/ops/test_conv_max_promises.py",
     "tests/ops/test_toom_cook.py",
+    "tests/ops/test_conv1d.py",
     "tests/ops/test_gru.py",
     "tests/ops/test_torch_rnn.py",
     "tests/ops/test_by_word.py",

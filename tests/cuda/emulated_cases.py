@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from hmlgsn_fast.ops.backends import cuda, self_check
+from hmlgsn_fast.ops.conv.call import Call, Filters, Options
 
 from .emulation import SM_80, SM_89, SM_90, emulated_gpu
 from .exact import example, ragged
@@ -110,14 +111,18 @@ def test_inputs_at_offsets_over_2_to_the_31():
         case.check()
 
 
+def call_of(x, weight):
+    return Call(Filters([weight], [], Options("tanh")), x, None)
+
+
 @pytest.mark.parametrize("allowed", [False, True])
 def test_tf32_follows_torchs_switch_for_convolutions(allowed):
     with emulated_gpu() as gpu, torch.backends.cudnn.flags(allow_tf32=allowed):
-        cuda.conv_forward(torch.ones(1, 2, 3), [torch.ones(1, 3, 1)], [], None, ["tanh"])
+        cuda.conv_forward(call_of(torch.ones(1, 2, 3), torch.ones(1, 3, 1)))
     assert (gpu.products > 0) == allowed
 
 
 def test_too_many_features_are_refused():
     x = torch.ones(1, 1, 1).expand(1, 1, 2**31)
     with emulated_gpu(), pytest.raises(ValueError, match="features is 2147483648"):
-        cuda.conv_forward(x, [x.transpose(1, 2)], [], None, ["tanh"])
+        cuda.conv_forward(call_of(x, x.transpose(1, 2)))

@@ -6,6 +6,7 @@ import torch
 
 from hmlgsn_fast import reference
 from hmlgsn_fast.ops.backends import cuda
+from hmlgsn_fast.ops.conv.call import Backward, Call, Filters, Options
 
 PRECISIONS = {
     "float16": torch.float16,
@@ -30,14 +31,16 @@ class Example:
         out, winner = self.forward()
         with self._tf32():
             grad_x, grad_weights, grad_biases = cuda.conv_backward(
-                *(self.grad_out, self.x, self.weights, out, winner, self.lengths, ["identity"]),
-                *(need_x, need_weights),
+                Backward(self._call(), self.grad_out, out, winner, need_x, need_weights)
             )
         return [out, winner, grad_x, *grad_weights, *grad_biases]
 
     def forward(self):
         with self._tf32():
-            return cuda.conv_forward(self.x, self.weights, self.biases, self.lengths, ["identity"])
+            return cuda.conv_forward(self._call())
+
+    def _call(self):
+        return Call(Filters(self.weights, self.biases, Options("identity")), self.x, self.lengths)
 
     def expected(self):
         inputs = [t.cpu().double().requires_grad_() for t in (self.x, *self.weights, *self.biases)]

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops import torch_state
 from hmlgsn_fast.ops.backends import cuda, cudnn
 
 from . import emulation
@@ -79,7 +79,7 @@ def _counting() -> Iterator[Traffic]:
         mock.patch.object(cuda, "strided", read),
         mock.patch.object(torch, "gru", _gru),
         # Or the layers would take the counting for a tracer.
-        mock.patch.object(route, "_in_dispatch_mode", return_value=False),
+        mock.patch.object(torch_state, "in_dispatch_mode", return_value=False),
         traffic,
     ):
         before = gpu.launches

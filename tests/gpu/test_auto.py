@@ -23,10 +23,12 @@ def stand_in(forward=lambda results: results, backward=lambda results: results, 
     """A backend that accumulates in float32 as the real ones do, with its results tampered with."""
     calls = []
 
-    def conv_forward(x, weights, biases, *rest):
+    def conv_forward(call):
+        x, filters = call.x, call.filters
         calls.append(x.dtype)
-        widened = [[tensor.float() for tensor in each] for each in (weights, biases)]
-        out, winner = torch_backend.conv_forward(x.float(), *widened, *rest)
+        weights, biases = ([t.float() for t in each] for each in (filters.weights, filters.biases))
+        filters = filters._replace(weights=weights, biases=biases)
+        out, winner = torch_backend.conv_forward(call._replace(x=x.float(), filters=filters))
         return forward((out.to(x.dtype), winner))
 
     return SimpleNamespace(

@@ -9,9 +9,11 @@ from torch import nn
 
 import hmlgsn_fast as hf
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import dispatch, rnn_layer
+from hmlgsn_fast.ops import dispatch
 from hmlgsn_fast.ops.backends import cudnn, time_major
 from hmlgsn_fast.ops.backends.cudnn import flatten
+from hmlgsn_fast.ops.rnn.call import Layer
+from hmlgsn_fast.ops.rnn.run import recur
 
 LENGTHS = [5, 0, 1, 3, 5]
 LAYERS = {
@@ -46,7 +48,7 @@ def routed(monkeypatch):
     monkeypatch.setattr(dispatch, "is_cpu", lambda backend, x: False)
 
     def run(x, lengths, weights, cell="gru"):
-        return rnn_layer.recur(rnn_layer.Layer(weights, cell, "auto"), [x], lengths, "states", 1)
+        return recur(Layer(weights, cell, len(weights) // 4).call([x], lengths, "states", 1))
 
     return run
 
@@ -270,10 +272,6 @@ def test_the_released_operators_still_run(device, layer):
     expected = with_gradients(one_by_one, x, lengths, weights)
     actual = with_gradients(torch.ops.hmlgsn.cudnn_gru, x, lengths, weights, "unpacked")
     torch.testing.assert_close(actual, expected)
-    with torch.no_grad():
-        grads = [(out + 0.5).cos().to(device) for out in expected[:2]]
-        actual = torch.ops.hmlgsn.cudnn_gru_backward(grads, lengths, [x, *weights], "unpacked")
-    torch.testing.assert_close(actual, expected[2:], check_device=False)
 
 
 def test_flatten_keeps_the_parameters_and_ends_the_copying(device, form, layer):
@@ -373,4 +371,4 @@ def test_auto_keeps_cudnn_where_only_the_cuda_copies_fail(monkeypatch):
 def test_a_backend_asked_for_by_name_runs_or_raises():
     x, lengths, weights = problem("cpu", layer=LAYERS["lstm"])
     with pytest.raises(RuntimeError, match="backend 'cuda' cannot run on cpu"):
-        rnn_layer.recur(rnn_layer.Layer(weights, "lstm", "cuda"), [x], lengths, "last")
+        recur(Layer(weights, "lstm", len(weights) // 4, "cuda").call([x], lengths, "last"))

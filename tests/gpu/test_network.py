@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import dispatch, route
+from hmlgsn_fast.ops import dispatch, torch_state
 from hmlgsn_fast.ops.backends import cudnn, self_check
 from hmlgsn_fast.ops.lengths import checked_lengths, checked_unpadded_lengths, unpad
 
@@ -101,7 +101,7 @@ def test_a_graph_replays_a_step(gpu, backend, capture):
 def test_a_capture_refuses_lengths_on_the_host(monkeypatch, lengths):
     x = SimpleNamespace(shape=(2, 3, 4), is_cuda=True)
     assert checked_lengths(lengths, x).tolist() == [2, 1]
-    monkeypatch.setattr(route, "is_capturing", lambda: True)
+    monkeypatch.setattr(torch_state, "is_capturing", lambda: True)
     for check in (checked_lengths, checked_unpadded_lengths):
         with pytest.raises(RuntimeError, match="cannot capture lengths that are on the host"):
             check(lengths, x)

@@ -134,3 +134,18 @@ def test_a_table_is_replaced_after_the_text_that_fills_it(lexicon, monkeypatch):
     encoder.encode([f"w0 new{i}" for i in range(400)])  # narrow vectors pad less, so more rows fit
     assert len(tables) > 5
     assert {table.room() for table in tables[:-1]} == {-1}
+
+
+@pytest.mark.parametrize("options", [{"residual": True}, {"pooling": "signed-gate"}])
+def test_the_engine_checks_the_shape_of_each_weight(options):
+    config = hf.HMLGSN(6, 2, hidden_size=3, **options).config
+    weights = {name: np.ones(shape, np.float32) for name, shape in config.weight_shapes().items()}
+    assert folded.kernels().pack(config, weights, int16=False) is not None
+    for name, values in weights.items():
+        for wrong in (values[1:], values[..., :0], values[None]):
+            with pytest.raises(ValueError, match=f"{name} has shape"):
+                folded.kernels().pack(config, weights | {name: wrong}, int16=False)
+        with pytest.raises(ValueError, match=f"has no {name}"):
+            folded.kernels().pack(
+                config, {key: v for key, v in weights.items() if key != name}, int16=False
+            )

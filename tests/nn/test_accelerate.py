@@ -30,8 +30,8 @@ def both(kind):
     return hf.accelerate(copy.deepcopy(model)), model, torch.randn(2, 6, 4)
 
 
-def kernels_run_by(run):
-    with torch.profiler.profile() as profile, torch.no_grad():
+def kernels_run_by(run, grad=False):
+    with torch.profiler.profile() as profile, torch.set_grad_enabled(grad):
         run()
     return [event.name for event in profile.events() if event.name.startswith("hmlgsn::")]
 

@@ -69,7 +69,7 @@ def test_grus_that_compute_something_else_are_refused(change):
 def test_a_replaced_parameter_of_the_wrong_shape_is_refused():
     layer = hf.BiGRU(6, 5)
     layer.weight_hh_l0_reverse = nn.Parameter(torch.zeros(15, 4))
-    with pytest.raises(ValueError, match="shapes"):
+    with pytest.raises(ValueError, match=r"weight_hh has shape \(15, 4\), but must be \(15, 5\)"):
         layer(torch.zeros(1, 2, 6))
 
 

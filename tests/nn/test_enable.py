@@ -5,7 +5,6 @@ import io
 import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
 import torch
@@ -17,13 +16,11 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import aten
-from tests.ops.harness import assert_accurate, assert_same_bits, toom_cook_gain
+from tests.ops.harness import assert_accurate, assert_same_bits
 
 from .test_accelerate import kernels_run_by
 
 pytestmark = [
-    pytest.mark.skipif(torch.__version__ < "2.9", reason="enable needs torch 2.9"),
     pytest.mark.filterwarnings(
         "ignore::DeprecationWarning",
         "ignore::FutureWarning",
@@ -62,17 +59,31 @@ SERVED = {
     "Conv1d, unbatched": lambda: (nn.Conv1d(192, 64, 4), (192, 300)),
     "Conv2d": lambda: (nn.Conv2d(1, 64, (3, 192)), (16, 1, 20, 192)),
     "Conv2d, padded": lambda: (nn.Conv2d(1, 64, (4, 192), padding=(3, 0)), (16, 1, 20, 192)),
+    "Conv1d, strided": lambda: (nn.Conv1d(192, 64, 4, stride=2), WORDS),
+    "Conv1d, dilated": lambda: (nn.Conv1d(192, 64, 4, dilation=2), WORDS),
+    "Conv1d, in groups": lambda: (nn.Conv1d(192, 64, 4, groups=2), WORDS),
+    "Conv1d, tiny": lambda: (nn.Conv1d(2, 3, 3), (2, 2, 9)),
+    "ConvTranspose1d": lambda: (nn.ConvTranspose1d(192, 64, 4, 2, 1), WORDS),
+    "Conv2d, 1 x 1": lambda: (nn.Conv2d(24, 40, 1), (2, 24, 7, 9)),
+    "Conv2d, over bands": lambda: (nn.Conv2d(2, 40, (13, 5), padding=(0, 2)), (2, 2, 13, 50)),
 }
 LEFT = {
-    "stride": lambda: (nn.Conv1d(192, 64, 4, stride=2), WORDS),
-    "dilation": lambda: (nn.Conv1d(192, 64, 4, dilation=2), WORDS),
-    "groups": lambda: (nn.Conv1d(192, 64, 4, groups=2), WORDS),
-    "as fast": lambda: (nn.Conv1d(2, 3, 3), (2, 2, 9)),
-    "not a text CNN": lambda: (nn.Conv2d(3, 8, 3), (2, 3, 9, 9)),
-    "pads the features": lambda: (nn.Conv2d(1, 64, (3, 192), padding=1), (16, 1, 20, 192)),
+    "along one axis": lambda: (nn.Conv2d(3, 8, 3), (2, 3, 9, 9)),
+    "not a convolution along": lambda: (nn.Conv2d(1, 64, (3, 192), padding=1), (16, 1, 20, 192)),
+    "not a convolution": lambda: (nn.Conv3d(3, 8, 1), (2, 3, 4, 4, 4)),
+    "channels-last": lambda: (
+        nn.Conv2d(3, 8, (1, 2)).to(memory_format=torch.channels_last),
+        (2, 3, 1, 9),
+    ),
+    "nor float64": lambda: (nn.Conv1d(4, 5, 3, dtype=torch.bfloat16), (3, 4, 6)),
     "projections": lambda: (nn.LSTM(4, 5, proj_size=2), (3, 6, 4)),
     "neither float32": lambda: (nn.GRU(4, 5, dtype=torch.bfloat16), (3, 6, 4)),
 }
+
+
+def skip_if_not_served(layer):
+    if "Conv" in type(layer).__name__ and torch.__version__ < "2.13":
+        pytest.skip("serving convolutions needs torch 2.13")
 
 
 def results(layer, x, dtype=None):
@@ -87,6 +98,7 @@ def results(layer, x, dtype=None):
 @pytest.mark.parametrize("name", SERVED)
 def test_it_serves_torchs_layers_with_their_values_and_strides(name):
     layer, shape = SERVED[name]()
+    skip_if_not_served(layer)
     x = torch.randn(shape)
     exact, rounded = results(layer, x, torch.float64), results(layer, x)
     with hf.enable():
@@ -95,7 +107,7 @@ def test_it_serves_torchs_layers_with_their_values_and_strides(name):
         with torch.inference_mode():
             assert kernels_run_by(lambda: layer(x))
     for values in zip(actual, exact, rounded, strict=True):
-        assert_accurate(*values, gain=toom_cook_gain() if "Conv" in name else 1)
+        assert_accurate(*values)
     assert actual[0].stride() == rounded[0].stride()
     assert not kernels_run_by(lambda: layer(x))
 
@@ -103,14 +115,16 @@ def test_it_serves_torchs_layers_with_their_values_and_strides(name):
 @pytest.mark.parametrize("reason", LEFT)
 def test_the_rest_has_torchs_own_bits_and_the_log_says_why_once(reason, caplog):
     layer, shape = LEFT[reason]()
+    skip_if_not_served(layer)
     x = torch.randn(shape, dtype=next(layer.parameters()).dtype)
     expected = results(layer, x)
     with hf.enable(), caplog.at_level(logging.INFO, "hmlgsn_fast"):
         assert_same_bits(results(layer, x), expected)
         assert not kernels_run_by(lambda: layer(x))
-    [message] = caplog.messages
-    assert "left to torch" in message
-    assert reason in message
+    assert len(caplog.messages) == 1 + ("Conv" in type(layer).__name__)  # and its backward pass
+    for message in caplog.messages:
+        assert "left to torch" in message
+        assert reason in message
 
 
 @pytest.mark.parametrize(
@@ -125,6 +139,11 @@ def test_the_rest_has_torchs_own_bits_and_the_log_says_why_once(reason, caplog):
         lambda: nn.Conv1d(192, 64, 4)(torch.ones(WORDS).double()),
         lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), torch.ones(5)),
         lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), padding=-1),
+        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), stride=0),
+        lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), groups=5),
+        lambda: functional.conv_transpose1d(
+            torch.ones(1, 2, 3), torch.ones(2, 2, 3), None, 2, 0, 2
+        ),
         lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), padding="full"),
         lambda: functional.conv1d(torch.ones(WORDS), torch.ones(64, 192, 4), padding=(1, 1)),
     ],
@@ -155,12 +174,6 @@ def test_it_nests_and_restores_what_was_before():
     assert is_on()
 
 
-def test_an_old_torch_is_told_what_it_needs(monkeypatch):
-    monkeypatch.delattr(torch.library, "get_kernel")
-    with pytest.raises(RuntimeError, match=r"needs torch 2\.9"):
-        hf.enable()
-
-
 @pytest.mark.parametrize(
     "make",
     [
@@ -171,10 +184,12 @@ def test_an_old_torch_is_told_what_it_needs(monkeypatch):
         lambda: (nn.Conv1d(2, 2, 2, padding=2), (2, 2, 3)),
         lambda: (nn.Conv1d(2, 2, 4, padding="same"), (2, 2, 3)),
         lambda: (nn.Conv2d(1, 2, (3, 2)), (2, 1, 4, 2)),
+        lambda: (nn.ConvTranspose1d(2, 2, 3, 2, groups=2), (2, 2, 3)),
     ],
 )
 def test_gradcheck_and_gradgradcheck(make):
     layer, shape = make()
+    skip_if_not_served(layer)
     x = torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
     def function(x, *_):
@@ -182,7 +197,7 @@ def test_gradcheck_and_gradgradcheck(make):
         return tuple(tree_leaves(layer(x, out) if isinstance(layer, nn.RNNCellBase) else out))
 
     tensors = [x, *layer.double().parameters()]
-    with hf.enable(), mock.patch.object(aten, "_pays", return_value=True):
+    with hf.enable():
         assert kernels_run_by(lambda: layer(x))
         assert gradcheck(function, tensors, check_batched_grad=True)
         assert gradgradcheck(function, tensors, fast_mode=True)

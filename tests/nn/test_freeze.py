@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -12,13 +13,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
-from torch.nn.utils import parametrizations, prune
+from torch.nn.utils import prune
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import frozen
 from hmlgsn_fast.ops.backends import cpu
+from hmlgsn_fast.ops.frozen_weight import FrozenWeight
+from hmlgsn_fast.ops.packed import quantised
+from hmlgsn_fast.ops.rnn import packed
 from tests.ops.harness import assert_same_bits, make_case
 from tests.ops.test_torch_rnn import flat_call, make
 
@@ -43,8 +46,9 @@ LAYERS = {
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _seeded(monkeypatch):
     torch.manual_seed(0)
+    monkeypatch.setattr(packed, "LEAST_INTEGER_WEIGHTS", 0)  # these layers are small
 
 
 @torch.no_grad()
@@ -63,7 +67,9 @@ def assert_near(actual, expected, precision, times=1):
 def test_our_layers_keep_their_bits_in_float32(name, lengths):
     layer, case = LAYERS[name]().eval(), make_case(lengths, 37)
     fixed = hf.freeze(layer)
-    assert not [name for name, _ in fixed.named_parameters() if name.startswith(("cnn", "rnn"))]
+    for name, values in fixed.named_parameters():
+        assert isinstance(values, FrozenWeight) != name.startswith(("output", "gates"))
+        assert torch.equal(values, layer.get_parameter(name))
     for ends in (case.lengths, list(lengths)):
         assert_same_bits(call(fixed, case.x, ends), call(layer, case.x, ends))
 
@@ -81,7 +87,7 @@ def test_the_other_calls_of_our_layers():
         torch.testing.assert_close(run(fixed), run(net))
     with pytest.raises(ValueError, match="only 9 positions"):
         fixed.encode(case.x, torch.tensor([10, 1]))
-    with pytest.raises(ValueError, match="takes float32"):
+    with pytest.raises(TypeError, match="takes float32"):
         fixed.encode(case.x.double())
 
 
@@ -165,7 +171,7 @@ def test_nan_and_infinity_reach_what_they_reach_in_float32(kind, precision, valu
 @pytest.mark.parametrize("dtype", [torch.int16, torch.int8])
 def test_quantised_rows_keep_within_the_norm(dtype):
     rows = torch.stack([torch.ones(9999), torch.zeros(9999), torch.randn(9999) ** 9])
-    values, scales = frozen.quantised(rows, dtype)
+    values, scales, _ = quantised(rows, dtype)
     assert (values.double().norm(dim=1) <= 46_340).all()
     assert ((values * scales[:, None] - rows).abs() <= 1.001 * scales[:, None]).all()
 
@@ -203,11 +209,15 @@ def test_the_original_is_left_alone_and_the_copy_does_not_follow_it():
     "change",
     [
         lambda m: m.lstm.weight_hh_l0.data.zero_(),
-        lambda m: m.lstm.all_weights,
+        lambda m: m.lstm.all_weights[0][1][2:].mul_(2),
+        lambda m: setattr(m.cell.weight_hh, "data", torch.zeros(36, 12)),
+        lambda m: setattr(m.cell.weight_hh, "requires_grad", True),
         lambda m: m.cell.bias_ih.zero_(),
         lambda m: m.net.cnn.convs[0].weight.zero_(),
-        lambda m: m.net.cnn.weights,
-        lambda m: m.net.rnn.weights,
+        lambda m: m.net.cnn.convs[0].register_forward_hook(print),
+        lambda m: m.net.cnn.convs.append(nn.Conv1d(37, 16, 1)),
+        lambda m: setattr(m.net.cnn.convs[0], "bias", None),
+        lambda m: nn.init.zeros_(m.net.rnn.weights[0]),
         lambda m: setattr(m.lstm, "weight_ih_l0", nn.Parameter(torch.zeros(24, 37))),
         lambda m: setattr(m.net.cnn, "activation", "relu"),
         lambda m: m.load_state_dict(Model().state_dict(), strict=False),
@@ -217,6 +227,8 @@ def test_the_original_is_left_alone_and_the_copy_does_not_follow_it():
         lambda m: m.to("meta"),
         lambda m: m.cell.reset_parameters(),
         lambda m: m.net.reset_parameters(),
+        lambda m: m.net.train(),
+        lambda m: m.half(),
         lambda m: m.cell.requires_grad_(),
         lambda m: m.requires_grad_()(IDS),
         lambda m: m.lstm(torch.ones(2, 37, requires_grad=True)),
@@ -225,9 +237,12 @@ def test_the_original_is_left_alone_and_the_copy_does_not_follow_it():
         lambda m: torch.vmap(m.net.cnn)(torch.ones(2, 2, 2, 37)),
     ],
 )
-def test_what_would_go_stale_raises(change):
-    with pytest.raises((RuntimeError, AttributeError), match="frozen"):
-        change(hf.freeze(Model()))
+def test_what_would_go_stale_raises_and_changes_nothing(change):
+    fixed = hf.freeze(Model())
+    expected = fixed(IDS)
+    with pytest.raises(RuntimeError, match="frozen"):
+        change(fixed)
+    assert torch.equal(fixed(IDS), expected)
 
 
 @precisions
@@ -263,14 +278,15 @@ def test_threads_forks_autocast_and_the_compiler():
 
 
 def test_it_says_what_it_left_and_why(caplog):
-    broken = nn.GRUCell(2, 2)
+    broken, hooked = nn.GRUCell(2, 2), nn.Linear(2, 2)
+    hooked.register_forward_pre_hook(lambda *_: None)
     broken.weight_hh.data[0, 0] = torch.inf
     layers = {
         "froze": nn.GRU(2, 2),
-        "its class": type("Own", (nn.LSTM,), {})(2, 2),
+        "lazy": nn.LazyLinear(2),
         "no kernel": nn.RNN(2, 2),
         "projections": nn.LSTM(2, 3, proj_size=2),
-        "parametrisation": parametrizations.weight_norm(nn.GRUCell(2, 2), "weight_hh"),
+        "a hook": hooked,
         "only float32": hf.ConvBank(2, 2).double(),
         "not finite": broken,
         "frozen already": hf.freeze(nn.GRU(2, 2)),
@@ -294,8 +310,10 @@ def test_it_says_what_it_left_and_why(caplog):
         ([1, 2],),
     ],
 )
-def test_bad_input_is_refused(arguments):
-    with pytest.raises(ValueError, match="frozen"):
+def test_bad_input_gets_torchs_error(arguments):
+    with pytest.raises((ValueError, RuntimeError, AttributeError, IndexError)) as expected:
+        nn.LSTM(4, 6)(*arguments)
+    with pytest.raises(expected.type, match=re.escape(str(expected.value))):
         hf.freeze(nn.LSTM(4, 6))(*arguments)
 
 
@@ -307,16 +325,17 @@ def test_pruned_weights_and_kept_states_are_copied_and_taken_by_name(caplog):
     fixed = hf.freeze(model)
     torch.testing.assert_close(fixed[0](x, fixed[0].start), cell(x, cell.start))
     torch.testing.assert_close(fixed[1](x), gru(x))
-    assert [message[:6] for message in caplog.messages] == ["left 1"]
+    assert not caplog.messages
 
 
 def test_weights_that_something_else_can_set_are_left_or_warned_of(caplog):
-    dropped, convs = nn.LSTM(4, 4), nn.ModuleList([nn.Conv1d(4, 2, 3, bias=False)])
+    dropped, embedding, head = nn.LSTM(4, 4), nn.Embedding(9, 4), nn.Linear(4, 9)
     dropped.weight_hh_l0 = 0.5 * dropped._parameters.pop("weight_hh_l0")
-    fixed = hf.freeze(nn.ModuleList([dropped, convs, hf.ConvBank.from_convs(convs)]))
+    embedding.weight = head.weight
+    fixed = hf.freeze(nn.ModuleList([dropped, embedding, head]))
     assert type(fixed[0]) is nn.LSTM
     assert "a wrapper may set" in caplog.messages[0]
-    assert "1.0.weight was shared" in caplog.messages[1]
+    assert "1.weight was shared" in caplog.messages[1]
 
 
 def test_autocast_may_have_lowered_a_state():

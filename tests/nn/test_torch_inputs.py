@@ -1,14 +1,11 @@
 """`GRU`, `LSTM` and `enable` on the inputs that PyTorch tests its own on."""
 
-from unittest import mock
-
 import pytest
 import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import aten
 
 from .test_accelerate import kernels_run_by
 
@@ -67,9 +64,11 @@ def test_values_and_gradients_are_torchs(module_infos, dtype, training):
         torch.testing.assert_close((inferred, *actual), (expected[0], *expected), msg=message)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.9", reason="enable needs torch 2.9")
 @pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
-@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.GRUCell, nn.LSTMCell, nn.Conv1d, nn.Conv2d])
+@pytest.mark.parametrize(
+    "kind",
+    [nn.GRU, nn.LSTM, nn.GRUCell, nn.LSTMCell, nn.Conv1d, nn.ConvTranspose1d, nn.Conv2d, nn.Conv3d],
+)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_torchs_layers_are_the_same_when_enabled(module_infos, kind, dtype):
     torch.manual_seed(0)
@@ -78,7 +77,9 @@ def test_torchs_layers_are_the_same_when_enabled(module_infos, kind, dtype):
         made, call = sample.constructor_input, sample.forward_input
         layer = kind(*made.args, **made.kwargs).to(dtype)
         expected = results(layer, call)
-        with hf.enable(), mock.patch.object(aten, "_pays", return_value=True):
+        with hf.enable():
             torch.testing.assert_close(results(layer, call), expected)
             served += len(kernels_run_by(lambda: layer(*call.args, **call.kwargs)))  # noqa: B023
-    assert served or kind is nn.Conv2d  # torch has no text CNN among its inputs
+    # Torch has no text CNN among its inputs.
+    is_left = kind in (nn.Conv2d, nn.Conv3d) or ("Conv" in str(kind) and torch.__version__ < "2.13")
+    assert served or is_left

@@ -111,7 +111,6 @@ def test_a_drop_in_layer_warns_once_without_the_extension(no_extension, name):
     torch.testing.assert_close(actual, theirs(x))
 
 
-@pytest.mark.skipif(torch.__version__ < "2.9", reason="enable needs torch 2.9")
 def test_enable_warns_once_without_the_extension(no_extension):
     gru, x = torch.nn.GRU(4, 3), torch.randn(5, 2, 4)
     with pytest.warns(UserWarning, match="no such module") as caught, hf.enable(), hf.enable():

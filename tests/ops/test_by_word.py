@@ -37,7 +37,7 @@ def assert_matches(net, embedding, ids, lengths=LENGTHS, by_table=True, plain=re
     def ordinary(net, embedding):
         return plain(net, embedding(ids), lengths)
 
-    with mock.patch.object(by_word.EncodeByWord, "apply", wraps=by_word.EncodeByWord.apply) as spy:
+    with mock.patch.object(by_word, "encode", wraps=by_word.encode) as spy:
         actual = results(lambda net, e: net.encode_ids(ids, lengths, e), net, embedding)
     assert spy.called == by_table
     if not by_table:
@@ -132,9 +132,9 @@ def test_nothing_is_saved_without_gradients():
     net, embedding, ids = make()
     with mock.patch.object(cpu, "rnn_forward", wraps=cpu.rnn_forward) as spy, torch.no_grad():
         net.encode_ids(ids, LENGTHS, embedding)
-    *_, room, table = spy.call_args.args
-    assert room is None
-    assert table is not None
+    call, saved_rows = spy.call_args.args
+    assert saved_rows is None
+    assert call.weights.kind == "by word"
 
 
 def test_a_data_parallel_replica_whose_weights_are_plain_attributes():

@@ -93,10 +93,7 @@ def test_lazily_negated_and_zero_tensors(target, case):
 
 
 def test_the_released_operators_still_run(target, case):
-    out, *grads = case.results(target.backend)
-    rest = (case.lengths.to(target.device), "tanh")
-    actual = torch.ops.hmlgsn.conv_max(case.x, case.weights, case.biases, *rest, target.backend)
-    grad_x, grad_weights, grad_biases = torch.ops.hmlgsn.conv_max_backward(
-        case.grad_out, case.x, case.weights, *actual, *rest, True, True, target.backend
-    )
-    assert_same_bits([actual[0], grad_x, *grad_weights, *grad_biases], [out, *grads])
+    expected, case = case.results(target.backend), case.with_grad()
+    rest = (case.lengths.to(target.device), "tanh", target.backend)
+    out, _ = torch.ops.hmlgsn.conv_max(case.x, case.weights, case.biases, *rest)
+    assert_same_bits([out, *torch.autograd.grad(out, case.leaves, case.grad_out)], expected)

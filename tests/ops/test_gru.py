@@ -160,10 +160,8 @@ def test_opcheck(cell, keep):
 def test_the_first_releases_operators_still_run():
     gru, lengths, (x, *grads) = make([3, 0, 2])
     weights, expected = list(gru.parameters()), results(fused_gru, gru, lengths, [x, *grads])
-    *outputs, saved = torch.ops.hmlgsn.gru([x], weights, lengths, "states", 12)
-    with torch.no_grad():
-        arguments = (*grads, [x], weights, saved, lengths, "states", [True], True)
-        assert_same_bits([*outputs, *torch.ops.hmlgsn.gru_backward(*arguments)], expected)
+    *outputs, _ = torch.ops.hmlgsn.gru([x], weights, lengths, "states", 12)
+    assert_same_bits(outputs, expected[:2])
     assert_same_bits(torch.autograd.grad(outputs, weights, grads), expected[3:])
 
 
@@ -176,8 +174,7 @@ def test_the_second_releases_operators_still_run(keep):
     torch.testing.assert_close(outputs, expected := [wanted, torch.cat(finals, dim=2)])
     assert saved.shape == (12, 1, 6, 5)
     grads = [torch.randn_like(out) for out in outputs]
-    with torch.no_grad():
-        arguments = (*grads, [x], weights, saved, None, "lstm", keep, [True], True)
-        actual = torch.ops.hmlgsn.rnn_backward(*arguments)
-    total = sum((out * grad).sum() for out, grad in zip(expected, grads, strict=True))
-    torch.testing.assert_close(actual, list(torch.autograd.grad(total, [x, *weights])))
+    totals = [
+        sum((o * g).sum() for o, g in zip(each, grads, strict=True)) for each in (outputs, expected)
+    ]
+    torch.testing.assert_close(*(torch.autograd.grad(total, [x, *weights]) for total in totals))

@@ -22,11 +22,7 @@ from hmlgsn_fast.ops.backends import cpu
 pytestmark = pytest.mark.usefixtures("cpu_target")
 kinds = pytest.mark.parametrize("kind", [hf.GRU, hf.LSTM])
 
-ENTRY_POINTS = [
-    f"{name}_{direction}"
-    for name in ("conv", "conv_by_word", "rnn")
-    for direction in ("forward", "backward")
-]
+ENTRY_POINTS = {"conv_forward", "conv_backward", "conv1d_forward", "rnn_forward", "rnn_backward"}
 
 
 def freed(tensor, offset=0):
@@ -79,16 +75,33 @@ def sound_calls():
         lambda: lstm(packed, (state, state))[0].data,
         lambda: hf.GRU(33, 3, 2, bias=False)(x),
     ]
+    frozen = [
+        (hf.freeze(nn.Linear(33, 70), "int16"), x),
+        (hf.freeze(nn.Conv1d(5, 4, 3, 2, 1)), x),
+        (hf.freeze(nn.ConvTranspose1d(5, 10, 4, 2, groups=5)), x),
+        (hf.freeze(nn.Conv2d(1, 4, (2, 33))), x[:, None]),
+        (hf.freeze(hf.GroupCNN(33, 2)), x),
+        (hf.freeze(hf.BiGRU(33, 2)), x),
+    ]
     with mock.patch.object(cpu, "_chosen", mock.Mock(wraps=cpu.native())) as spy:
         for run in runs:
             outputs = [t for t in tree_leaves(run()) if t is not None and t.requires_grad]
             sum(out.sum() for out in outputs).backward(retain_graph=True)
+        for layer, words in frozen:
+            layer(words.detach())
     return [(name, arguments) for name, arguments, _ in spy.method_calls]
+
+
+def runs(name, arguments):
+    """A call that stands in for torch's gives None in place of an error."""
+    with suppress(ValueError, TypeError, RuntimeError), torch.no_grad():
+        return getattr(cpu, name)(*arguments) is not None
+    return False
 
 
 def test_damaged_calls_are_refused_or_harmless():
     calls, outcomes = sound_calls(), Counter()
-    assert {name for name, _ in calls} == set(ENTRY_POINTS)
+    assert {name for name, _ in calls} == ENTRY_POINTS
 
     @settings(max_examples=1500)
     @given(st.randoms(use_true_random=False))
@@ -96,13 +109,9 @@ def test_damaged_calls_are_refused_or_harmless():
         name, arguments = random.choice(calls)
         leaves, structure = tree_flatten(arguments)
         places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-        for place in random.sample(places, random.randint(1, 2)):
+        for place in random.sample(places, min(random.randint(1, 2), len(places))):
             leaves[place] = random.choice(DAMAGE)(leaves[place].detach())
-        outcome = "refused"
-        with suppress(ValueError, RuntimeError), torch.no_grad():
-            getattr(cpu, name)(*tree_unflatten(leaves, structure))
-            outcome = "ran"
-        outcomes[outcome] += 1
+        outcomes["ran" if runs(name, tree_unflatten(leaves, structure)) else "refused"] += 1
 
     check()
     assert outcomes["refused"] > 3 * outcomes["ran"] > 0
@@ -114,8 +123,8 @@ def test_a_further_dimension_on_any_tensor_is_refused():
         for place, leaf in enumerate(leaves):
             if isinstance(leaf, torch.Tensor) and leaf.numel():
                 damaged = [*leaves[:place], leaf.detach()[None], *leaves[place + 1 :]]
-                with pytest.raises(cpu.Misfit), torch.no_grad():
-                    getattr(cpu, name)(*tree_unflatten(damaged, structure))
+                is_linear_input = name == "conv1d_forward" and not (place or arguments[0].settings)
+                assert runs(name, tree_unflatten(damaged, structure)) == is_linear_input
 
 
 @kinds

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops import torch_state
 
-NAMES = re.findall(r'_private\(\s*"([\w.]+)"', Path(route.__file__).read_text())
+NAMES = re.findall(r'_private\(\s*"([\w.]+)"', Path(torch_state.__file__).read_text())
 
 
 def results():
@@ -42,10 +42,10 @@ def test_without(name, monkeypatch):
                 patch.setattr(torch.Tensor, attribute, Absent(), raising=False)
             else:
                 patch.delattr(attrgetter(owner)(torch), attribute, raising=False)
-            importlib.reload(route)
+            importlib.reload(torch_state)
         torch.testing.assert_close(results(), expected)
     finally:
-        importlib.reload(route)
+        importlib.reload(torch_state)
 
 
 class Absent:

@@ -68,9 +68,9 @@ def test_what_chooses_each_route():
     x, seen = torch.ones(2, requires_grad=True), []
     for name, way in ROUTES.items():
         with way():
-            assert route.choose([x]) == name
-    assert route.choose([torch.complex(x, x).conj().imag]) == route.OPERATOR
-    torch.vmap(lambda x: seen.append(route.choose([x])) or x)(x)
+            assert route.choose([x]).way == name
+    assert route.choose([torch.complex(x, x).conj().imag]).way == route.OPERATOR
+    torch.vmap(lambda x: seen.append(route.choose([x]).way) or x)(x)
     assert seen == [route.TORCH]
 
 

@@ -11,7 +11,8 @@ from torch.autograd import gradcheck
 
 import hmlgsn_fast as hf
 from hmlgsn_fast.ops.backends import cpu
-from hmlgsn_fast.ops.conv import Filters, Options, convolve
+from hmlgsn_fast.ops.conv.call import Backward, Call, Filters, Options
+from hmlgsn_fast.ops.conv.run import convolve
 
 from .harness import (
     TOOM_COOK_FEATURES,
@@ -42,7 +43,9 @@ def ending_in(pool, case, padding="same"):
     shape = (*case.x.shape[: 1 if pool else 2], filters)
     grad_out = torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=case.x.dtype)
     kind = type("Bank", (Bank,), {"pool": pool, "padding": padding})
-    return kind(**vars(case) | {"grad_out": grad_out})
+    # Plain sums never take Toom-Cook's method.
+    activation = "tanh" if (pool, case.activation) == (None, "identity") else case.activation
+    return kind(**vars(case) | {"grad_out": grad_out, "activation": activation})
 
 
 @contextmanager
@@ -66,6 +69,16 @@ def test_it_is_taken_only_where_it_pays():
     assert not takes_toom_cook(make_case((9, 9), WIDE, widths=(1,)))
 
 
+def test_plain_sums_are_direct():
+    """So they keep their sign, are exact on whole numbers, and depend on their own window alone."""
+    x, weight = torch.randn(8, 40, 256).sign(), torch.randn(128, 256, 3).sign()
+    exact = torch.nn.functional.conv1d(x.mT.double(), weight.double(), padding=1).mT.float()
+    assert torch.equal(hf.multi_width_conv_max(x, [weight], activation="identity"), exact)
+    bank = hf.ConvBank(256, 128, (3,), padding="same", activation="identity", pool=None, bias=False)
+    bank.convs[0].weight.data = weight
+    assert torch.equal(bank(x), exact)
+
+
 @pytest.mark.parametrize(("value", "direct"), [("direct", True), ("auto", False), ("fast", None)])
 def test_the_switch(monkeypatch, value, direct):
     monkeypatch.setenv("HMLGSN_CONVOLUTION", value)
@@ -77,7 +90,7 @@ def test_the_switch(monkeypatch, value, direct):
         assert cpu.native().direct is direct
 
 
-@pytest.mark.parametrize(("features", "widths"), [(300, (3, 5, 7)), (768, (5,)), (32, (9, 5))])
+@pytest.mark.parametrize(("features", "widths"), [(300, (3, 5, 7)), (768, (5, 5)), (32, (9, 5))])
 def test_outputs_near_one_pass_torchs_default_tolerance(features, widths):
     case = make_case([40] * 24, features, 32, widths, activation="identity")
     exact = case.to(torch.float64).forward("reference")
@@ -152,15 +165,15 @@ def test_words_with_their_channels_first_give_the_same_bits(
 
 @pytest.mark.parametrize("activation", ["identity", "tanh"])
 def test_backward_checks_the_output_and_takes_it_with_its_channels_first(activation):
-    case, options = make_case((9, 9), WIDE, padded=False), (activation, "widths", "same")
-    out, winner = cpu.conv_forward(case.x, case.weights, case.biases, None, options, True)
+    case = make_case((9, 9), WIDE, padded=False)
+    call = Call(Filters(case.weights, case.biases, Options(activation)), case.x, None, True)
+    out, winner = cpu.conv_forward(call)
 
     def grad_x(out):
-        tensors = (case.grad_out, case.x, case.weights, out, winner, None)
-        return cpu.conv_backward(*tensors, options, True, False)[0]
+        return cpu.conv_backward(Backward(call, case.grad_out, out, winner, True, False))[0]
 
     assert_same_bits([grad_x(channels_first(out))], [grad_x(out)])
-    with pytest.raises(cpu.Misfit, match="another shape"):
+    with pytest.raises(ValueError, match=r"out has shape \(1, 9, 3\), but must be \(2, 9, 3\)"):
         grad_x(out[:1])
 
 

@@ -27,7 +27,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-def bank(widths=(5,), padding="same", activation="identity", **options):
+def bank(widths=(5,), padding="same", activation="relu", **options):
     return hf.ConvBank(
         FEATURES, FILTERS, widths, padding=padding, activation=activation, pool=None, **options
     )
@@ -157,6 +157,35 @@ def test_one_hot_words_leave_unused_weights_no_gradient(padding, batch, threads)
         assert (right[:, x.any(1).any(0)] == 0).any()
         assert torch.equal(grad == 0, right == 0)
     assert not take_toom_cook(layer, x, grad_out)[0]
+
+
+def one_hot_beside_dense(sentences, words):
+    hot = nn.functional.one_hot(torch.randint(24, (sentences, words)), 24)
+    return torch.cat([torch.randn(sentences, words, FEATURES - 24), hot], dim=2)
+
+
+SPARSE = {
+    "one-hot beside dense": one_hot_beside_dense,
+    "dropout": lambda *shape: nn.functional.dropout(torch.randn(*shape, FEATURES), 0.5),
+    "dense": lambda *shape: torch.randn(*shape, FEATURES),
+}
+
+
+@pytest.mark.parametrize("kind", SPARSE)
+@pytest.mark.parametrize("shape", [(1, 5), (2, 9), (9, 40)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_weight_that_no_term_reaches_has_no_gradient(kind, shape, dtype, threads):
+    """Adam would make a full step of any noise there."""
+    layer, x = hf.GroupCNN(FEATURES, 21, dtype=dtype), SPARSE[kind](*shape).to(dtype)
+    grad_out = torch.randn(*shape, 21, dtype=dtype)
+    if shape[0] > 2:  # many words, of which few have a gradient
+        grad_out *= torch.rand(*shape, 1) < 0.05
+    actual, exact = results(layer, x, grad_out)[2:], exact_results(layer, x, grad_out)[2:]
+    assert kind == "dense" or any((right == 0).any() for right in exact)
+    for grad, right in zip(actual, exact, strict=True):
+        assert torch.equal(grad == 0, right == 0)
+    torch.testing.assert_close([grad.float() for grad in actual], exact, rtol=1e-4, atol=1e-4)
+    assert take_toom_cook(layer, x, grad_out)[-1]
 
 
 def test_a_sentence_keeps_its_bits_beside_those_that_go_direct(threads):

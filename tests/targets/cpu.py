@@ -25,7 +25,7 @@ def native_module():
 
 
 def target_for(kernels):
-    names = {"_chosen": kernels, "Misfit": native_module().Misfit}
+    names = {"_chosen": kernels, "_cpu": native_module()}
     return Target(kernels.name, "cpu", activate=partial(mock.patch.multiple, cpu, **names))
 
 

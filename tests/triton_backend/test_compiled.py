@@ -63,7 +63,7 @@ def step(dtype, batch=8, words=32, dim=300, groups=16, widths=(3, 5, 7), **chang
     weights = [x.new_empty(groups, dim, width) for width in widths]
     biases = [x.new_empty(groups) for _ in widths] if options["optional"] else []
     lengths = x.new_empty(batch, dtype=torch.int64) if options["optional"] else None
-    rest = (lengths, [options["activation"]])
+    rest = (lengths, options["activation"])
     out, winner = kernels.conv_max_forward(x, weights, biases, *rest, allow_tf32=options["tf32"])
     grad_out = x.new_empty(()).expand_as(out) if options["summed"] else out
     kernels.conv_max_backward(

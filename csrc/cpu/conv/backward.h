@@ -19,7 +19,8 @@ class ConvBackward {
 
   void run() const {
     if (grads_.x.dims) Words<T>(grads_.x).zero_padding(plan_.sentences, plan_.workers);
-    if (plan_.call.pool == Pool::kWords || plan_.sentences.words() == 0) return run_sparse();
+    if (plan_.call.pool == Pool::kWords || grads_.are_few || plan_.sentences.words() == 0)
+      return run_sparse();
 
     const bool toom_cook = plan_.toom_cook && !grads_.weights.empty() && weights_suit_toom_cook();
     // The first has a hundred blocks as the depth of its products, and the second as their rows.

@@ -157,8 +157,11 @@ class FilterValues {
   }
 
   // The reverse, for gradients. `grads` has one array for each of the weights. Returns whether all
-  // were finite.
-  bool write_filter_gradients(int64_t first_feature, int64_t count, const Arrays& grads) {
+  // were finite. `mend(line, first_feature, features, taps)` may change them before they are
+  // written.
+  template <class Mend>
+  bool write_filter_gradients(int64_t first_feature, int64_t count, const Arrays& grads,
+                              const Mend& mend) {
     bool finite = true;
     for (size_t i = 0; i < strip_.lines.size(); ++i) {
       const FilterLine& line = strip_.lines[i];
@@ -183,6 +186,7 @@ class FilterValues {
                        });
         const int64_t size = depth * line.width, filter_size = plan_.features * line.width;
         finite &= all_finite(taps_.data(), size * kLine<T>);
+        mend(i, first_feature + done, depth, taps_.data());
         T* to = grads[line.weight].at<T>(line.first) + (first_feature + done) * line.width;
         transpose_matrix(taps_.data(), kLine<T>, size, line.count, to, filter_size, size);
       }

@@ -31,13 +31,13 @@ void for_each_word(const ConvByWord& call, const Visit& visit) {
 
 template <class T>
 void conv_by_word_forward(const ConvByWord& call) {
-  const int64_t groups = call.biases.size[1];
+  const int64_t groups = call.groups();
   for_each_word(call, [&](const Word& word, int64_t length) {
     for_each_vector<T>(groups, [&](Lanes at) HMLGSN_INLINE_LAMBDA {
       Best<T> best = {};
       int64_t first_tap = 0;
       for (size_t i = 0; i < call.widths.size(); first_tap += call.widths[i++]) {
-        Vector<T> sum = at.of(call.biases.at<T>() + i * groups);
+        Vector<T> sum = at.of(call.biases[i].at<T>());
         for_each_tap<T>(call.taps, word, length, first_tap, call.widths[i], groups,
                         [&](const T* entry) HMLGSN_INLINE_LAMBDA { sum += at.of(entry); });
         i == 0 ? void(best.value = sum) : best.meet(sum, i);

@@ -10,47 +10,11 @@
 
 #include <vector>
 
-#include "cpu/conv/activation.h"
 #include "cpu/conv/blocks.h"
+#include "cpu/conv/unreached.h"
 #include "cpu/gemm/gemm.h"
 
 namespace hmlgsn::HMLGSN_ISA {
-
-// The gradient of one vector of a line's sums, at a word.
-template <class T>
-class SumGradients {
- public:
-  SumGradients(const ConvPlan<T>& plan, const Array& grad_out)
-      : plan_(plan), grad_(grad_out), out_(plan.call.out), winner_(plan.call.winner) {}
-
-  // Fills `row`, [line, filter].
-  HMLGSN_INLINE void of_word(const Strip& strip, const Word& word, int64_t length, T* row) const {
-    const T *grads = grad_.at(word), *values = out_.at(word);
-    const int64_t rivals = plan_.rivals();
-    for (size_t i = 0; i < strip.lines.size(); i += rivals) {
-      const FilterLine& line = strip.lines[i];
-      const int64_t count = word.position < plan_.windows(line.width, length) ? line.count : 0;
-      for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
-        const Lanes at{line.column + v, count - v};
-        const Vector<T> grad =
-            activation_gradient(plan_.call.activation, at.of(grads), at.of(values));
-        Mask<T> won = {};
-        if (rivals > 1) {
-          const auto bytes = load_up_to<kLanes<T>>(winner_.at(word) + at.first, at.count);
-          won = __builtin_convertvector(bytes, Mask<T>);
-        }
-        for (int rival = 0; rival < rivals; ++rival) {
-          store(row + (i + rival) * kLine<T> + v, won == rival ? grad : Vector<T>{});
-        }
-      }
-    }
-  }
-
- private:
-  const ConvPlan<T>& plan_;
-  const Words<const T> grad_, out_;
-  const Words<const uint8_t> winner_;
-};
 
 // A tile's blocks, and the gradient of each one's product with each panel.
 template <class T>
@@ -160,6 +124,14 @@ bool dense_weight_gradients(const ConvPlan<T>& plan, const ConvGradients& layer,
   const int64_t sum_stride = matrix_of(sums.panels).stride;
   std::vector<double> bias_sums(strip.lines.size() * kLine<T>);
   bool finite = true;
+  UnreachedWeights<T> unreached(plan, layer.out, strip, tiles);
+  auto write = [&](int64_t first_feature, int64_t count) {
+    finite &= sums.write_filter_gradients(first_feature, count, layer.weights,
+                                          [&](int64_t line, int64_t first, int64_t depth, T* taps) {
+                                            if (toom_cook)
+                                              unreached.clear(line, first, depth, taps);
+                                          });
+  };
 
   for (const Tile& tile : tiles) {
     const ProductGradients<T> grads(plan, layer.out, strip, pieces, tile, false, bias_sums.data(),
@@ -183,10 +155,10 @@ bool dense_weight_gradients(const ConvPlan<T>& plan, const ConvGradients& layer,
         }
         gemm(rows, count, kFeatures, depth, matrix);
       }
-      if (one_tile) finite &= sums.write_filter_gradients(done, count, layer.weights);
+      if (one_tile) write(done, count);
     }
   }
-  if (!one_tile) finite = sums.write_filter_gradients(0, features, layer.weights);
+  if (!one_tile) write(0, features);
   for (size_t i = 0; i < strip.lines.size(); ++i) {
     const FilterLine& line = strip.lines[i];
     std::copy_n(&bias_sums[i * kLine<T>], line.count,

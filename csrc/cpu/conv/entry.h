@@ -1,42 +1,46 @@
-// The convolution's entry points. They read their tensors, check every shape that the kernels will
-// index with, and allocate the results. ops/conv.py describes the arguments.
+// The convolution's entry points. They read the records of ops/conv/call.py, check every shape that
+// the kernels will index with, and allocate the results.
 #pragma once
 
 #include <pybind11/stl.h>
 
-#include <string_view>
+#include <optional>
 
-#include "cpu/tensors.h"
+#include "cpu/python/words.h"
 
 namespace hmlgsn {
 
-inline Activation activation_named(std::string_view name) {
-  return named<Activation>(name, {"tanh", "relu", "identity"});
+inline Activation activation_of(py::handle filters) {
+  return HMLGSN_FIELD(HMLGSN_FIELD(filters, options), activation)
+      .choice<Activation>({"tanh", "relu", "identity"});
 }
 
-// Python's `Options`, and the filters.
+inline void check_competing_widths(const std::vector<int64_t>& widths) {
+  expect(!widths.empty() && widths.size() <= kMaxWidths, "there are ", widths.size(),
+         " widths; give between 1 and ", kMaxWidths);
+  for (const int64_t width : widths) {
+    expect(width > 0 && width % 2, "width ", width,
+           " is even; a window needs a middle word, so use odd widths");
+  }
+}
+
+// Python's `Filters`, with plain weights.
 struct ConvFilters : Conv {
-  ConvFilters(Tensors& tensors, const InstructionSet& set, const py::sequence& filters,
-              const py::sequence& starts, const py::tuple& options)
+  // Without `features`, the first weight gives them.
+  ConvFilters(Tensors& tensors, const InstructionSet& set, py::handle filters,
+              std::optional<int64_t> features)
       : kernels(*set.kernels) {
-    threads = 1, direct = set.direct;
-    weights = tensors.all_floats(filters, Contiguous::kAll);
-    biases = tensors.all_floats(starts, Contiguous::kAll);
-    activation = activation_named(options[0].cast<std::string_view>());
-    pool = named<Pool>(options[1].cast<std::string_view>(), {"widths", "words", "nothing"});
-    valid = options[2].cast<std::string_view>() == "valid";
-    const bool compete = pool == Pool::kWidths;
-    expect(!weights.empty() && (!compete || (weights.size() <= kMaxWidths && !valid)),
-           "there are too few widths or too many");
-    for (size_t i = 0; i < weights.size(); ++i) {
-      const int64_t* size = weights[i].size;
-      expect(weights[i].dims == 3 && size[0] && size[1] == features() && size[2],
-             "a weight must be [filters, features, width]");
-      expect(!compete || (size[0] == weights[0].size[0] && size[2] % 2),
-             "the max over widths takes odd widths, with as many filters each");
-      expect(biases.empty() || (biases.size() == weights.size() && Shape{size[0]}.fits(biases[i])),
-             "there must be a bias for each filter, or none");
-      columns = compete ? size[0] : columns + size[0];
+    const Field options = HMLGSN_FIELD(filters, options);
+    threads = 1, direct = set.direct, activation = activation_of(filters);
+    pool = HMLGSN_FIELD(options, pool).choice<Pool>({"widths", "words", "nothing"});
+    valid = HMLGSN_FIELD(options, padding).choice<bool>({"same", "valid"});
+    weights = tensors.all_floats("a parameter", HMLGSN_FIELD(filters, weights), Contiguous::kAll);
+    biases = tensors.all_floats("a parameter", HMLGSN_FIELD(filters, biases), Contiguous::kAll);
+    check_weights(features.value_or(weights.empty() ? 0 : weights[0].size[1]));
+    expect(biases.empty() || biases.size() == weights.size(), "there are ", biases.size(),
+           " biases for ", weights.size(), " weights; give one each");
+    for (size_t i = 0; i < biases.size(); ++i) {
+      expect_shape({"biases", int64_t(i)}, biases[i], {weights[i].size[0]});
     }
   }
 
@@ -45,15 +49,61 @@ struct ConvFilters : Conv {
   const Kernels& kernels;
   Arrays biases;
   int64_t columns = 0;
+
+ private:
+  void check_weights(int64_t features) {
+    const bool compete = pool == Pool::kWidths;
+    std::vector<int64_t> widths;
+    for (const Array& weight : weights) {
+      const int64_t filters = weight.size[0], width = weight.size[2];
+      const bool counts_fit = compete ? filters == weights[0].size[0] : filters && width;
+      expect(weight.dims == 3 && weight.size[1] == features && counts_fit,
+             Name("weights", widths.size()), " has shape ", weight, ", but must be [",
+             compete ? "groups, " : "filters, ", features, ", width]",
+             compete ? ", with the same groups for every width," : "", " to match x");
+      columns = compete ? filters : columns + filters;
+      widths.push_back(width);
+    }
+    if (compete) check_competing_widths(widths);
+    expect(!widths.empty(), "there are no widths; give at least one");
+    expect(!compete || !valid, "the max over widths needs a window at every word");
+  }
 };
 
-// All of a convolution but its results.
+// Filters that were packed once. Near ties still read the tensors, which must never change.
+struct FrozenConv {
+  Tensors held;
+  ConvFilters filters;
+};
+
+inline FrozenConv freeze_conv(const InstructionSet& set, py::handle plain) {
+  Tensors held;
+  ConvFilters filters(held, set, plain, std::nullopt);
+  held.expect_float32();
+  filters.x = {nullptr, 3, {0, 0, filters.features()}};
+  if (filters.columns) filters.packed = filters.kernels.pack_conv(filters);
+  return {held, filters};
+}
+
+// Python's `Call`, with plain or packed weights: all of a convolution but its results.
 struct ConvCall : ConvFilters {
-  ConvCall(Tensors& tensors, const Array& words, ConvFilters filters, py::handle ends)
-      : ConvFilters(std::move(filters)) {
-    threads = tensors.threads(), x = words, lengths = tensors.integers(ends);
+  static ConvCall read(Tensors& tensors, const InstructionSet& set, py::handle call) {
+    const Array x = tensors.floats("x", HMLGSN_FIELD(call, x), Contiguous::kRowsOrColumns);
+    const Array lengths = tensors.integers("lengths", HMLGSN_FIELD(call, lengths));
     count_words(x, lengths);
-    expect(x.last() == features(), "the words and the filters differ in their features");
+    const Field filters = HMLGSN_FIELD(call, filters), weights = HMLGSN_FIELD(filters, weights);
+    if (kind_of(weights) == WeightKind::kPlain) {
+      return {{tensors, set, filters, x.last()}, x, lengths, tensors.threads()};
+    }
+    tensors.expect_float32();
+    const ConvFilters& packed = HMLGSN_FIELD(weights, native).cast<const FrozenConv&>().filters;
+    expect_shape("x", x, Shape(x).with_last(packed.features()));
+    return {packed, x, lengths, tensors.threads()};
+  }
+
+  ConvCall(ConvFilters filters, const Array& words, const Array& ends, int most_threads)
+      : ConvFilters(std::move(filters)) {
+    x = words, lengths = ends, threads = most_threads;
   }
 
   Shape out_shape() const {
@@ -62,130 +112,112 @@ struct ConvCall : ConvFilters {
   }
   Type winner_type() const { return pool == Pool::kWidths ? Type::kUint8 : Type::kInt64; }
 
-  py::tuple forward(Tensors& tensors, bool need_winner) {
-    py::object values = tensors.empty(out_shape(), out), winners = py::none();
-    if (need_winner && pool != Pool::kNothing) {
-      winners = tensors.empty(out_shape(), winner, winner_type());
+  void check_winning_windows() const {
+    for (int64_t i = 0; i < winner.size[0]; ++i) {
+      const int64_t length = lengths.dims ? *lengths.at<int64_t>(i) : x.size[x.dims == 3];
+      expect(all_below(winner.at<int64_t>(i), columns, std::max<int64_t>(length, 1)),
+             "a winning window lies outside sentence ", i);
     }
-    without_gil(tensors.of(kernels).conv_forward, *this, biases);
-    return py::make_tuple(tensors.result(values), winners);
   }
 };
 
-inline py::tuple conv_forward(const InstructionSet& set, py::handle x, const py::sequence& weights,
-                              const py::sequence& biases, py::handle lengths,
-                              const py::tuple& options, bool need_winner) {
-  Tensors tensors;
-  const Array words = tensors.floats(x, Contiguous::kRowsOrColumns);
-  return ConvCall{tensors, words, {tensors, set, weights, biases, options}, lengths}.forward(
-      tensors, need_winner);
-}
-
-// Filters that were packed once. Near ties still read the tensors, which must never change.
-struct FrozenConv {
-  Tensors held;
-  ConvFilters filters;
-};
-
-inline FrozenConv freeze_conv(const InstructionSet& set, const py::sequence& weights,
-                              const py::sequence& biases, const py::tuple& options) {
-  Tensors held;
-  ConvFilters filters(held, set, weights, biases, options);
-  held.expect_float32();
-  filters.x = {nullptr, 3, {0, 0, filters.features()}};
-  filters.packed = filters.kernels.pack_conv(filters);
-  return {held, filters};
-}
-
-inline py::tuple frozen_conv_forward(const FrozenConv& frozen, const py::sequence& inputs,
-                                     py::handle lengths, py::handle /*initial*/, bool need_winner) {
-  Tensors tensors;
-  const Array words = tensors.floats(inputs[0], Contiguous::kRowsOrColumns);
-  tensors.expect_float32();
-  return ConvCall(tensors, words, frozen.filters, lengths).forward(tensors, need_winner);
-}
-
-inline void check_winning_windows(const ConvCall& call) {
-  const bool padded = call.x.dims == 3;
-  for (int64_t i = 0; i < call.winner.size[0]; ++i) {
-    const int64_t length = call.lengths.dims ? *call.lengths.at<int64_t>(i) : call.x.size[padded];
-    expect(all_below(call.winner.at<int64_t>(i), call.columns, std::max<int64_t>(length, 1)),
-           "a winning window lies outside its sentence");
-  }
-}
-
-inline py::tuple conv_backward(const InstructionSet& set, py::handle grad_out, py::handle x,
-                               const py::sequence& weights, py::handle out, py::handle winner,
-                               py::handle lengths, const py::tuple& options, bool need_x,
-                               bool need_weights) {
-  Tensors tensors;
-  const Array words = tensors.floats(x, Contiguous::kRowsOrColumns);
-  ConvCall call{tensors, words, {tensors, set, weights, py::tuple(), options}, lengths};
-  const Shape shape = call.out_shape();
-  ConvGradients grads;
-  grads.out = tensors.floats(grad_out, Contiguous::kRowsOrColumns);
-  call.out = tensors.floats(out, Contiguous::kRowsOrColumns);
-  expect(shape.fits(grads.out) && shape.fits(call.out), "the output has another shape");
-  if (call.pool != Pool::kNothing) {
-    call.winner = tensors.integers(winner, call.winner_type());
-    expect(shape.fits(call.winner), "the winners have another shape");
-    if (call.pool == Pool::kWords) check_winning_windows(call);
-  }
-  const py::object grad_x = need_x ? tensors.empty(Shape(call.x), grads.x) : py::none();
-  py::list grad_weights, grad_biases;
-  for (size_t i = 0; need_weights && i < call.weights.size(); ++i) {
-    grad_weights.append(tensors.empty(Shape(call.weights[i]), grads.weights.emplace_back()));
-    grad_biases.append(tensors.empty({call.weights[i].size[0]}, grads.biases.emplace_back()));
-  }
-  without_gil(tensors.of(*set.kernels).conv_backward, call, grads);
-  return py::make_tuple(tensors.result(grad_x), tensors.results(grad_weights),
-                        tensors.results(grad_biases));
-}
-
-// All of a convolution from a table but its results.
-inline ConvByWord read_by_word(Tensors& tensors, const WordTable& taps, py::handle lengths,
-                               const std::vector<int64_t>& widths, std::string_view activation,
-                               int64_t groups) {
-  const ConvByWord call{taps, tensors.integers(lengths), widths, {}, activation_named(activation)};
-  count_words({nullptr, 2, {taps.rows.size[0]}}, call.lengths);
+// The same with weights by word.
+inline ConvByWord read_by_word(Tensors& tensors, py::handle call, bool is_gradient) {
+  const Field filters = HMLGSN_FIELD(call, filters), weights = HMLGSN_FIELD(filters, weights);
+  ConvByWord read;
+  read.biases = tensors.all_floats("a parameter", HMLGSN_FIELD(filters, biases), Contiguous::kAll);
+  read.taps = read_table(tensors, HMLGSN_FIELD(weights, table), is_gradient);
+  read.lengths = tensors.integers("lengths", HMLGSN_FIELD(call, lengths));
+  read.widths = HMLGSN_FIELD(weights, widths).cast<std::vector<int64_t>>();
+  read.activation = activation_of(filters);
+  count_words({nullptr, 2, {read.taps.rows.size[0]}}, read.lengths);
+  check_competing_widths(read.widths);
+  expect(read.biases.size() == read.widths.size(), "each width must have a bias");
   int64_t columns = 0;
-  for (const int64_t width : widths) {
-    expect(width > 0 && width % 2 && (columns += width * groups) <= taps.values.size[1],
-           "the table must have the products of each tap of odd widths");
+  for (size_t i = 0; i < read.widths.size(); ++i) {
+    expect_shape({"biases", int64_t(i)}, read.biases[i], {read.groups()});
+    columns += read.widths[i] * read.groups();
   }
-  return call;
+  expect_shape("the table", read.taps.values, Shape(read.taps.values).with_last(columns));
+  return read;
 }
 
-inline py::tuple conv_by_word_forward(const InstructionSet& set, const py::tuple& taps,
-                                      py::handle lengths, const std::vector<int64_t>& widths,
-                                      std::string_view activation, py::handle biases) {
+inline bool is_by_word(py::handle call) {
+  return kind_of(HMLGSN_FIELD(HMLGSN_FIELD(call, filters), weights)) == WeightKind::kByWord;
+}
+
+inline py::tuple forward_by_word(const InstructionSet& set, py::handle record) {
   Tensors tensors;
-  const Array starts = tensors.floats(biases, Contiguous::kAll);
-  expect(starts.dims == 2 && starts.size[0] == int64_t(widths.size()), "biases must be by width");
-  ConvByWord call = read_by_word(tensors, read_table(tensors, taps, false), lengths, widths,
-                                 activation, starts.size[1]);
-  call.biases = starts;
-  const Shape shape{call.taps.rows.size[0], starts.size[1]};
+  ConvByWord call = read_by_word(tensors, record, false);
+  const Shape shape{call.taps.rows.size[0], call.groups()};
   const py::object out = tensors.empty(shape, call.out);
   const py::object winner = tensors.empty(shape, call.winner, Type::kUint8);
   without_gil(tensors.of(*set.kernels).conv_by_word_forward, call);
   return py::make_tuple(tensors.result(out), winner);
 }
 
-// Adds to the table's gradients.
-inline void conv_by_word_backward(const InstructionSet& set, const py::tuple& grad_taps,
-                                  py::handle lengths, const std::vector<int64_t>& widths,
-                                  std::string_view activation, py::handle out, py::handle winner,
-                                  py::handle grad_out) {
+// The output, and the winners if they are needed.
+inline py::tuple conv_forward(const InstructionSet& set, py::handle record) {
+  if (is_by_word(record)) return forward_by_word(set, record);
   Tensors tensors;
-  const Array grads = tensors.floats(grad_out);
-  ConvByWord call = read_by_word(tensors, read_table(tensors, grad_taps, true), lengths, widths,
-                                 activation, grads.last());
-  call.out = tensors.floats(out), call.winner = tensors.integers(winner, Type::kUint8);
-  const Shape shape{call.taps.rows.size[0], grads.last()};
-  expect(shape.fits(grads) && shape.fits(call.out) && shape.fits(call.winner),
-         "the output has another shape");
-  without_gil(tensors.of(*set.kernels).conv_by_word_backward, call, grads);
+  ConvCall call = ConvCall::read(tensors, set, record);
+  py::object out = tensors.empty(call.out_shape(), call.out), winner = py::none();
+  if (HMLGSN_FIELD(record, need_winner).flag() && call.pool != Pool::kNothing) {
+    winner = tensors.empty(call.out_shape(), call.winner, call.winner_type());
+  }
+  if (call.columns) without_gil(tensors.of(call.kernels).conv_forward, call, call.biases);
+  return py::make_tuple(tensors.result(out), winner);
+}
+
+// The gradients are added to the table.
+inline void backward_by_word(const InstructionSet& set, py::handle record) {
+  Tensors tensors;
+  ConvByWord call = read_by_word(tensors, HMLGSN_FIELD(record, call), true);
+  const Shape shape{call.taps.rows.size[0], call.groups()};
+  const Array grad_out = tensors.floats("grad_out", HMLGSN_FIELD(record, grad_out));
+  call.out = tensors.floats("out", HMLGSN_FIELD(record, out));
+  call.winner = tensors.integers("winner", HMLGSN_FIELD(record, winner), Type::kUint8);
+  expect_shape("grad_out", grad_out, shape);
+  expect_shape("out", call.out, shape);
+  expect_shape("winner", call.winner, shape);
+  without_gil(tensors.of(*set.kernels).conv_by_word_backward, call, grad_out);
+}
+
+// From Python's `Backward`: the gradients of x, of the weights and of the biases.
+inline py::tuple conv_backward(const InstructionSet& set, py::handle record) {
+  py::object grad_x = py::none();
+  py::list grad_weights, grad_biases;
+  if (is_by_word(HMLGSN_FIELD(record, call))) {
+    backward_by_word(set, record);
+    return py::make_tuple(grad_x, grad_weights, grad_biases);
+  }
+  Tensors tensors;
+  ConvCall call = ConvCall::read(tensors, set, HMLGSN_FIELD(record, call));
+  ConvGradients grads;
+  grads.out =
+      tensors.floats("grad_out", HMLGSN_FIELD(record, grad_out), Contiguous::kRowsOrColumns);
+  call.out = tensors.floats("out", HMLGSN_FIELD(record, out), Contiguous::kRowsOrColumns);
+  expect_shape("grad_out", grads.out, call.out_shape());
+  expect_shape("out", call.out, call.out_shape());
+  if (call.pool != Pool::kNothing) {
+    call.winner = tensors.integers("winner", HMLGSN_FIELD(record, winner), call.winner_type());
+    expect_shape("winner", call.winner, call.out_shape());
+    if (call.pool == Pool::kWords) call.check_winning_windows();
+  }
+  if (HMLGSN_FIELD(record, need_x).flag()) grad_x = tensors.empty(Shape(call.x), grads.x);
+  if (HMLGSN_FIELD(record, need_weights).flag()) {
+    for (const Array& weight : call.weights) {
+      grad_weights.append(tensors.empty(Shape(weight), grads.weights.emplace_back()));
+      grad_biases.append(tensors.empty({weight.size[0]}, grads.biases.emplace_back()));
+    }
+  }
+  if (call.columns) {
+    without_gil(tensors.of(call.kernels).conv_backward, call, grads);
+  } else if (grads.x.dims) {
+    grad_x.attr("zero_")();
+  }
+  return py::make_tuple(tensors.result(grad_x), tensors.results(grad_weights),
+                        tensors.results(grad_biases));
 }
 
 }  // namespace hmlgsn

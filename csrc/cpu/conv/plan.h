@@ -92,8 +92,13 @@ class ConvPlan {
       taps += weight.size[0] * weight.size[2];
       products += weight.size[0] * points_of(weight.size[2]);
     }
+    // A plain sum is exact where its terms allow, as whoever takes its logarithm or its sign
+    // expects.
+    const bool is_linear =
+        call.activation == Activation::kIdentity && call.pool != Pool::kWords && rivals() == 1;
     // Narrow words cost less to multiply than their products cost to interpolate.
-    toom_cook = !call.direct && features >= 32 && 5 * products <= 4 * kBlockWords * taps;
+    toom_cook =
+        !call.direct && !is_linear && features >= 32 && 5 * products <= 4 * kBlockWords * taps;
     workers = workers_for(call.threads, std::max<int64_t>(sentences.words(), 16) * taps *
                                             std::max<int64_t>(features, 16));
     form_strips();

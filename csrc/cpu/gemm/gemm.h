@@ -10,15 +10,9 @@
 #include "common/parallel.h"
 #include "common/simd.h"
 #include "cpu/gemm/packing.h"
+#include "cpu/gemm/tile.h"
 
 namespace hmlgsn::HMLGSN_ISA {
-
-// The register tile is MR rows by NR columns, which are whole panels. The accumulators, one line of
-// each panel and a broadcast must all fit in registers: AVX-512 has 8 x 3 + 3 + 1 of 32, AVX2 6 x 2
-// + 2 + 1 of 16, NEON 6 x 4 + 4 + 1 of 32.
-constexpr int kNRPanels = kVectorsPerLine == 1 ? 3 : 1;
-constexpr int kMR = kRegisters * 3 / 4 / (kNRPanels * kVectorsPerLine) -
-                    (kRegisters / kVectorsPerLine == 4);  // SSE2 needs a spare to multiply
 
 // Longer sums go in parts, which bounds both their rounding error and a tile's share of the cache.
 constexpr int64_t kKC = 512;
@@ -57,7 +51,7 @@ __attribute__((noinline)) void microkernel(const Row<T>* rows, int64_t step,
   constexpr int kVectors = PanelCount * kVectorsPerLine;
   const int64_t first = matrix.first, columns = matrix.columns, stride = matrix.stride;
   const int64_t out_stride = matrix.out_stride;
-  Vector<T> sums[Rows][kVectors] = {};
+  RegisterTile<Floats<T>, Rows, kVectors> tile;
   // The far end of the loop needs these, and has nothing to do while it waits.
   HMLGSN_UNROLL
   for (int r = 0; r < Rows; ++r) {
@@ -68,17 +62,11 @@ __attribute__((noinline)) void microkernel(const Row<T>* rows, int64_t step,
   const T* lines = matrix.lines + begin * kLine<T>;
 #pragma GCC unroll 2
   for (int64_t d = begin; d < end; ++d, lines += kLine<T>) {
-    Vector<T> weights[kVectors];
-    HMLGSN_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      weights[v] = load(lines + v / kVectorsPerLine * stride + v % kVectorsPerLine * kLanes<T>);
-    }
-    HMLGSN_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const Vector<T> value = broadcast(rows[r].in[d * step]);
-      HMLGSN_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] += value * weights[v];
-    }
+    tile.add_products(
+        [&](int r) HMLGSN_INLINE_LAMBDA { return rows[r].in[d * step]; },
+        [&](int v) HMLGSN_INLINE_LAMBDA {
+          return load(lines + v / kVectorsPerLine * stride + v % kVectorsPerLine * kLanes<T>);
+        });
   }
   HMLGSN_UNROLL
   for (int r = 0; r < Rows; ++r) {
@@ -89,7 +77,7 @@ __attribute__((noinline)) void microkernel(const Row<T>* rows, int64_t step,
       const bool whole = v < kVectors - kVectorsPerLine;
       const Lanes at{first + v / kVectorsPerLine * out_stride + v % kVectorsPerLine * kLanes<T>,
                      whole ? kLanes<T> : columns - v * kLanes<T>};
-      at.set(out, start ? at.of(start) + sums[r][v] : sums[r][v]);
+      at.set(out, start ? at.of(start) + tile.sums[r][v] : tile.sums[r][v]);
     }
   }
 }
@@ -133,18 +121,12 @@ template <class Rows, class Weights>
 void gemm(const Rows* rows, int64_t count, int64_t step, int64_t depth, const Weights& matrix) {
   // 128 rows of 300 floats and the paper's weights share a 512 KB L2.
   constexpr int64_t kMC = 128 / kMR * kMR;
-  // Alone, a row needs several panels to keep the multipliers busy.
-#ifdef __aarch64__  // which cannot multiply from memory, so each sum's weights take a register too
-  constexpr int kWide = (kRegisters - 1) / 2 / kVectorsPerLine;
-#else
-  constexpr int kWide = std::min(8, kRegisters * 5 / 8 / kVectorsPerLine);
-#endif
   // Equal passes of whole tiles, so that no short one is left to read the weights for a few rows.
   const int64_t pass = count <= kMC ? count : ceil_div(count, ceil_div(count, kMC) * kMR) * kMR;
   for (int64_t done = 0; done < count; done += pass) {
     for_each_depth_part(depth, [&](int64_t begin, int64_t end) HMLGSN_INLINE_LAMBDA {
       if (count == 1) {
-        macrokernel<1, kWide>(rows, 1, step, matrix, begin, end);
+        macrokernel<1, kWidePanels>(rows, 1, step, matrix, begin, end);
       } else {
         macrokernel<kMR, kNRPanels>(rows + done, std::min(pass, count - done), step, matrix, begin,
                                     end);

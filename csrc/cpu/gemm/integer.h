@@ -7,23 +7,16 @@
 // batch.
 #pragma once
 
-#include <cfloat>
 #include <cmath>
+#include <vector>
 
-#include "common/int16_vectors.h"
 #include "cpu/api.h"
 #include "cpu/gemm/gemm.h"
+#include "cpu/gemm/quantising.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
-struct IntegerRow {
-  const int16_t* in;
-  float scale;
-  const float* start;
-  float* out;
-};
-
-// As `Matrix`. `Vnni` is only known at run time, and is not worth a build of all the kernels.
+// As `Matrix`.
 template <class Weight, bool Vnni>
 struct IntegerMatrix {
   const Weight* lines;
@@ -48,15 +41,6 @@ HMLGSN_INLINE Shorts load_pairs(const int8_t* from) {
 #endif
 }
 
-template <bool Vnni>
-HMLGSN_INLINE Ints add_products(Ints sums, Shorts a, Shorts b) {
-  if constexpr (!Vnni) return add_pair_products(sums, a, b);
-#ifdef __AVX512BW__
-  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-#endif
-  return sums;
-}
-
 // `begin` and `end` count pairs.
 template <int Rows, int PanelCount, class Weight, bool Vnni>
 __attribute__((noinline)) void microkernel(const IntegerRow* rows, int64_t,
@@ -64,25 +48,15 @@ __attribute__((noinline)) void microkernel(const IntegerRow* rows, int64_t,
                                            int64_t end) {
   constexpr int kVectors = PanelCount * kVectorsPerLine, kStep = 2 * kLine<float>;
   const int64_t first = matrix.first, columns = matrix.columns, stride = matrix.stride;
-  Ints sums[Rows][kVectors] = {};
+  RegisterTile<Int16Pairs<Vnni>, Rows, kVectors> tile;
   const Weight* lines = matrix.lines + begin * kStep;
 #pragma GCC unroll 2
   for (int64_t pair = begin; pair < end; ++pair, lines += kStep) {
-    Shorts weights[kVectors];
-    HMLGSN_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      weights[v] =
-          load_pairs(lines + v / kVectorsPerLine * stride + v % kVectorsPerLine * kLanes<int16_t>);
-    }
-    HMLGSN_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      int32_t both;
-      std::memcpy(&both, rows[r].in + 2 * pair, sizeof(both));
-      HMLGSN_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = add_products<Vnni>(sums[r][v], (Shorts)broadcast(both), weights[v]);
-      }
-    }
+    tile.add_products([&](int r) HMLGSN_INLINE_LAMBDA { return pair_at(rows[r].in + 2 * pair); },
+                      [&](int v) HMLGSN_INLINE_LAMBDA {
+                        return (Ints)load_pairs(lines + v / kVectorsPerLine * stride +
+                                                v % kVectorsPerLine * kLanes<int16_t>);
+                      });
   }
   const float* const scales = matrix.scales;
   HMLGSN_UNROLL
@@ -96,76 +70,24 @@ __attribute__((noinline)) void microkernel(const IntegerRow* rows, int64_t,
       const Lanes at{first + v * kLanes<float>,
                      whole ? kLanes<float> : columns - v * kLanes<float>};
       const Vector<float> product =
-          __builtin_convertvector(sums[r][v], Vector<float>) * load(scales + at.first);
+          __builtin_convertvector(tile.sums[r][v], Vector<float>) * load(scales + at.first);
       at.set(out, at.of(start) + product * scale);
     }
   }
 }
 
-// Rows that have a `start`, in int16. `skipped` zeros go before each, to line it up with the pairs.
-class QuantisedRows {
- public:
-  QuantisedRows(const Row<float>* given, int64_t count, int64_t depth, int64_t skipped)
-      : stride_(odd_lines<int16_t>(depth + kLine<int16_t>)),
-        values_(count * stride_),
-        rows_(count) {
-    // Two passes, so that no row waits for its own scale.
-    for (int64_t r = 0; r < count; ++r) {
-      if (r + 2 < count) prefetch(given[r + 2].in, depth);
-      rows_[r] = {&values_[r * stride_], unit_of(given[r].in, depth), given[r].start, given[r].out};
-    }
-    for (int64_t r = 0; r < count; ++r) {
-      int16_t* const to = &values_[r * stride_];
-      to[0] = 0;
-      is_left_out(r) ? void(std::fill_n(to + skipped, depth, 0))
-                     : round(given[r].in, depth, 1 / rows_[r].scale, to + skipped);
-      to[skipped + depth] = 0;
-    }
-  }
-
-  const IntegerRow* rows() const { return rows_.data(); }
-  // Such a row is not finite, or has no finite norm. It stands as zeros.
-  bool is_left_out(int64_t row) const { return rows_[row].scale == 0; }
-
- private:
-  // What a whole number's 1 stands for.
-  static HMLGSN_INLINE float unit_of(const float* from, int64_t depth) {
-    Vector<float> squares = {}, largest = {};
-    for_each_vector<float>(depth, [&](Lanes at) HMLGSN_INLINE_LAMBDA {
-      squares += at.of(from) * at.of(from);
-      largest = larger(largest, magnitude(at.of(from)));
-    });
-    const float square = sum_of_lanes(squares), most = max_of_lanes(largest);
-    if (!(square <= FLT_MAX)) return 0;
-    // Tiny values' squares underflow. Rounding may add half a unit to each value.
-    const float root = std::sqrt(float(depth)),
-                norm = most < 1e-15f ? most * root : std::sqrt(square);
-    return std::max({most / 32766, norm / (46300 - root / 2), FLT_MIN});
-  }
-
-  static HMLGSN_INLINE void round(const float* from, int64_t depth, float scale, int16_t* to) {
-    for_each_vector<float>(depth, [=](Lanes at) HMLGSN_INLINE_LAMBDA {
-      // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-      using Half = VectorOf<int16_t, kVectorBytes / 2>::Type;
-      store(to + at.first,
-            __builtin_convertvector((Ints)(at.of(from) * scale + 12582912.0f), Half));
-    });
-  }
-
-  const int64_t stride_;
-  const Buffer<int16_t> values_;
-  const Buffer<IntegerRow> rows_;
-};
-
 class IntegerWeights {
  public:
-  // `column_of(index)` gives the whole numbers of one column, as floats, and their scale.
+  // `column_of(index)` gives the whole numbers of one column, as floats, and their scale. `balance`
+  // is null, or has a factor for each input.
   template <class ColumnOf>
-  IntegerWeights(int bits, int64_t depth, int64_t columns, const ColumnOf& column_of)
+  IntegerWeights(int bits, int64_t depth, int64_t columns, const float* balance,
+                 const ColumnOf& column_of)
       : is_narrow_(bits == 8),
         stride_((ceil_div(depth, 2) | 1) * 2 * kLine<float>),
         values_(Buffer<int16_t>::zeros(ceil_div(columns, kLine<float>) * stride_ * bits / 16)),
-        scales_(Buffer<float>::zeros(whole_lines<float>(columns))) {
+        scales_(Buffer<float>::zeros(whole_lines<float>(columns))),
+        balance_(balance, balance ? balance + depth : nullptr) {
     for (int64_t column = 0; column < columns; ++column) {
       const auto [weights, scale] = column_of(column);
       scales_[column] = scale;
@@ -180,6 +102,30 @@ class IntegerWeights {
     return is_narrow_ ? narrow()[index_of(column, d)] : values_[index_of(column, d)];
   }
 
+  const float* scales() const { return scales_.data(); }
+  const float* balance(int64_t first_feature = 0) const {
+    return balance_.empty() ? nullptr : &balance_[first_feature];
+  }
+  int64_t panel_stride() const { return stride_; }
+  bool is_narrow() const { return is_narrow_; }
+
+  // `count` panels in int16, from that of `column`. Narrow ones are widened into `room`.
+  const int16_t* wide_panels(int64_t column, int64_t count, int16_t* room) const {
+    const int64_t first = column / kLine<float> * stride_;
+    if (!is_narrow_) return &values_[first];
+    for (int64_t i = 0; i < count * stride_; i += kLanes<int16_t>) {
+      store(room + i, load_pairs(narrow() + first + i));
+    }
+    return room;
+  }
+
+  // For an input that no whole number holds, so that infinity closes a gate, as it does in float32.
+  // In int8 a zero may be a small weight.
+  float product_in_floats(float value, int64_t column, int64_t d) const {
+    const float weight = at(column, d) * scales_[column] * (balance_.empty() ? 1 : balance_[d]);
+    return weight == 0 && is_narrow_ && std::isinf(value) ? 0 : value * weight;
+  }
+
   // The columns from `first`, which starts a line, to `end`; `depth` features from `first_feature`.
   void multiply(const QuantisedRows& in, const Row<float>* given, int64_t count,
                 int64_t first_feature, int64_t depth, int64_t first, int64_t end) const {
@@ -189,13 +135,9 @@ class IntegerWeights {
           end - first};
       gemm(in.rows(), count, 1, ceil_div(first_feature % 2 + depth, 2), matrix);
     };
-    auto with_weights = [&](auto kVnni) HMLGSN_INLINE_LAMBDA {
+    with_vnni([&](auto kVnni) HMLGSN_INLINE_LAMBDA {
       is_narrow_ ? with(narrow(), kVnni) : with(values_.data(), kVnni);
-    };
-#ifdef __AVX512BW__
-    kHasVnni ? with_weights(std::true_type()) :
-#endif
-             with_weights(std::false_type());
+    });
     for (int64_t r = 0; r < count; ++r) {
       if (in.is_left_out(r)) add_in_floats(given[r], first_feature, depth, first, end);
     }
@@ -208,14 +150,11 @@ class IntegerWeights {
            d % 2;
   }
 
-  // So that infinity closes a gate, as it does in float32. In int8 a zero may be a small weight.
   void add_in_floats(const Row<float>& row, int64_t first_feature, int64_t depth, int64_t first,
                      int64_t end) const {
     for (int64_t column = first; column < end; ++column) {
       for (int64_t d = 0; d < depth; ++d) {
-        const float weight = at(column, first_feature + d) * scales_[column];
-        if (weight != 0 || !is_narrow_ || !std::isinf(row.in[d]))
-          row.out[column] += row.in[d] * weight;
+        row.out[column] += product_in_floats(row.in[d], column, first_feature + d);
       }
     }
   }
@@ -224,6 +163,7 @@ class IntegerWeights {
   int64_t stride_;  // between panels, in weights
   Buffer<int16_t> values_;
   Buffer<float> scales_;
+  std::vector<float> balance_;
 };
 
 }  // namespace hmlgsn::HMLGSN_ISA

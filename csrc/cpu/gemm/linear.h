@@ -22,7 +22,7 @@ struct Stacked {
   int64_t rows, features;
   const T *upper, *lower = nullptr;
   int bits = 0;
-  const T *upper_scales = nullptr, *lower_scales = nullptr;
+  const T *upper_scales = nullptr, *lower_scales = nullptr, *balance = nullptr;
 };
 
 template <class T>
@@ -34,12 +34,14 @@ class Linear : Stacked<T> {
   Linear(const Stacked<T>& weights, Packing packing, int workers)
       : Stacked<T>(weights), columns_(lower ? 2 * rows : rows), packing_(packing) {
     if (packing != Packing::kOnce) return;
-    if (weights.bits) {
-      integers_.emplace(weights.bits, features, columns_, [&](int64_t at) {
-        const T scale = at < rows ? weights.upper_scales[at] : weights.lower_scales[at - rows];
-        return std::pair(weights_of(at), scale);
-      });
-      return;
+    if constexpr (std::is_same_v<T, float>) {
+      if (weights.bits) {
+        integers_.emplace(weights.bits, features, columns_, weights.balance, [&](int64_t at) {
+          const T scale = at < rows ? weights.upper_scales[at] : weights.lower_scales[at - rows];
+          return std::pair(weights_of(at), scale);
+        });
+        return;
+      }
     }
     packed_.emplace(features, columns_);
     workers = gemm_workers(workers, 1, features, columns_);
@@ -50,11 +52,17 @@ class Linear : Stacked<T> {
     });
   }
 
-  // Gives back `count` of the rows that were packed once.
+  // At most one of these is not null.
+  const Panels<T>* panels() const { return packed_ ? &*packed_ : nullptr; }
+  const IntegerWeights* integers() const { return integers_ ? &*integers_ : nullptr; }
+
+  // Gives back `count` of the rows.
   void unpack(int64_t first, int64_t count, T* to) const {
     for (int64_t at = first; at < first + count; ++at) {
       for (int64_t d = 0; d < features; ++d) {
-        *to++ = integers_ ? integers_->at(at, d) : packed_->line(at / kLine<T>, d)[at % kLine<T>];
+        *to++ = integers_ ? integers_->at(at, d)
+                : packed_ ? packed_->line(at / kLine<T>, d)[at % kLine<T>]
+                          : weights_of(at)[d];
       }
     }
   }
@@ -66,7 +74,10 @@ class Linear : Stacked<T> {
              int64_t first_column, int64_t end_column, bool backward = false) const {
     Operand in{given, count, first_feature, depth};
     if constexpr (std::is_same_v<T, float>) {
-      if (integers_) in.quantised.emplace(given, count, depth, first_feature % 2);
+      if (integers_) {
+        in.quantised.emplace(given, count, depth, first_feature % 2,
+                             integers_->balance(first_feature));
+      }
     }
     const int64_t first_panel = first_column / kLine<T>;
     const int64_t panels = ceil_div(end_column, kLine<T>) - first_panel;

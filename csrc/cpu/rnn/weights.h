@@ -26,10 +26,13 @@ Stacked<T> rows_of(const RnnLayer& layer, RnnWeight which, int64_t direction, bo
   const Rnn& call = layer.call;
   const int64_t features = which == kWeightIh ? layer.features : layer.hidden;
   Stacked<T> rows{count, features, layer.of<T>(call.weights, direction, which) + first * features,
-                  both ? layer.of<T>(call.weights, 1, which) : nullptr, call.bits};
-  if (!call.bits) return rows;
-  rows.upper_scales = layer.of<T>(call.scales, direction, which) + first;
-  rows.lower_scales = both ? layer.of<T>(call.scales, 1, which) : nullptr;
+                  both ? layer.of<T>(call.weights, 1, which) : nullptr};
+  if (call.formats.empty()) return rows;
+  const MatrixFormat& format = call.formats[layer.first_weight(direction) + which];
+  if (!(rows.bits = format.bits)) return rows;
+  rows.upper_scales = format.scales.at<T>() + first;
+  if (both) rows.lower_scales = call.formats[layer.first_weight(1) + which].scales.template at<T>();
+  rows.balance = format.balance.at<T>();  // both directions have the same
   return rows;
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from hmlgsn_fast._support.instruction_sets import chosen_instruction_set
-from hmlgsn_fast.ops.route import in_profiler
+from hmlgsn_fast.ops.torch_state import in_profiler
 
 _cpu: Any
 try:
@@ -19,10 +19,9 @@ except ImportError as error:
     _cpu, _import_error = None, str(error)
 
 IS_BUILT = _cpu is not None
-# An entry point raises this, having done nothing, if a shape, a type or a device does not fit.
-Misfit: type[ValueError] = _cpu.Misfit if IS_BUILT else ValueError
 
 _chosen: Any = None
+_has_lost_threads = False
 
 
 def unavailable(device: torch.device) -> str | None:
@@ -44,12 +43,29 @@ def thread_count() -> int:
 
 
 def torch_threads() -> list[int]:
-    """The addresses of `torch_parallel_for` and of OpenMP's like of it; 0 where torch has none."""
+    """The addresses of `torch_parallel_for` and of OpenMP's like of it; 0 for one not to use."""
+    names = ("torch_parallel_for", "GOMP_parallel")
+    return [0 if _has_lost_threads else address_in_torch(name) for name in names]
+
+
+def address_in_torch(name: str) -> int:
+    """That of a C function, or 0 if torch has none of that name."""
     # Except on Windows, a search of a library covers those that it links.
     windows = Path(torch.__file__).parent / "lib" / "torch_cpu.dll"
     library = ctypes.CDLL(str(windows) if os.name == "nt" else torch._C.__file__)
-    found = (getattr(library, name, None) for name in ("torch_parallel_for", "GOMP_parallel"))
-    return [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in found]  # type: ignore[arg-type]
+    return ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+def _after_fork() -> None:
+    """GNU OpenMP would wait for ever on the parent's threads, which the child does not have."""
+    global _has_lost_threads
+    if torch.get_num_threads() > 1:
+        _has_lost_threads = True
+        _cpu.use_threads(*torch_threads())
+
+
+if IS_BUILT and hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def native() -> Any:
@@ -66,6 +82,15 @@ def native() -> Any:
     return _chosen
 
 
+def register_convolutions(report: Callable[[str, str | None], None]) -> bool:
+    """Puts ours in torch's dispatcher, for good. Returns whether this torch allows it."""
+    return _cpu.register_convolutions(address_in_torch, report)
+
+
+def pause_convolutions(is_paused: bool) -> None:
+    _cpu.pause_convolutions(is_paused)
+
+
 def _entry_point(name: str) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         kernel = getattr(_chosen or native(), name)
@@ -77,9 +102,10 @@ def _entry_point(name: str) -> Callable[..., Any]:
     return call
 
 
+# Each takes its operator's `Call` or `Backward`. If `rnn_forward` is also given a number of rows,
+# what backward needs comes last in its results, in at least so many.
 conv_forward = _entry_point("conv_forward")
 conv_backward = _entry_point("conv_backward")
-conv_by_word_forward = _entry_point("conv_by_word_forward")
-conv_by_word_backward = _entry_point("conv_by_word_backward")
+conv1d_forward = _entry_point("conv1d_forward")
 rnn_forward = _entry_point("rnn_forward")
 rnn_backward = _entry_point("rnn_backward")

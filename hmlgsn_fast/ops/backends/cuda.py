@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops import torch_state
+from hmlgsn_fast.ops.conv.call import Backward, Call
 
 _cuda: Any
 try:
@@ -18,7 +19,7 @@ try:
 except ImportError as error:
     _cuda, _import_error = None, str(error)
 
-_current_stream = route.current_stream
+_current_stream = torch_state.current_stream
 _processors = ContextVar("processors", default=0)
 
 
@@ -64,21 +65,15 @@ def limited_to(processors: int) -> Iterator[None]:
         _processors.reset(token)
 
 
-def conv_forward(
-    x: Tensor,
-    weights: Sequence[Tensor],
-    biases: Sequence[Tensor],
-    lengths: Tensor | None,
-    options: Sequence[str],
-    need_winner: bool = True,
-) -> tuple[Tensor, Tensor]:
+def conv_forward(call: Call) -> tuple[Tensor, Tensor]:
+    x, weights = call.x, call.filters.weights
     shape = (*x.shape[:2], weights[0].shape[0])
     out, winner = x.new_empty(shape), x.new_empty(shape, dtype=torch.uint8)
     with torch.cuda.device_of(x):
-        layer = _layer(x, weights, lengths, options[0])
+        layer = _layer(call)
         workspace = winner.new_empty(layer.forward_workspace_bytes())
         layer.forward(
-            [strided(bias) for bias in biases],
+            [strided(bias) for bias in call.filters.biases],
             out.data_ptr(),
             winner.data_ptr(),
             workspace.data_ptr(),
@@ -86,27 +81,19 @@ def conv_forward(
     return out, winner
 
 
-def conv_backward(
-    grad_out: Tensor,
-    x: Tensor,
-    weights: Sequence[Tensor],
-    out: Tensor,
-    winner: Tensor,
-    lengths: Tensor | None,
-    options: Sequence[str],
-    need_x: bool,
-    need_weights: bool,
-) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
-    out, winner = out.contiguous(), winner.contiguous()
+def conv_backward(backward: Backward) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
+    x, weights = backward.call.x, backward.call.filters.weights
+    need_x, need_weights = backward.need_x, backward.need_weights
+    out, winner = backward.out.contiguous(), backward.winner.contiguous()
     grad_x = x.new_empty(x.shape) if need_x else None
     wanted = weights if need_weights else []
     grad_weights = [x.new_empty(weight.shape) for weight in wanted]
     grad_biases = [x.new_empty(weight.shape[0]) for weight in wanted]
     with torch.cuda.device_of(x):
-        layer = _layer(x, weights, lengths, options[0])
+        layer = _layer(backward.call)
         workspace = winner.new_empty(layer.backward_workspace_bytes(need_x, need_weights))
         layer.backward(
-            strided(grad_out),
+            strided(backward.grad_out),
             out.data_ptr(),
             winner.data_ptr(),
             address(grad_x),
@@ -128,17 +115,18 @@ def launch_on_sequences(
         getattr(sequences, name)(*arguments)
 
 
-def _layer(x: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, activation: str) -> Any:
+def _layer(call: Call) -> Any:
+    x, weights = call.x, call.filters.weights
     return _cuda.Layer(
         _queue(x),
-        "tf32" if x.dtype == torch.float32 and route.allows_tf32() else _precision(x),
-        activation,
+        "tf32" if x.dtype == torch.float32 and torch_state.allows_tf32() else _precision(x),
+        call.filters.options.activation,
         x.shape,
         weights[0].shape[0],
         [weight.shape[2] for weight in weights],
         strided(x),
         [strided(weight) for weight in weights],
-        address(lengths),
+        address(call.lengths),
     )
 
 

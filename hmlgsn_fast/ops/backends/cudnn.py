@@ -13,17 +13,18 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from hmlgsn_fast import reference
 from hmlgsn_fast.cells import CELLS, GRU
-from hmlgsn_fast.ops import dispatch, route
+from hmlgsn_fast.ops import dispatch, torch_state
 from hmlgsn_fast.ops.backends import cuda, self_check, time_major
 from hmlgsn_fast.ops.backends import torch as torch_backend
-from hmlgsn_fast.ops.library import TwiceDifferentiable
+from hmlgsn_fast.ops.derivatives import TwiceDifferentiable
+from hmlgsn_fast.ops.rnn.call import Backward, Call
+from hmlgsn_fast.ops.weights import PER_DIRECTION, directions_of
 
 # cuDNN refuses more steps than this, and counts a tensor's elements in 32 bits.
 MAX_STEPS = 65_535
@@ -50,45 +51,42 @@ def recur(
     if chosen is None or x.numel() == 0:
         return torch_backend.recur(parts, lengths, weights, cell, keep)
     outputs = _run(parts, lengths, weights, cell, keep, form, chosen == "cuda")
-    if not route.needs_gradient(inputs):
+    if not torch_state.needs_gradient(inputs):
         return outputs
     count = len(parts)
 
-    def plain(lengths: Tensor | None, *given: Tensor) -> tuple[Tensor, Tensor]:
+    def plain(lengths: Tensor | None, given: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         return torch_backend.recur(given[:count], lengths, given[count:], cell, keep)
 
     return TwiceDifferentiable.apply(plain, 2, lengths, *outputs, *inputs)
 
 
-def forward(parts: Sequence[Tensor], *rest: Any) -> list[Tensor]:
+def forward(call: Call) -> list[Tensor]:
     """The same inside our operator, since `torch.compile` cannot trace lengths that vary."""
     with torch.no_grad():
-        return [result.contiguous() for result in _in_operator(parts, *rest)]
+        return [result.contiguous() for result in _in_operator(call)]
 
 
-def backward(
-    grads: Sequence[Tensor | None],
-    parts: Sequence[Tensor],
-    lengths: Tensor | None,
-    weights: Sequence[Tensor],
-    *options: str,
-) -> list[Tensor]:
+def backward(given: Backward) -> list[Tensor]:
     """It runs the forward pass again, since only cuDNN knows the size of what it keeps."""
     # An operator runs below autograd, and leaving inference mode is the public way back up.
     with torch.inference_mode(False), torch.enable_grad():
-        leaves = [tensor.detach().requires_grad_() for tensor in (*parts, *weights)]
-        outputs = _in_operator(leaves[: len(parts)], lengths, leaves[len(parts) :], *options)
-        given = [(out, g) for out, g in zip(outputs, grads, strict=False) if g is not None]
-        results = torch.autograd.grad(
-            [out for out, _ in given], leaves, [g for _, g in given], materialize_grads=True
+        inputs, weights = (
+            [tensor.detach().requires_grad_() for tensor in tensors]
+            for tensors in (given.call.inputs, given.call.weights)
         )
+        outputs = _in_operator(given.call._replace(inputs=inputs, weights=weights))
+        pairs = zip(outputs, given.grad_results, strict=False)
+        reached, grads = zip(*((out, grad) for out, grad in pairs if grad is not None), strict=True)
+        results = torch.autograd.grad(reached, inputs + weights, grads, materialize_grads=True)
     # cuDNN's are views of one buffer, which an operator may not return.
     return [result.clone(memory_format=torch.contiguous_format) for result in results]
 
 
-def _in_operator(parts: Sequence[Tensor], *rest: Any) -> tuple[Tensor, Tensor]:
-    has_words, cell = parts[0].numel() > 0, CELLS[rest[2]]
-    return _run(parts, *rest) if has_words and cell.operator else torch_backend.recur(parts, *rest)
+def _in_operator(call: Call) -> tuple[Tensor, Tensor]:
+    stack = call.stack
+    run = _run if call.inputs[0].numel() and CELLS[stack.cell].operator else torch_backend.recur
+    return run(call.inputs, call.lengths, call.weights, stack.cell, stack.keep)
 
 
 def flatten(parameters: Sequence[Tensor], form: str = "unpacked") -> None:
@@ -135,9 +133,10 @@ def _run(
     form: str = "unpacked",
     fused: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    x, directions, hidden = parts[0], len(weights) // 4, weights[1].shape[1]
+    x, first = parts[0], directions_of(weights)[0]
+    directions, hidden = len(weights) // PER_DIRECTION, first.weight_hh.shape[1]
     sentences, positions, _ = x.shape
-    widest = max(weights[0].shape[1], 2 * len(weights[0]))
+    widest = max(first.weight_ih.shape[1], 2 * len(first.weight_ih))
     at_once = max(1, _MAX_ELEMENTS // (min(positions, MAX_STEPS) * widest))
     if sentences > at_once:
         pieces = []
@@ -158,7 +157,7 @@ def _run(
             lengths = lengths.to(x.device, non_blocking=x.is_cuda)
         start, *words = time_major.arrange(parts, lengths, directions, hidden, fused)
         each = [
-            _one_way(words[d], start, weights[4 * d : 4 * d + 4], cell) for d in range(directions)
+            _one_way(words[d], start, own, cell) for d, own in enumerate(directions_of(weights))
         ]
         pooled, last = time_major.pool(each, lengths, keep, fused)
         return reference.last_states(last) if keep == "last" else pooled, last
@@ -166,7 +165,7 @@ def _run(
 
 def _one_way(words: Tensor, start: Tensor, weights: Sequence[Tensor], cell: str) -> Tensor:
     # cuDNN keeps what backward needs only when "training", so that follows autograd, not eval().
-    options = (True, 1, 0.0, route.needs_gradient((words, *weights)), False, False)
+    options = (True, 1, 0.0, torch_state.needs_gradient((words, *weights)), False, False)
     initial, pieces = [start] * CELLS[cell].states, []
     for steps in words.split(MAX_STEPS) if len(words) > MAX_STEPS else [words]:
         states, *initial = reference.torch_operator(cell, [steps], initial, list(weights), *options)
@@ -177,7 +176,7 @@ def _one_way(words: Tensor, start: Tensor, weights: Sequence[Tensor], cell: str)
 def _flat(weights: Sequence[Tensor], form: str) -> list[Tensor]:
     """The weights, in cuDNN's buffers: one for each call, with its matrices before its biases."""
     flat = list(weights)
-    orders: list[Sequence[int]] = [range(i, i + 4) for i in range(0, len(weights), 4)]
+    orders: list[Sequence[int]] = list(directions_of(range(len(weights))))
     for order in [(0, 1, 4, 5, 2, 3, 6, 7)] if form == "packed" and len(orders) == 2 else orders:
         parts = [weights[i] for i in order]
         if not _fill_one_buffer(parts):

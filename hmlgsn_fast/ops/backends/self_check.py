@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import ModuleType
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from hmlgsn_fast import reference
+from hmlgsn_fast.ops.conv.call import Backward, Call, Filters, Options
 
 # The convolution takes different instructions for the two.
 _TYPES = (torch.float32, torch.bfloat16)
@@ -73,14 +73,13 @@ def _convolution(kernels: ModuleType, device: torch.device, dtype: torch.dtype) 
 
     x, grad_out = (tensor.detach().to(device, dtype) for tensor in (x, grad_out))
     weights, biases = ([t.detach().to(device, dtype) for t in each] for each in (weights, biases))
-    lengths = lengths.to(device)
-    options = ("tanh", "widths", "same")
+    call = Call(Filters(weights, biases, Options("tanh")), x, lengths.to(device), need_winner=True)
     limits = [kernels.limited_to(1)] if hasattr(kernels, "limited_to") else []
     for limit in [nullcontext(), *limits]:
         with limit:
-            out, winner = kernels.conv_forward(x, weights, biases, lengths, options, True)
+            out, winner = kernels.conv_forward(call)
             grad_x, grad_weights, grad_biases = kernels.conv_backward(
-                grad_out, x, weights, out, winner, lengths, options, True, True
+                Backward(call, grad_out, out, winner, need_x=True, need_weights=True)
             )
         actual = [out, winner, grad_x, *grad_weights, *grad_biases]
         yield from zip(names, actual, expected, strict=True)
@@ -100,8 +99,10 @@ def _recurrence(run: Recurrence, device: torch.device, dtype: torch.dtype) -> Co
         outputs = function(leaves[:2], lengths.to(like.device), leaves[2:])
         return [*outputs, *torch.autograd.grad(outputs, leaves, [grad.to(like) for grad in grads])]
 
-    def plain(words: Sequence[Tensor], *rest: Any) -> tuple[Tensor, Tensor]:
-        return reference.stepwise_rnn(torch.cat(list(words), dim=2), *rest)
+    def plain(
+        words: Sequence[Tensor], ends: Tensor, parameters: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        return reference.stepwise_rnn(torch.cat(list(words), dim=2), ends, parameters)
 
     names = ["a state", "a final state", *["the input's gradient"] * 2]
     names += ["a weight's gradient"] * len(weights)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast import reference
-from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops import torch_state
 from hmlgsn_fast.ops.backends import cuda
 
 
@@ -21,7 +21,7 @@ def arrange(
 ) -> Sequence[Tensor]:
     """A zero state, then each direction's words: `parts` side by side, with zeros for padding."""
     if fused:
-        run = _Arrange.apply if route.needs_gradient(parts) else _arrange
+        run = _Arrange.apply if torch_state.needs_gradient(parts) else _arrange
         return run(lengths, directions, hidden, *parts)
     words = (torch.cat(list(parts), dim=2) if len(parts) > 1 else parts[0]).transpose(0, 1)
     start = words.new_zeros(1, words.shape[1], hidden)
@@ -35,7 +35,7 @@ def pool(
 ) -> tuple[Tensor, Tensor]:
     """What `keep` names of each direction's `states`, and the final ones: see `rnn.Stack`."""
     if fused:
-        run = _Pool.apply if route.needs_gradient(states) else _pool
+        run = _Pool.apply if torch_state.needs_gradient(states) else _pool
         return run(lengths, keep, *states)
     if lengths is None:
         final = torch.stack([each[-1] for each in states])
@@ -93,9 +93,10 @@ class _Arrange(torch.autograd.Function):
     """Like cuDNN's, this backward pass and `_Pool`'s have no derivative: cudnn.py skips them."""
 
     @staticmethod
-    def forward(ctx: Any, lengths: Tensor | None, *arguments: Any) -> tuple[Tensor, ...]:
-        directions, hidden, *parts = arguments
-        start, *words = _arrange(lengths, *arguments)
+    def forward(
+        ctx: Any, lengths: Tensor | None, directions: int, hidden: int, *parts: Tensor
+    ) -> tuple[Tensor, ...]:
+        start, *words = _arrange(lengths, directions, hidden, *parts)
         ctx.sizes, ctx.columns = (*parts[0].shape[:2], directions, hidden), _columns(parts)
         ctx.save_for_backward(lengths)
         ctx.mark_non_differentiable(start)

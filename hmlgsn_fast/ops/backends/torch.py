@@ -13,39 +13,27 @@ from torch import Tensor
 from torch.nn import functional
 
 from hmlgsn_fast import reference
+from hmlgsn_fast.ops.conv.call import Backward, Call
 from hmlgsn_fast.ops.lengths import pad, unpad
 
 
-def conv_forward(
-    x: Tensor,
-    weights: Sequence[Tensor],
-    biases: Sequence[Tensor],
-    lengths: Tensor | None,
-    options: Sequence[str],
-    need_winner: bool = True,
-) -> tuple[Tensor, Any]:
-    activation, pool, padding = options
+def conv_forward(call: Call) -> tuple[Tensor, Any]:
+    x, lengths, weights, biases = call.x, call.lengths, call.filters.weights, call.filters.biases
+    activation, pool, padding = call.filters.options
     if pool == "widths":
         return reference.conv_max_with_winner(x, weights, biases, lengths, activation)
     convs = [
         partial(reference.conv1d, weight=w, bias=biases[i] if biases else None, padding=padding)
         for i, w in enumerate(weights)
     ]
-    return reference.conv_bank(x, convs, [w.shape[2] for w in weights], lengths, *options)
+    widths = [weight.shape[2] for weight in weights]
+    return reference.conv_bank(x, convs, widths, lengths, activation, pool, padding)
 
 
-def conv_backward(
-    grad_out: Tensor,
-    x: Tensor,
-    weights: Sequence[Tensor],
-    out: Tensor,
-    winner: Tensor,
-    lengths: Tensor | None,
-    options: Sequence[str],
-    need_x: bool,
-    need_weights: bool,
-) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
-    activation, pool, padding = options
+def conv_backward(backward: Backward) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
+    call, grad_out, out, winner, need_x, need_weights = backward
+    x, lengths, weights = call.x, call.lengths, call.filters.weights
+    activation, pool, padding = call.filters.options
     ends = lengths if x.dim() == 2 else None
     if ends is not None:
         grad_out, x, out, winner = (pad(t, ends) for t in (grad_out, x, out, winner))

@@ -1,13 +1,15 @@
 """The Triton backend: says where it runs, and launches its kernels on the tensors' device."""
 
 import functools
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hmlgsn_fast.ops import route
+from hmlgsn_fast.ops import torch_state
+from hmlgsn_fast.ops.conv.call import Backward, Call
 
 _OLDEST_TRITON = (3, 6)
 
@@ -22,23 +24,45 @@ def unavailable(device: torch.device) -> str | None:
     return _cannot_compile_for(device)
 
 
-def _call(name: str, *arguments: Any) -> Any:
-    x = arguments[0]  # or the output's gradient, which has its type and device
-    launcher = getattr(_kernels(), name)
+def conv_forward(call: Call) -> tuple[Tensor, Tensor]:
+    return _launch(
+        _kernels().conv_max_forward,
+        x=call.x,
+        weights=call.filters.weights,
+        biases=call.filters.biases,
+        lengths=call.lengths,
+        activation=call.filters.options.activation,
+    )
+
+
+def conv_backward(backward: Backward) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
+    call = backward.call
+    return _launch(
+        _kernels().conv_max_backward,
+        grad_out=backward.grad_out,
+        x=call.x,
+        weights=call.filters.weights,
+        out=backward.out,
+        winner=backward.winner,
+        lengths=call.lengths,
+        activation=call.filters.options.activation,
+        need_x=backward.need_x,
+        need_weights=backward.need_weights,
+    )
+
+
+def _launch(launcher: Callable[..., Any], **arguments: Any) -> Any:
+    x = arguments["x"]
     if x.dtype is torch.bfloat16 and _kernels().INTERPRETED:
         # The interpreter holds bfloat16 as bare bits, and would multiply those.
-        results = launcher(*_converted(arguments, x.dtype, torch.float32), allow_tf32=False)
-        return _converted(results, torch.float32, x.dtype)
+        wide = {name: _converted(each, x.dtype, torch.float32) for name, each in arguments.items()}
+        return _converted(launcher(**wide, allow_tf32=False), torch.float32, x.dtype)
     with torch.cuda.device_of(x):
-        return launcher(*arguments, allow_tf32=route.allows_tf32())
-
-
-conv_forward = functools.partial(_call, "conv_max_forward")
-conv_backward = functools.partial(_call, "conv_max_backward")
+        return launcher(**arguments, allow_tf32=torch_state.allows_tf32())
 
 
 def _converted(value: Any, source: torch.dtype, target: torch.dtype) -> Any:
-    if type(value) in (list, tuple):  # not the options, which are a named tuple
+    if isinstance(value, list | tuple):
         return type(value)(_converted(item, source, target) for item in value)
     return value.to(target) if isinstance(value, Tensor) and value.dtype is source else value
 

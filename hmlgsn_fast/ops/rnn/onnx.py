@@ -8,16 +8,17 @@ from torch import Tensor
 
 from hmlgsn_fast import reference
 from hmlgsn_fast.cells import CELLS
+from hmlgsn_fast.ops.weights import directions_of
 
 
 def rnn_node(weights: Sequence[Tensor], cell: str) -> tuple[str, list[Tensor], dict[str, Any]]:
     """The operator's name, its inputs W, R and B, and its attributes."""
-    hidden = int(weights[1].shape[1])
-    ordered = [_in_onnx_order(weight, cell, hidden) for weight in weights]
-    weight_ih, weight_hh, bias_ih, bias_hh = (torch.stack(ordered[kind::4]) for kind in range(4))
+    hidden = int(directions_of(weights)[0].weight_hh.shape[1])
+    directions = directions_of([_in_onnx_order(weight, cell, hidden) for weight in weights])
+    weight_ih, weight_hh, bias_ih, bias_hh = map(torch.stack, zip(*directions, strict=True))
     attributes = {
         "hidden_size": hidden,
-        "direction": "bidirectional" if len(weights) == 8 else "forward",
+        "direction": "bidirectional" if len(directions) == 2 else "forward",
         **CELLS[cell].onnx_attributes,
     }
     inputs = [weight_ih, weight_hh, torch.cat([bias_ih, bias_hh], dim=1)]
@@ -33,7 +34,7 @@ def rnn(
     if lengths is not None:
         # Runtimes differ on a length of 0, so an empty sentence runs one step and is zeroed after.
         inputs.append(lengths.clamp(min=1).int())
-    shape = (len(weights) // 4, x.shape[0], attributes["hidden_size"])
+    shape = (len(directions_of(weights)), x.shape[0], attributes["hidden_size"])
     if torch.jit.is_tracing():
         states, final = _Node.apply(kind, attributes, *inputs)
     else:

@@ -1,0 +1,126 @@
+// The GEMM's tile with time in the lanes: a few filters' weights are broadcast, and the input is
+// read at each tap's offset. In int16 each tap's sum is exact, and is scaled and added in float32.
+#pragma once
+
+#include "cpu/gemm/gemm.h"
+
+namespace hmlgsn::HMLGSN_ISA {
+
+// Where a tap's weights and input lie, from those of the first channel.
+struct TapOffsets {
+  int64_t weights, input;
+};
+
+// One block of channels, for a few filters of one panel. In int16 a "channel" is a pair of them.
+template <class Format, class T>
+struct TimeTile {
+  using Lane = typename Format::Lane;
+
+  const TapOffsets *taps, *end_of_taps;
+  int64_t channels;
+  const Lane* weights;
+  int64_t weight_step;  // from one channel to the next
+  const Lane* input;
+  int64_t input_step;
+  const T *input_scales, *filter_scales;  // only in int16
+  const T* bias;                          // null to add to `out`
+  T* out;
+  int64_t out_stride, columns;
+};
+
+template <class Lane>
+HMLGSN_INLINE Lane lane_at(const Lane* from) {
+  Lane value;
+  std::memcpy(&value, from, sizeof(Lane));  // pairs were written as int16
+  return value;
+}
+
+template <int Rows, int Lines, class Format, class T>
+__attribute__((noinline)) void time_microkernel(const TimeTile<Format, T>& work) {
+  using Lane = typename Format::Lane;
+  constexpr int kVectors = Lines * kVectorsPerLine;
+  const int64_t weight_step = work.weight_step, input_step = work.input_step;
+  const int64_t out_stride = work.out_stride, columns = work.columns;
+  T* const out = work.out;
+  HMLGSN_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    HMLGSN_UNROLL
+    for (int line = 0; line < Lines; ++line) {
+      __builtin_prefetch(out + r * out_stride + line * kLine<T>, 1);
+    }
+  }
+  auto add_tap = [&](auto& tile, const TapOffsets& tap) HMLGSN_INLINE_LAMBDA {
+    const Lane *weights = work.weights + tap.weights, *input = work.input + tap.input;
+    int64_t left = work.channels;
+    do {
+      tile.add_products([&](int r) HMLGSN_INLINE_LAMBDA { return lane_at(weights + r); },
+                        [&](int v) HMLGSN_INLINE_LAMBDA { return load(input + v * kLanes<T>); });
+      weights += weight_step, input += input_step;
+    } while (--left);
+  };
+
+  RegisterTile<Floats<T>, Rows, kVectors> totals;
+  for (const TapOffsets* tap = work.taps; tap != work.end_of_taps; ++tap) {
+    if constexpr (Format::kIsInteger) {
+      RegisterTile<Format, Rows, kVectors> exact;
+      add_tap(exact, *tap);
+      HMLGSN_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Vector<T> scales = load(work.input_scales + tap->input + v * kLanes<T>);
+        HMLGSN_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          totals.sums[r][v] += __builtin_convertvector(exact.sums[r][v], Vector<T>) * scales;
+        }
+      }
+      asm("" : "+m"(totals));  // they belong in memory: the registers are for the exact sums
+    } else {
+      add_tap(totals, *tap);
+    }
+  }
+
+  auto write = [&](const auto& start_at) HMLGSN_INLINE_LAMBDA {
+    HMLGSN_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      T scale = 1;
+      if constexpr (Format::kIsInteger) scale = work.filter_scales[r];
+      HMLGSN_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const bool whole = v < kVectors - kVectorsPerLine;
+        const Lanes at{r * out_stride + v * kLanes<T>, whole ? kLanes<T> : columns - v * kLanes<T>};
+        at.set(out, start_at(r, at) + totals.sums[r][v] * scale);
+      }
+    }
+  };
+  if (const T* const bias = work.bias) {
+    write([=](int r, Lanes) HMLGSN_INLINE_LAMBDA { return broadcast(bias[r]); });
+  } else {
+    write([=](int, Lanes at) HMLGSN_INLINE_LAMBDA { return at.of(out); });
+  }
+}
+
+// Tiles have kMR rows, four or one, which is enough to cut up any number of filters.
+constexpr int kFewRows = std::min(4, kMR);
+
+// Runs `rows` filters of one panel, over the tile's columns.
+template <class Format, class T>
+HMLGSN_INLINE void run_time_tiles(TimeTile<Format, T> work, int64_t rows) {
+  const int64_t lines = ceil_div(work.columns, kLine<T>);
+  for (int64_t taken; rows > 0; rows -= taken) {
+    taken = rows >= kMR ? kMR : rows >= kFewRows ? kFewRows : 1;
+    if (taken == 1) {
+      with_constant<kWidePanels>(lines, [&](auto kLines) HMLGSN_INLINE_LAMBDA {
+        time_microkernel<1, kLines.value>(work);
+      });
+    } else {
+      with_constant<kNRPanels>(lines, [&](auto kLines) HMLGSN_INLINE_LAMBDA {
+        taken == kMR ? time_microkernel<kMR, kLines.value>(work)
+                     : time_microkernel<kFewRows, kLines.value>(work);
+      });
+    }
+    work.weights += taken, work.out += taken * work.out_stride;
+    if (work.bias) work.bias += taken;
+    if constexpr (Format::kIsInteger) work.filter_scales += taken;
+  }
+}
+
+}  // namespace hmlgsn::HMLGSN_ISA

@@ -1,0 +1,1 @@
+"""Convolutions of several widths over words: one operator, with three endings."""

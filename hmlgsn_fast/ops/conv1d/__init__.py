@@ -1,0 +1,1 @@
+"""Torch's linear layers and convolutions along one axis, on frozen weights."""
