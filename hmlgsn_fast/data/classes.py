@@ -1,5 +1,6 @@
 """Texts with the class of each."""
 
+import re
 import reprlib
 import unicodedata
 import warnings
@@ -8,6 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from hmlgsn_fast.data.scores import is_blank
+
+# pandas writes 1 as 1.0 in a column with a gap. Other zeros stay: 1.10 and 007 may be codes.
+_WHOLE_NUMBER = re.compile(r"([-+]?\d+)\.0+")
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,9 @@ class Classes:
 
 
 def class_of_cell(cell: object) -> object:
-    """One spelling for a label in a file: "Billing. " is "billing", and JSON's 7 is "7"."""
+    """One spelling for a label in a file: "Billing. " is "billing", and 7 and 7.0 are "7"."""
     if isinstance(cell, list | dict) or is_blank(cell):
         return cell
     spelling = " ".join(unicodedata.normalize("NFKC", str(cell)).casefold().split())
-    return spelling.rstrip(".") or spelling
+    spelling = spelling.rstrip(".") or spelling
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(spelling)) else spelling
