@@ -48,6 +48,7 @@ class Layout:
     warning: str | None = None  # about an ambiguous score column
     negative: int | None = None
     unread: Sequence[str] = ()  # may say that pairs do not match; none if columns were asked for
+    asked: Sequence[int] = ()  # in a table that is not of pairs, the columns that are read
 
 
 def normalize_name(name: object) -> str:
@@ -85,14 +86,16 @@ def is_yes_or_no(rows: Sequence[Cells], index: int) -> bool:
 
 
 def find_layout(
-    header: Sequence[str] | None, rows: Sequence[Cells], width: int, columns: Sequence[str] | None
+    header: Sequence[str], rows: Sequence[Cells], columns: Sequence[str] | None, *, of_pairs: bool
 ) -> Layout:
-    """Give the columns their roles, from a header if there is one and from the first rows."""
-    names = _deduplicate(header or [""] * width)
-    keys = [normalize_name(name) for name in header or names]
+    """Give the columns their roles, from their names, which may be blank, and the first rows."""
+    names = _deduplicate(header)
+    keys = [normalize_name(name) for name in (header if any(header) else names)]
     if columns:
         asked = [_index_of(column, names, keys) for column in columns]
-        left, right, *third = asked * 2 if len(asked) == 1 else asked
+        if not of_pairs:
+            return Layout(names, left=asked[0], right=asked[-1], asked=[*dict.fromkeys(asked)])
+        left, right, *third = asked
         if third and _holds_negatives(keys[third[0]], rows, third[0]):
             layout = Layout(names, left, right, negative=third[0])
         else:

@@ -92,10 +92,13 @@ def open_texts(path: StrPath, *, encoding: str | None = None) -> Iterator[Iterat
 
 
 @contextmanager
-def open_column(path: StrPath, column: str, **options: Any) -> Iterator[Column]:
-    """Stream one column of a table, in any format of `load_pairs` and with its options."""
-    with _open_records(path, Options.for_columns([column], **options)) as (name, layout, records):
-        yield Column(layout.names, layout.names[layout.left], texts_of(name, layout, records))
+def open_column(path: StrPath, column: str | Sequence[str], **options: Any) -> Iterator[Column]:
+    """Stream a table's column, or several joined, in the formats and options of `load_pairs`."""
+    checked = Options.for_columns([column] if isinstance(column, str) else column, **options)
+    with _open_records(path, checked) as (name, layout, records):
+        columns = [layout.names[index] for index in layout.asked]
+        texts = texts_of(name, layout.names, columns, records)
+        yield Column(layout.names, columns[0] if len(columns) == 1 else None, texts)
 
 
 def load_classes(path: StrPath, columns: Sequence[str], **options: Any) -> Classes:
@@ -103,7 +106,7 @@ def load_classes(path: StrPath, columns: Sequence[str], **options: Any) -> Class
     with _open_records(path, Options.for_columns(columns, **options)) as (name, layout, records):
         if layout.left == layout.right:
             raise ValueError(f"{name}: the texts and the labels are one column; name two")
-        texts = list(texts_of(name, layout, records))
+        texts = list(texts_of(name, layout.names, [layout.names[layout.left]], records))
     cells = [text.cells.get(layout.names[layout.right]) for text in texts]
     classes = Classes.of(list(map(str, texts)), map(class_of_cell, cells), name)
     for cell in cells:

@@ -18,6 +18,8 @@ def option(name: str) -> str:
 class Options:
     """The keywords of `load_pairs`, validated. One that is None is detected from the content."""
 
+    of_pairs = True
+
     def __init__(
         self,
         score_range: Sequence[float] | None = None,
@@ -38,16 +40,16 @@ class Options:
 
     @classmethod
     def for_columns(cls, columns: Sequence[str], **options: Any) -> Self:
-        """For a table that is not of pairs, of which one or two columns are wanted."""
+        """For a table that is not of pairs, of which some columns are wanted."""
         made = cls(**options)
-        made.columns = tuple(columns)
+        made.columns, made.of_pairs = tuple(columns), False
         if made.header is None and not all(column.strip().isdecimal() for column in columns):
             made.header = True
         return made
 
     @property
     def min_width(self) -> int:
-        return min(2, len(self.columns)) if self.columns else 2
+        return 2 if self.of_pairs else min(2, len(set(self.columns or ())))
 
 
 def _parse_range(score_range: Sequence[float]) -> ScoreRange:

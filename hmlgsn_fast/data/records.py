@@ -23,7 +23,8 @@ def read_records(values: Numbered, options: Options, location: str) -> Table:
         keys = list(options.columns or ("left", "right", "score"))
     check_width(len(keys), options.min_width)
     rows = [[cells.get(key) for key in keys] for _, cells in sample]
-    layout = find_layout(keys, rows, len(keys), options.columns or _positional_columns(keys, rows))
+    columns = options.columns or _positional_columns(keys, rows)
+    layout = find_layout(keys, rows, columns, of_pairs=options.of_pairs)
     return dataclasses.replace(layout, names=keys), chain(sample, records)
 
 

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from hmlgsn_fast.data.columns import (
     Layout,
@@ -91,9 +92,10 @@ def find_header(rows: Sequence[RawRow], options: Options) -> int | None:
 
 def infer_schema(rows: Sequence[RawRow], options: Options, name: str) -> Schema:
     """Infer the schema from a table's first rows, of which there is at least one."""
+    layout_of = partial(find_layout, columns=options.columns, of_pairs=options.of_pairs)
     first = next((i for i, row in enumerate(rows[:MAX_TITLE_ROWS]) if _filled_cells(row) > 4), 0)
     if not options.header and is_sts_benchmark(rows[first].cells):
-        layout = find_layout(_STSB_NAMES, [], 0, options.columns) if options.columns else _STSB
+        layout = layout_of(_STSB_NAMES, []) if options.columns else _STSB
         _report_titles(rows[:first], 0, name)
         return Schema(layout, rows[first].line)
 
@@ -113,13 +115,13 @@ def infer_schema(rows: Sequence[RawRow], options: Options, name: str) -> Schema:
 
     body = [row.cells for row in rows[top + has_header :]]
     if not has_header:
-        return Schema(find_layout(None, body, width, options.columns), rows[top].line)
+        return Schema(layout_of([""] * width, body), rows[top].line)
     header = rows[top].cells
     if body and all(
         len(row) == len(header) + 1 and row[0] == str(n) for n, row in enumerate(body, 1)
     ):
         header = ["", *header]  # R leaves the column of row numbers unnamed
-    layout = find_layout(header, [row for row in body if row != header], width, options.columns)
+    layout = layout_of(header, [row for row in body if row != header])
     return Schema(layout, rows[top].line + len(rows[top].lines), header)
 
 

@@ -1,10 +1,9 @@
-"""One column of a table as texts, each of which knows its row."""
+"""A column of a table, or several joined, as texts, each of which knows its row."""
 
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from hmlgsn_fast.data.columns import Layout
 from hmlgsn_fast.data.rows import Record
 from hmlgsn_fast.data.scores import is_blank
 
@@ -24,7 +23,7 @@ class RowText(str):
 
 class Column(NamedTuple):
     header: Sequence[str]
-    name: str
+    name: str | None  # None where several are joined, so that each is still among the others
     texts: Iterator[RowText]
 
     @property
@@ -40,17 +39,25 @@ def column_of_lines(lines: Iterable[str]) -> Column:
     return Column(["text"], "text", texts)
 
 
-def texts_of(file: str, layout: Layout, records: Iterator[Record]) -> Iterator[RowText]:
-    """A null is an empty text, as it would be in CSV."""
-    names, column = layout.names, layout.names[layout.left]
+def texts_of(
+    file: str, header: Sequence[str], columns: Sequence[str], records: Iterator[Record]
+) -> Iterator[RowText]:
+    """Join the cells of `columns` with spaces. A null is an empty text, as it would be in CSV."""
     # Concatenated files repeat their header.
-    repeated_header = {name: name for name in names} if len(names) > 1 else None
-    for line, cells in records:
-        if cells == repeated_header:
-            continue
-        cell = cells.get(column)
+    repeated_header = {name: name for name in header} if len(header) > 1 else None
+
+    def text_in(column: str, cells: dict[str, Any], line: int) -> str:
+        if isinstance(cell := cells.get(column), str):
+            return cell
         if column not in cells or isinstance(cell, list | dict):
             found = reprlib.repr(cell) if column in cells else "missing"
             raise ValueError(f"{file}: line {line}: {column[:40]!r} is {found}; expected a text")
-        text = cell if isinstance(cell, str) else "" if is_blank(cell) else str(cell)
-        yield RowText.of(text, line, cells)
+        return "" if is_blank(cell) else str(cell)
+
+    first, *others = columns
+    for line, cells in records:
+        if cells != repeated_header:
+            text = text_in(first, cells, line)
+            for column in others:
+                text = " ".join(filter(None, (text, text_in(column, cells, line))))
+            yield RowText.of(text, line, cells)

@@ -121,6 +121,28 @@ def test_labels_of_any_case_and_spacing_are_one_class(saved):
     assert classes.labels == ["lost card", "lost card", "007"]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "q,c\na,1\nb,1.0\nc, 1.00\nd,10\ne,1.1\nf,1.10\n",
+        '[["q", "c"], ["a", 1], ["b", 1.0], ["c", "1"], ["d", 10.0], ["e", 1.1], ["f", "1.10"]]',
+    ],
+)
+def test_a_whole_number_is_one_class_however_it_is_written(saved, content):
+    assert load_classes(saved(content), ["q", "c"]).labels == ["1", "1", "1", "10", "1.1", "1.10"]
+
+
+@pytest.mark.parametrize("write", [pd.DataFrame.to_csv, pd.DataFrame.to_parquet])
+def test_several_columns_are_joined_in_the_order_given(saved, write):
+    rows = [["Anna", "Leeds", "UK", 1], ["Bob", None, "UK", 2], [None, None, None, 3]]
+    path = saved(write(pd.DataFrame(rows, columns=["name", "city", "land", "n"]), index=False))
+    with open_column(path, ["city", "Name", "3", "n", "name"]) as table:
+        assert list(table.texts) == ["Leeds Anna UK 1", "Bob UK 2", "3"]
+        assert table.others == ["name", "city", "land", "n"]
+    with pytest.raises(ValueError, match="no column 'town'"):
+        cells(path, ["name", "town"])
+
+
 def test_pairs_from_parquet_and_from_a_workbook(saved):
     rows = [["a b", "1984", True], ["c d", "e f", False]]
     wanted = [Pair("a b", "1984", 1), Pair("c d", "e f", 0)]
