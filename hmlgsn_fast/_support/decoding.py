@@ -1,8 +1,9 @@
 """Decodes a byte stream into lines of text."""
 
+import codecs
 import io
-import logging
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -11,15 +12,17 @@ from hmlgsn_fast._support.streams import SIGNATURE_BYTES, check_format, peek
 MAX_ROW_CHARACTERS = 1 << 24
 DETECTION_BYTES = 1 << 20
 
-# Those that editors and spreadsheets save in. Each further candidate misleads on short files.
-_ENCODINGS = (
+# Those that their first bytes, their zeros or their escapes give away.
+_MARKED = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp866", "koi8-r"),
+    *("iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr"),
+)
+# Those that editors and spreadsheets save in. Each further candidate misleads on short files.
+_CODE_PAGES = (
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp866", "koi8-r"),
     *("cp874", "cp932", "cp949", "big5hkscs", "euc_jis_2004", "gb18030"),
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
-
-logger = logging.getLogger(__name__)
 
 
 def decode(stream: BinaryIO, encoding: str | None, name: str) -> Iterator[str]:
@@ -59,9 +62,22 @@ def within_limit(lines: Iterable[str]) -> Iterator[str]:
 def _detect_encoding(head: bytes, name: str) -> str:
     import chardet  # Loading a model imports this module, and should not wait for chardet.
 
-    found = chardet.detect(head, max_bytes=DETECTION_BYTES, include_encodings=_ENCODINGS)
+    candidates = _MARKED if _is_mostly_utf8(head) else _CODE_PAGES + _MARKED
+    found = chardet.detect(
+        head,
+        max_bytes=DETECTION_BYTES,
+        include_encodings=candidates,
+        no_match_encoding=candidates[0],
+    )
     encoding = "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
     if not encoding.lower().startswith("utf"):
-        level = logging.INFO if encoding == "Windows-1252" else logging.WARNING
-        logger.log(level, "%s is not UTF-8; reading it as %s, or give --encoding", name, encoding)
+        guess = f"{name} is not UTF-8; reading it as {encoding}"
+        warnings.warn(f"{guess}, or give --encoding (encoding= in Python)", stacklevel=2)
     return encoding
+
+
+def _is_mostly_utf8(head: bytes) -> bool:
+    """Detectors drop UTF-8 for one stray byte, or for a character that the sample's end cuts."""
+    valid, used = codecs.utf_8_decode(head, "ignore", len(head) < DETECTION_BYTES)
+    stray_bytes = used - len(valid.encode())
+    return not stray_bytes or stray_bytes < len(valid) - len(valid.encode("ascii", "ignore"))

@@ -1,9 +1,9 @@
 """Opens a file or standard input as bytes, unpacking gzip, and rejects unsupported formats."""
 
+import codecs
 import gzip
 import io
 import os
-import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -25,13 +25,17 @@ _BY_MIME_TYPE: dict[str | None, str] = {
         "compressed, but not with gzip; unpack it",
     ),
 }
-_BY_PATTERN = {  # formats that chardet does not name
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[^>\n]*>\s*<|\?xml )": (
+_BY_START = {  # Formats that chardet does not name. A start is in lower case, and has no spaces.
+    (b"<!doctypehtml", b"<html><", b"<htmllang=", b"<htmlxmlns", b"<?xmlversion"): (
         "a web page (HTML or XML), not {wanted}; download the file itself"
     ),
-    rb"version https://git-lfs": "a Git LFS pointer, not {wanted}; run `git lfs pull`",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook or another Office file, not {wanted}; save it as CSV",
-    rb"\x80[\x02-\x05]": "a Python pickle, which is never opened; export its {wanted}",
+    (b"versionhttps://git-lfs",): "a Git LFS pointer, not {wanted}; run `git lfs pull`",
+    (
+        b"\xd0\xcf\x11\xe0",
+    ): "an Excel workbook or another Office file, not {wanted}; save it as CSV",
+    (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"): (
+        "a Python pickle, which is never opened; export its {wanted}"
+    ),
 }
 
 
@@ -64,7 +68,8 @@ def check_format(head: bytes, wanted: str) -> None:
     import chardet  # Loading a model imports this module, and should not wait for chardet.
 
     head = head[:SIGNATURE_BYTES]
-    found = next((cause for pattern, cause in _BY_PATTERN.items() if re.match(pattern, head)), None)
+    start = b"".join(head.removeprefix(codecs.BOM_UTF8).lower().split())
+    found = next((cause for starts, cause in _BY_START.items() if start.startswith(starts)), None)
     mime_type = chardet.detect(head, include_encodings=["utf-8"], no_match_encoding=None)[
         "mime_type"
     ]

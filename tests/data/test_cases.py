@@ -19,7 +19,7 @@ CLEAN = [
     Pair('"Unclosed quote opens this line', "Prices rose 3,5 % in Zürich.", 1.0),
 ]
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*is not UTF-8")
 
 
 @pytest.mark.parametrize("name", FORMS)

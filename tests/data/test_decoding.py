@@ -3,11 +3,11 @@
 import bz2
 import io
 import itertools
-import logging
 import lzma
 import os
 import pickle
 import tarfile
+import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,6 +24,9 @@ UNUSUAL = [
     *("℃ ㎡ №", "$$$#", "\x1b[32m", "\x01\x02", "\x7f", "\x85", "\u200b", "charset=cp1252 "),
 ]
 ASCII_HEAD = (b"a" * 63 + b"\n") * (DETECTION_BYTES // 64)
+GUESS = "is not UTF-8; reading it as .*--encoding"
+
+pytestmark = pytest.mark.filterwarnings(f"ignore:.*{GUESS}")
 
 
 @pytest.fixture
@@ -35,6 +38,7 @@ def texts(saved):
     return read_texts
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_unicode_is_never_refused_or_misread(texts, encoding):
     for text in [*UNUSUAL, *map("".join, itertools.product(UNUSUAL, repeat=2))]:
@@ -53,6 +57,23 @@ def test_the_head_may_end_inside_a_character(texts, encoding, shift):
     assert texts("\n".join(lines).encode(encoding)) == lines
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("head", [ASCII_HEAD, b"a" * DETECTION_BYTES], ids=["lines", "one line"])
+@pytest.mark.parametrize(("letter", "inside"), [("é", 1), ("猫", 1), ("猫", 2), ("😀", 3)])
+def test_the_first_accent_may_straddle_the_end_of_the_head(texts, head, letter, inside):
+    assert texts(head[:-inside] + f"{letter} au lait".encode())[-1].endswith(f"a{letter} au lait")
+
+
+@pytest.mark.parametrize("text", ["José\u2019s café", "Человек играет", "一个人在弹吉他", "5 €"])
+@pytest.mark.parametrize("plain_rows", [0, 480])
+@pytest.mark.parametrize("line", [1, 250, 501])
+def test_a_stray_byte_in_utf_8_is_refused_with_its_line(texts, text, plain_rows, line):
+    rows = [b"plain words"] * plain_rows + [text.encode()] * (500 - plain_rows)
+    rows.insert(line - 1, b"\xa35")
+    with pytest.raises(ValueError, match=f"line {line} is not valid utf-8.*--encoding"):
+        texts(b"\n".join(rows))
+
+
 def test_utf_8_may_follow_an_ascii_head(texts):
     assert texts(ASCII_HEAD + "café 猫\n".encode())[-1] == "café 猫"
 
@@ -68,10 +89,9 @@ def test_another_encoding_after_an_ascii_head_is_refused_with_its_line(texts):
     "text",
     ["é", "café", "Où est l\u2019hôtel ?", "Größe: 5 €", "¿Qué pasó, señor?", "Hyvää huomenta"],
 )
-def test_short_windows_1252_is_read_and_logged(texts, caplog, text):
-    with caplog.at_level(logging.INFO):
+def test_short_windows_1252_is_read_with_a_warning(texts, text):
+    with pytest.warns(UserWarning, match=GUESS):
         assert texts(text.encode("cp1252")) == [text]
-    assert "is not UTF-8; reading it as" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -99,17 +119,20 @@ def test_western_languages_are_read_as_windows_1252(texts, lines):
         ("一个人在弹吉他", "gbk"),
         ("男がギターを弾いている", "shift-jis"),
         ("男がギターを弾いている", "euc-jp"),
+        ("男がギターを弾いている", "iso-2022-jp"),
         ("一個人在彈吉他", "big5"),
+        ("남자가 기타를 치고 있다", "iso-2022-kr"),
         ("남자가 기타를 치고 있다", "cp949"),
         ("Mężczyzna gra na gitarze, a dziewczyna śpiewa.", "cp1250"),
         ("رجل يعزف على الجيتار", "cp1256"),
     ],
 )
-def test_other_code_pages_are_read_and_logged(texts, caplog, text, encoding, repeats):
+def test_other_code_pages_are_read_with_a_warning(texts, text, encoding, repeats):
     content = f"{text}\n".encode(encoding) * repeats
-    with caplog.at_level(logging.INFO):
-        assert texts(content) == texts(content, encoding=encoding) == [text] * repeats
-    assert "is not UTF-8; reading it as" in caplog.text
+    with pytest.warns(UserWarning, match=GUESS):
+        assert texts(content) == [text] * repeats
+    with warnings.catch_warnings(action="error"):
+        assert texts(content, encoding=encoding) == [text] * repeats
 
 
 @pytest.mark.parametrize("last", ["costs £5", "Sony® TV™", "don\u2019t", "5 €", "½ cup", "naïve"])

@@ -77,7 +77,7 @@ def random_file(random, render):
     return triples, gzip.compress(data, mtime=0) if random.random() < 0.2 else data
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*is not UTF-8")
 @pytest.mark.parametrize(("render", "count"), [(random_table, 1500), (random_json, 300)])
 def test_random_dialects_read_back_equal(read, render, count):
     for seed in range(count):

@@ -21,6 +21,7 @@ def test_an_error_of_the_caller_is_not_blamed_on_the_file(saved):
         raise ValueError("mine")
 
 
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_texts_line_up_with_the_lines_of_the_file(saved, encoding):
     with open_texts(saved('café, "a"\r\n\n b\x0cc\rNA'.encode(encoding))) as texts:
