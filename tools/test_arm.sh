@@ -31,7 +31,7 @@ if [ ! -e "$work/ready" ]; then
   install --only-binary :all: \
     --python-version "$version" --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
     --platform manylinux_2_27_aarch64 \
-    chardet hypothesis nltk numpy platformdirs psutil pytest safetensors tokenizers \
+    chardet clevercsv hypothesis nltk numpy platformdirs psutil pytest safetensors tokenizers \
     jinja2 networkx sympy
   # This release's Arm wheel has no CUDA. pip would pick its dependencies for the host.
   install --no-deps --python-version "$version" --platform manylinux_2_28_aarch64 torch==2.9.1

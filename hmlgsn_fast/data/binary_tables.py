@@ -14,8 +14,8 @@ from hmlgsn_fast._support.decoding import MAX_ROW_CHARACTERS
 from hmlgsn_fast._support.optional import import_optional
 from hmlgsn_fast.data.dialects import RawRow
 from hmlgsn_fast.data.options import Options
-from hmlgsn_fast.data.records import check_width, read_records
-from hmlgsn_fast.data.rows import MAX_COLUMNS, Table
+from hmlgsn_fast.data.records import read_records
+from hmlgsn_fast.data.rows import MAX_COLUMNS, Table, check_width
 from hmlgsn_fast.data.schema import MAX_TITLE_ROWS, find_header
 from hmlgsn_fast.data.tables import read_sheet
 
@@ -63,8 +63,10 @@ def _read_parquet(file: BinaryIO, options: Options, name: str) -> Table:
                 yield from enumerate(map(_as_json, batch.to_pylist()), first)
             first += len(batch)
 
-    filled = ((n, row) for n, row in rows() if any(cell is not None for cell in row.values()))
-    return read_records(filled, options, "row {}")
+    def is_blank(row: dict[str, Any]) -> bool:
+        return len(row) > 1 and all(cell is None for cell in row.values())  # else an empty text
+
+    return read_records(((n, row) for n, row in rows() if not is_blank(row)), options, "row {}")
 
 
 def _with_times_as_text(kind: Any) -> Any:

@@ -50,6 +50,11 @@ class Layout:
     unread: Sequence[str] = ()  # may say that pairs do not match; none if columns were asked for
     asked: Sequence[int] = ()  # in a table that is not of pairs, the columns that are read
 
+    @property
+    def read(self) -> Sequence[int]:
+        roles = self.left, self.right, self.score, self.negative
+        return self.asked or [index for index in roles if index is not None]
+
 
 def normalize_name(name: object) -> str:
     """Reduce a column's name to lower-case letters and digits."""

@@ -12,7 +12,8 @@ from hmlgsn_fast.data.options import option
 def _private_csv() -> Any:
     """Load another instance of `csv`'s parser, whose field size limit is its own.
 
-    `csv.field_size_limit` would change it for every reader and thread in the process.
+    `csv.field_size_limit` would change it for every reader and thread in the process. CleverCSV's
+    parser is no substitute: it lets the inch mark in `a 5" nail` open a quote.
     """
     spec: Any = importlib.util.find_spec("_csv")
     module = importlib.util.module_from_spec(spec)
@@ -38,7 +39,6 @@ class QuoteError(ValueError):
             f"line {line}: {cause}; correct it, or say how cells are quoted with "
             f"{option('quoting')}: double, none, backslash or single"
         )
-        self.line = line
         self.at_eof = at_eof
 
 
@@ -48,21 +48,8 @@ class Dialect:
     quoting: str
     padded: bool = False  # a space follows every delimiter
 
-    def cells(self, line: str) -> list[str]:
-        """Split one line, taking quotes as ordinary characters."""
-        cells = line.rstrip("\r\n").split(self.delimiter)
-        return [cell.strip(" ") for cell in cells] if self.padded else cells
-
-    def split(self, lines: Iterable[str], first: int = 1) -> Iterator[RawRow]:
-        """Yield the rows that are not blank. `first` is the number of the first line."""
-        rows: Iterator[RawRow]
-        if self.quoting == "none":
-            rows = (RawRow(n, self.cells(line), [line]) for n, line in enumerate(lines, first))
-        else:
-            rows = self._split_quoted(lines, first)
-        return (row for row in rows if any(map(str.strip, row.cells)))
-
-    def _split_quoted(self, lines: Iterable[str], number: int) -> Iterator[RawRow]:
+    def split(self, lines: Iterable[str], number: int = 1) -> Iterator[RawRow]:
+        """Yield a row for all but empty lines. `number` is that of the first line."""
         taken: list[str] = []
         size = 0
 
@@ -80,15 +67,26 @@ class Dialect:
         reader = _csv.reader(
             recorded(),
             delimiter=self.delimiter,
-            quotechar="'" if self.quoting == "single" else '"',
+            quotechar={"single": "'", "none": None}.get(self.quoting, '"'),
             escapechar="\\" if self.quoting == "backslash" else None,
             skipinitialspace=self.padded,
             strict=True,
         )
         try:
             for cells in reader:
-                yield RawRow(number, [c.strip(" ") for c in cells] if self.padded else cells, taken)
+                if cells:
+                    cells = [cell.strip(" ") for cell in cells] if self.padded else cells
+                    yield RawRow(number, cells, taken)
                 number += len(taken)
                 taken, size = [], 0
         except _csv.Error:
             raise QuoteError(number, "text follows a closing quote") from None
+
+    def split_sample(self, sample: Iterable[str]) -> tuple[list[RawRow], QuoteError | None]:
+        """Return the filled rows that come before any misplaced quote, and its error."""
+        rows: list[RawRow] = []
+        try:
+            rows.extend(row for row in self.split(sample) if any(map(str.strip, row.cells)))
+        except QuoteError as error:
+            return rows, error
+        return rows, None

@@ -9,7 +9,7 @@ from typing import Any
 from hmlgsn_fast.data.columns import find_layout, is_header
 from hmlgsn_fast.data.options import Options
 from hmlgsn_fast.data.pairs import Pair
-from hmlgsn_fast.data.rows import MAX_COLUMNS, Record, Table, first_rows
+from hmlgsn_fast.data.rows import Record, Table, check_width, first_rows
 
 Numbered = Iterator[tuple[int, Any]]
 
@@ -119,8 +119,3 @@ def _positional_columns(keys: list[str], rows: list[list[Any]]) -> list[str] | N
     if len(keys) == 3 and all(not isinstance(r[0], str) and isinstance(r[2], str) for r in rows):
         return [*keys[1:], keys[0]]
     return keys
-
-
-def check_width(count: int, least: int = 1) -> None:
-    if not least <= count <= MAX_COLUMNS:
-        raise ValueError(f"expected {least} to {MAX_COLUMNS:,} columns and found {count:,}")

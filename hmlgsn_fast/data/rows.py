@@ -28,6 +28,11 @@ _GENRES = {  # STS Benchmark's names, one of which is spelled two ways
 }
 
 
+def check_width(count: int, least: int = 1) -> None:
+    if not least <= count <= MAX_COLUMNS:
+        raise ValueError(f"expected {least} to {MAX_COLUMNS:,} columns and found {count:,}")
+
+
 def first_rows(rows: Iterator[Item], cells: Callable[[Item], Iterable[object]]) -> list[Item]:
     """Take the rows that decide the columns: fewer if they are huge, to bound the memory."""
 

@@ -17,15 +17,16 @@ from hmlgsn_fast.data.columns import (
     is_numeric,
     is_yes_or_no,
 )
-from hmlgsn_fast.data.dialects import RawRow
+from hmlgsn_fast.data.dialects import QuoteError, RawRow
 from hmlgsn_fast.data.options import Options, option
-from hmlgsn_fast.data.rows import MAX_COLUMNS
+from hmlgsn_fast.data.rows import MAX_COLUMNS, check_width
 from hmlgsn_fast.data.scores import is_blank, is_boolean, is_number, is_score
 
 MAX_TITLE_ROWS = 50
 
 _STSB_GENRE = re.compile(r"main-(news|captions|forums?)")
 _STSB_NAMES = ("genre", "source", "year", "id", "score", "sentence1", "sentence2", "from1", "from2")
+_STSB_WIDTH = 7  # few rows have the last two
 _STSB = Layout(_STSB_NAMES, left=5, right=6, score=4, genre=0, source=1, score_range=(0.0, 5.0))
 _LIKE_A_SENTENCE = re.compile(r"\w[.!?]\s*$|^(\s*+\S++){6}")
 
@@ -36,70 +37,68 @@ logger = logging.getLogger(__name__)
 class Schema:
     layout: Layout
     first_line: int  # of the body
+    full_width: int  # a row with fewer cells is short
     header: list[str] | None = None
 
     def width_error(self, cells: Sequence[str]) -> str | None:
-        """Return the error in a row's number of cells, or None.
-
-        Editors trim trailing delimiters, so a row may stop once it has given both texts.
-        """
-        layout, count = self.layout, len(cells)
-        width = len(layout.names)
-        if count >= width:
-            if not any(map(str.strip, cells[width:])):
-                return None
-            hint = "a cell that holds the delimiter must be quoted"
+        """Return the error in a row's number of cells, or None."""
+        names = self.layout.names
+        if any(map(str.strip, cells[len(names) :])):
+            hint = (
+                "quote a cell that holds the delimiter, or give "
+                f"{option('delimiter')} or {option('quoting')}"
+            )
+        elif lacking := [index for index in self.layout.read if index >= len(cells)]:
+            column = reprlib.repr(names[min(lacking)])
+            hint = f"the cell of {column} is missing, or a line break is not quoted"
         else:
-            last_text = max(layout.left, layout.right)
-            lacks_score = layout.score is not None and layout.score >= count
-            if count > last_text and not (lacks_score and is_number(cells[last_text])):
-                return None
-            hint = "a cell is missing, or a line break is not quoted"
-        return f"expected {width} cells and found {count}; {hint}"
+            return None
+        return f"expected {len(names)} cells and found {len(cells)}; {hint}"
 
-    def fits(self, cells: Sequence[str]) -> bool:
-        is_right = is_blank(self._score(cells)) or self.has_score(cells) or cells == self.header
-        return is_right and not self.width_error(cells)
-
-    def has_score(self, cells: Sequence[str]) -> bool:
-        return is_score(self._score(cells))
-
-    def _score(self, cells: Sequence[str]) -> str:
-        index = self.layout.score
-        return cells[index] if index is not None and index < len(cells) else ""
-
-
-def is_sts_benchmark(cells: Sequence[str]) -> bool:
-    return len(cells) >= 7 and _STSB_GENRE.fullmatch(cells[0]) is not None
-
-
-def modal_width(rows: Sequence[RawRow]) -> int:
-    counts = Counter(len(row.cells) for row in rows)
-    return max(counts, key=lambda width: (width > 1, counts[width], width), default=0)
+    def check_not_merged(self, line: int, lines: Sequence[str], delimiter: str) -> None:
+        """Refuse a row whose first and last lines are rows themselves: two stray quotes."""
+        for cells in (end.rstrip("\r\n").split(delimiter) for end in (lines[0], lines[-1])):
+            if _last_filled(cells) < self.full_width or self.width_error(cells):
+                return
+            score = "" if self.layout.score is None else cells[self.layout.score]
+            # Texts hold commas, so outside tab-separated files only a score marks a row.
+            if not (is_score(score) or (delimiter == "\t" and is_blank(score))):
+                return
+        raise QuoteError(line, f"a quote joins {len(lines)} lines that could each be a row")
 
 
 def find_header(rows: Sequence[RawRow], options: Options) -> int | None:
     """Return the index of a header with known names, unless it lies among the data."""
-    if options.header is not False:
-        for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
-            fits = options.min_width <= len(row.cells) <= MAX_COLUMNS
-            if fits and is_header(row.cells, options.columns):
-                as_full = any(_filled_cells(above) >= _filled_cells(row) for above in rows[:index])
-                is_sure = has_score_name(row.cells) or (options.header and options.columns)
-                return None if as_full and not is_sure else index
-    return None
+    if options.header is False:
+        return None
+    found = [
+        index
+        for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1])
+        if len(row.cells) >= options.min_width and is_header(row.cells, options.columns)
+    ]
+    if not found:
+        return None
+    # A title may be the name of a column, as in "Tickets" above "id,tickets".
+    index = next((index for index in found if _filled_cells(rows[index]) > 1), found[0])
+    as_full = any(_filled_cells(above) >= _filled_cells(rows[index]) for above in rows[:index])
+    is_sure = has_score_name(rows[index].cells) or (options.header and options.columns)
+    return None if as_full and not is_sure else index
 
 
-def infer_schema(rows: Sequence[RawRow], options: Options, name: str) -> Schema:
-    """Infer the schema from a table's first rows, of which there is at least one."""
+def infer_schema(
+    rows: Sequence[RawRow], options: Options, name: str, *, is_whole: bool = False
+) -> Schema:
+    """Infer the schema from a table's first rows, or all of them. None is blank."""
     layout_of = partial(find_layout, columns=options.columns, of_pairs=options.of_pairs)
     first = next((i for i, row in enumerate(rows[:MAX_TITLE_ROWS]) if _filled_cells(row) > 4), 0)
-    if not options.header and is_sts_benchmark(rows[first].cells):
-        layout = layout_of(_STSB_NAMES, []) if options.columns else _STSB
+    cells = rows[first].cells
+    if not options.header and len(cells) >= _STSB_WIDTH and _STSB_GENRE.fullmatch(cells[0]):
         _report_titles(rows[:first], 0, name)
-        return Schema(layout, rows[first].line)
+        layout = layout_of(_STSB_NAMES, []) if options.columns else _STSB
+        return Schema(layout, rows[first].line, _STSB_WIDTH)
 
-    width = modal_width(rows)
+    counts = Counter(len(row.cells) for row in rows)
+    width = max(counts, key=lambda width: (width > 1, counts[width], width))
     top = find_header(rows, options)
     has_header = top is not None
     if top is None:
@@ -113,16 +112,36 @@ def infer_schema(rows: Sequence[RawRow], options: Options, name: str) -> Schema:
             warnings.warn(f"{name}: {doubt}, give {option('header')}", stacklevel=2)
     _report_titles(rows[:top], _filled_cells(rows[top]) if has_header else 0, name)
 
-    body = [row.cells for row in rows[top + has_header :]]
+    head, body = rows[top], rows[top + has_header :]
+    names = list(head.cells) if has_header else [""] * width
+    if has_header and _has_row_numbers_of_r(body, len(names)):
+        names.insert(0, "")
+    # Closing delimiters make no columns. In a long file, those may yet be filled further down.
+    used = max(_last_filled(cells) for cells in [names, *(row.cells for row in body)])
+    if is_whole or len(names) > MAX_COLUMNS:
+        names = names[: max(used, options.min_width)]
+    if len(names) < options.min_width:
+        raise ValueError(
+            f"line {head.line} does not split into columns; give {option('delimiter')}"
+        )
+    check_width(len(names), options.min_width)
     if not has_header:
-        return Schema(layout_of([""] * width, body), rows[top].line)
-    header = rows[top].cells
-    if body and all(
-        len(row) == len(header) + 1 and row[0] == str(n) for n, row in enumerate(body, 1)
-    ):
-        header = ["", *header]  # R leaves the column of row numbers unnamed
-    layout = layout_of(header, [row for row in body if row != header])
-    return Schema(layout, rows[top].line + len(rows[top].lines), header)
+        return Schema(layout_of(names, [row.cells for row in body]), head.line, min(used, width))
+    layout = layout_of(names, [row.cells for row in body if row.cells != head.cells])
+    return Schema(layout, head.line + len(head.lines), _last_filled(names), names)
+
+
+def _has_row_numbers_of_r(body: Sequence[RawRow], names: int) -> bool:
+    """R's `write.table` leaves their column unnamed. It quotes them, or else writes tabs."""
+    return bool(body) and all(
+        _last_filled(row.cells) == names + 1 and row.lines[0].startswith((f'"{n}"', f"{n}\t"))
+        for n, row in enumerate(body, 1)
+    )
+
+
+def _last_filled(cells: Sequence[str]) -> int:
+    """Return the number of cells up to the last that is not blank."""
+    return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
 
 
 def _report_titles(titles: Sequence[RawRow], header_cells: int, name: str) -> None:

@@ -106,6 +106,21 @@ def test_a_table_of_one_column(saved, second):
     assert [text for text, _ in cells(saved(f"text\na; a\n{second}\n"), "text")] == ["a; a", "b, c"]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        lambda: 'text\n""\na cat\n""\n""\na dog\n',
+        lambda: "text\r\n\r\na cat\r\n\r\n\r\na dog\r\n\r\n",
+        lambda: 'text\r\r\n""\r\r\na cat\r\r\n\r\r\n""\r\r\na dog\r\r\n',
+        lambda: parquet({"text": [None, "a cat", "", None, "a dog"]}),
+        lambda: workbook([["text"], [], ["a cat"], [""], [], ["a dog"]]),
+    ],
+    ids=["pandas", "spreadsheet", "doubled line ends", "parquet", "xlsx"],
+)
+def test_an_empty_text_in_a_table_of_one_column_keeps_its_row(saved, content):
+    assert [text for text, _ in cells(saved(content()), "text")] == ["", "a cat", "", "", "a dog"]
+
+
 @pytest.mark.filterwarnings("ignore:.*(as a title|of 2 sheets)")
 def test_a_lone_column_under_a_title_or_a_cover_sheet_or_with_no_name(saved):
     for content, column in [

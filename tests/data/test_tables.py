@@ -9,7 +9,7 @@ from hmlgsn_fast.data.rows import SAMPLE_ROWS
 HEADER = "sentence1,sentence2,score\n"
 TWO = [("It rains.", "It is wet.", 4.5), ("A dog, a cat.", "Pets.", 0.0)]
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*is not UTF-8")
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_usual_forms(read, content):
         (f"{HEADER}1984,2001,3\n", [("1984", "2001", 3)]),
         ("1984,null,2\nNA,x,3\n", [("1984", "null", 2), ("NA", "x", 3)]),
         ("a,b\nc,d\n", [("a", "b", None), ("c", "d", None)]),
-        (f"{HEADER}a,b,\nc,d\n,,1\n", [("a", "b", None), ("c", "d", None), ("", "", 1)]),
+        (f"{HEADER}a,b,\nc,d,\n,,1\n", [("a", "b", None), ("c", "d", None), ("", "", 1)]),
         ("\ta b\tc d\n3\te\tf\n", [("a b", "c d", None), ("e", "f", 3)]),
         (f'{HEADER}"one\r\n\ntwo", b ,1\nc,d,2\n', [("one\r\n\ntwo", " b ", 1), ("c", "d", 2)]),
         (f"{HEADER}a\u2028b,c\x85d\x0c,1\n", [("a\u2028b", "c\x85d\x0c", 1)]),
@@ -49,9 +49,10 @@ def test_usual_forms(read, content):
         (f'{HEADER}a 5" nail,"b, c",1\n', [('a 5" nail', "b, c", 1)]),
         ('1\t"Stop."\tb\n2\tc\td\n', [('"Stop."', "b", 1), ("c", "d", 2)]),
         ('1\t"a, b"\tc\n2\td\te\n', [("a, b", "c", 1), ("d", "e", 2)]),
+        ('1\t"so" too "so"\tb\n2\tc\td\n', [('"so" too "so"', "b", 1), ("c", "d", 2)]),
         ('text1,text2\n"a,b\nc",d\n', [("a,b\nc", "d", None)]),
         (f'{HEADER}"Hi, Bo,\nthanks",d,2\n', [("Hi, Bo,\nthanks", "d", 2)]),
-        (f"{HEADER}'@bo,''=1,1\n'tis,'-1,2\n", [("@bo", "'=1", 1), ("'tis", "'-1", 2)]),
+        (f"{HEADER}'@bo,''=1,1\n'tis,'-1,2\n", [("'@bo", "''=1", 1), ("'tis", "'-1", 2)]),
         ("[1] A note,{b},1\n", [("[1] A note", "{b}", 1)]),
         (HEADER, []),
     ],
@@ -77,6 +78,7 @@ def test_two_stray_quotes_in_csv_need_a_decision(read):
     ("last", "expected"),
     [
         (b'"a ""b"""\tc\t1\n', ('a "b"', "c", 1)),
+        (b'"a b"\tc\t1\n', ('"a b"', "c", 1)),
         (b'"a b\tc\t1\n', ('"a b', "c", 1)),
         (b"caf\xe9\tc\t1\n", ("café", "c", 1)),
     ],
@@ -129,6 +131,8 @@ def test_the_header_option(read):
     [
         (" \n\n", "empty"),
         (f"{HEADER}a,b,1\na,b, and c,2\n", "line 3: expected 3 cells and found 4"),
+        (f"{HEADER}a,b,1\nc,d\n", "line 3: .*the cell of 'score' is missing"),
+        ('"a"\t"b"\t1\n"a 5" nail"\t"c"\t2\n', "line 2: text follows a closing quote"),
         (f"{HEADER}a,b,1\nIt rains.,4\n", "line 3: expected 3 cells and found 2"),
         (f'{HEADER}"a, b",c,1\n"d, e",f,2\n"g,h,3\ni,j,4\n', "line 4: a quote is never closed"),
         (f'{HEADER}"a\nb",c,1\n\nd,e,x\n', "line 5: the score is 'x'"),
