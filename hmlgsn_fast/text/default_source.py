@@ -100,15 +100,22 @@ def checked_file(name: str) -> Path:
         remedy = "run: pip install --force-reinstall --no-deps wordllama==0.4.0.post1"
     else:
         path = cache_folder() / "wordllama" / Path(name).name
-        remedy = f"delete it, or replace it with {name} from any wheel of wordllama 0.4.0.post1"
+        remedy = (
+            f"delete it, or replace it with {name} from any wheel of wordllama 0.4.0.post1 "
+            "if a new download is refused too"
+        )
         if not path.exists():
             context = f"{path}, a file of the package wordllama, is missing"
             fetch(_REPOSITORY, path.name, context, local_dir=path.parent)
     if not path.is_file():
         raise OSError(f"{path} is missing; {remedy}")
-    # The package's wheel for Windows has the JSON with that system's line ends.
     is_text = name == TOKENIZER_FILE
-    with io.BytesIO(path.read_bytes().replace(b"\r", b"")) if is_text else path.open("rb") as file:
+    with io.BytesIO(_as_packaged(path.read_bytes())) if is_text else path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != CHECKSUMS[name]:
             raise OSError(f"{path} does not have the expected checksum; {remedy}")
     return path
+
+
+def _as_packaged(text: bytes) -> bytes:
+    """The wheel for Windows has that system's line ends, and the Hub's file lacks the last one."""
+    return text.replace(b"\r", b"").removesuffix(b"\n") + b"\n"

@@ -16,6 +16,7 @@ from hmlgsn_fast.text import default_source
 from tests.models import same_weights, tiny_parts
 
 COMMITS = {"main": "a" * 40, "first": "b" * 40}
+TOKENIZER_ON_THE_HUB = "bf467c9e0f536bda271283c6ef85eb1a943e3196b621c8a912d64953b205df83"
 
 
 class MockHub(BaseHTTPRequestHandler):
@@ -106,6 +107,9 @@ def without_wordllama(hub, tmp_path, monkeypatch):
     hub.name = "dleemiller/word-llama-l2-supercat"
     for name in default_source.CHECKSUMS:
         shutil.copy(default_source.checked_file(name), hub.root / COMMITS["main"])
+    tokenizer = hub.root / COMMITS["main"] / Path(default_source.TOKENIZER_FILE).name
+    tokenizer.write_bytes(tokenizer.read_bytes().replace(b"\r", b"").removesuffix(b"\n"))
+    assert hashlib.sha256(tokenizer.read_bytes()).hexdigest() == TOKENIZER_ON_THE_HUB
     monkeypatch.setitem(sys.modules, "wordllama", None)
     monkeypatch.setenv("HMLGSN_CACHE", str(tmp_path / "ours"))
     default_source.default_source.cache_clear()
@@ -124,11 +128,12 @@ def test_without_wordllama_its_files_are_fetched_once(hub, without_wordllama):
 
 def test_the_tokeniser_may_have_the_line_ends_of_windows(hub, without_wordllama):
     path = hub.root / COMMITS["main"] / Path(default_source.TOKENIZER_FILE).name
-    path.write_text(path.read_text("utf-8"), "utf-8", newline="\r\n")
+    path.write_text(path.read_text("utf-8") + "\n", "utf-8", newline="\r\n")
     assert (SentenceSimilarity.load("en-small").encode(["A dog runs."]) == without_wordllama).all()
 
 
-def test_other_files_under_the_same_names_are_refused(hub, without_wordllama):
-    (hub.root / COMMITS["main"] / Path(default_source.TABLE_FILE).name).write_text("another")
+@pytest.mark.parametrize("name", default_source.CHECKSUMS)
+def test_other_files_under_the_same_names_are_refused(hub, without_wordllama, name):
+    (hub.root / COMMITS["main"] / Path(name).name).write_text("another")
     with pytest.raises(OSError, match="expected checksum; delete it, or replace it"):
         SentenceSimilarity.load("en-small")
