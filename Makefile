@@ -1,4 +1,4 @@
-# Every target sets up .venv first, but for test-windows and gpu-check, which do not use it.
+# Every target sets up .venv first, but for test-windows, gpu-wheels and gpu-check, which do not use it.
 PYTHON ?= python3
 VENV ?= .venv
 # The public data sets, for some tests, the text benchmarks and the experiments: `make data`.
@@ -6,6 +6,9 @@ DATA ?= data
 # The word vectors of `make reproduce`. Only this default is made when it is missing.
 VECTORS ?= data/words.bin
 export DATA
+# The Python of the machine with the GPU, and the folder that `make gpu-wheels` fills for it.
+GPU_PYTHON ?= 3.12
+WHEELS ?= build/wheels
 
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
@@ -16,7 +19,7 @@ CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.
 PAGES := README.md CONTRIBUTING.md CITATION.cff LICENSE NOTICE docs examples hmlgsn_fast/reference.py
 
 .PHONY: demo test test-slow test-all gradcheck docs lint bench bench-docs
-.PHONY: test-arm test-windows gpu-check gpu-rehearse gpu-counts data reproduce bundled-model
+.PHONY: test-arm test-windows gpu-wheels gpu-check gpu-rehearse gpu-counts data reproduce bundled-model
 
 demo: $(VENV)/.installed
 	@$(BIN)/hmlgsn info --model en-small
@@ -55,6 +58,9 @@ lint: docs
 bench-docs: PUBLISH = --publish
 bench bench-docs: $(VENV)/.bench
 	$(BIN)/python -m bench $(PUBLISH) $(ARGS)
+
+gpu-wheels:
+	$(PYTHON) tools/wheels.py $(GPU_PYTHON) $(WHEELS)
 
 gpu-check:
 	$(PYTHON) tools/gpu_check.py $(ARGS)

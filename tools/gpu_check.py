@@ -30,15 +30,16 @@ sys.path.insert(0, str(ROOT))  # the package is not installed yet
 from build_tools.cuda import tool  # noqa: E402
 from hmlgsn_fast._support.files import atomic_file  # noqa: E402
 from hmlgsn_fast._support.markdown import table  # noqa: E402
+from tools.wheels import PIP_INSTALL, install_missing  # noqa: E402
 
 SOURCES = ("build_tools", "csrc", "hmlgsn_fast", "triton_kernels", "setup.py", "README.md")
 LICENCES = ("LICENSE", "LICENSES", "NOTICE", "docs/model-card.md")
 NEEDED = ("torch", "triton", "numpy", "pip", "setuptools", "pybind11", "pytest", "hypothesis")
 # Without these the layers are still checked, but the check does not pass.
 FOR_TEXT = (
-    "chardet", "nltk", "platformdirs", "psutil", "safetensors", "tokenizers", "tqdm", "wordllama",
+    "chardet", "clevercsv", "nltk", "platformdirs", "psutil", "safetensors", "tokenizers", "tqdm",
+    "wordllama",
 )  # fmt: skip
-PIP_INSTALL = ("-m", "pip", "install", "--no-index", "--disable-pip-version-check")
 
 # Seconds from the start by which each stage must end, so that a hang costs no later stage its turn.
 BUILD_BY, CHECK_BY, BENCHMARKS_BY, TESTS_BY = 170, 280, 400, 565
@@ -224,7 +225,7 @@ def python(*arguments: str) -> list[str]:
 
 
 def build_step(name: str, capability: str, cuda: bool) -> Step:
-    options = ("-v", "--no-deps", "--no-build-isolation", "--target", "site")
+    options = ("-v", "--no-build-isolation", "--target", "site")
     command = python(*PIP_INSTALL, *options, "./source")
     # Left to itself, the build leaves out a CUDA module that does not compile.
     return Step(name, command, {"TORCH_CUDA_ARCH_LIST": capability, "HMLGSN_CUDA": str(int(cuda))})
@@ -335,14 +336,6 @@ def missing(names: Sequence[str]) -> list[str]:
     return [name for name in names if find_spec(name) is None]
 
 
-def install_missing(wheels: Path, folder: Path) -> None:
-    """Into `folder`, which comes first on the path from here on, also in the steps."""
-    if names := missing([*NEEDED, *FOR_TEXT]):
-        options = ("--quiet", "--find-links", str(wheels), "--target", str(folder))
-        subprocess.run(python(*PIP_INSTALL, *options, *names))  # what fails is still missing
-    sys.path.insert(0, str(folder))
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -351,13 +344,15 @@ def main() -> int:
     parser.add_argument(
         "--out", type=Path, default=ROOT / "build" / "gpu-check", help="the folder for the results"
     )
-    parser.add_argument("--wheels", type=Path, help="a folder with the packages that are missing")
+    parser.add_argument("--wheels", type=Path, help="the folder that `make gpu-wheels` filled")
     args = parser.parse_args()
     report, rehearse = Report(args.out.resolve()), args.rehearse
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="hmlgsn-gpu-check-") as folder:
         scratch = Path(folder)
         if args.wheels:
+            if not any(args.wheels.glob("*.whl")):
+                parser.error(f"{args.wheels} holds no wheels; `make gpu-wheels` downloads them")
             install_missing(args.wheels, scratch / "wheels")
         if lacking := missing(NEEDED):
             parser.error(f"{sys.executable} lacks {', '.join(lacking)}; give them in --wheels")

@@ -11,7 +11,7 @@ import torch
 from bench.gpu.case import Case
 from bench.gpu.network import step_case
 from hmlgsn_fast.diagnostics.benchmark import Candidate
-from tools import gpu_check
+from tools import gpu_check, wheels
 from tools.gpu_check import Report, Runner, Step
 
 
@@ -104,20 +104,37 @@ def test_it_starts_with_no_package_installed():
     assert "--wheels" in usage
 
 
-def test_missing_packages_come_from_a_folder_of_wheels(tmp_path, monkeypatch):
-    with zipfile.ZipFile(tmp_path / "absent-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("absent.py", "")
-        wheel.writestr(
-            "absent-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: absent\nVersion: 1"
-        )
-        wheel.writestr("absent-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        wheel.writestr("absent-1.dist-info/RECORD", "")
+def write_wheel(folder, name, version, requires="numpy"):
+    info = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", "")
+        fields = f"Name: {name}\nVersion: {version}\nRequires-Dist: {requires}"
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\n{fields}")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+def test_only_missing_and_outdated_packages_come_from_a_folder_of_wheels(tmp_path, monkeypatch):
+    write_wheel(tmp_path, "an_absent_one", 1, requires="another-that-is-not-carried")
+    write_wheel(tmp_path, "numpy", 999)
+    write_wheel(tmp_path, "chardet", 999)
+    assert wheels.requirements()["wordllama"] == "==0.4.0.post1"
+    monkeypatch.setattr(wheels, "requirements", lambda: {"numpy": ">=2,<999", "chardet": ">=998"})
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(gpu_check, "NEEDED", ["torch"])
-    monkeypatch.setattr(gpu_check, "FOR_TEXT", ["absent"])
-    assert gpu_check.missing(["torch", "absent"]) == ["absent"]
-    gpu_check.install_missing(tmp_path, tmp_path / "site")
-    assert gpu_check.missing(["torch", "absent"]) == []
+    assert gpu_check.missing(["torch", "an_absent_one"]) == ["an_absent_one"]
+    wheels.install_missing(tmp_path, site := tmp_path / "site")
+    assert gpu_check.missing(["torch", "an_absent_one"]) == []
+    assert sorted(file.stem for file in site.glob("*.py")) == ["an_absent_one", "chardet"]
+
+
+def test_the_wheels_hold_all_that_the_check_needs_but_the_large_packages(tmp_path, monkeypatch):
+    commands = []
+    done = subprocess.CompletedProcess([], 0)
+    monkeypatch.setattr(subprocess, "run", lambda command: commands.append(command) or done)
+    assert wheels.download(tmp_path, "3.13") == 0
+    assert all("--python-version 3.13" in " ".join(command) for command in commands)
+    asked = {re.split("[<>=]", word)[0] for command in commands for word in command[3:]}
+    assert {*gpu_check.NEEDED, *gpu_check.FOR_TEXT} - asked == {"torch", "triton", "numpy", "pip"}
 
 
 def test_the_gpu_is_sought_with_a_torch_that_came_from_the_wheels(tmp_path, monkeypatch):
@@ -126,7 +143,8 @@ def test_the_gpu_is_sought_with_a_torch_that_came_from_the_wheels(tmp_path, monk
         (folder / "torch.py").write_text("class cuda: get_device_capability = lambda: (8, 7)")
 
     found = []
-    monkeypatch.setattr(sys, "argv", ["gpu_check", "--wheels", "w", "--out", str(tmp_path)])
+    write_wheel(tmp_path, "torch", 1)
+    monkeypatch.setattr(sys, "argv", ["gpu_check", f"--wheels={tmp_path}", f"--out={tmp_path}"])
     monkeypatch.setattr(gpu_check.signal, "signal", lambda *_: None)
     monkeypatch.setattr(gpu_check, "NEEDED", [])
     monkeypatch.setattr(gpu_check, "install_missing", install)

@@ -1,0 +1,1 @@
+"""Scripts that check the package on other machines."""
