@@ -11,13 +11,14 @@ from hmlgsn_fast.data.scores import is_blank
 class RowText(str):
     """A search that keeps only its best texts thus keeps only their rows."""
 
+    parts: list[str]  # the text of each column that was joined
     line: int
     cells: dict[str, Any]
 
     @classmethod
-    def of(cls, text: str, line: int, cells: dict[str, Any]) -> Self:
-        made = cls(text)
-        made.line, made.cells = line, cells
+    def of(cls, parts: list[str], line: int, cells: dict[str, Any]) -> Self:
+        made = cls(" ".join(filter(None, parts)))
+        made.parts, made.line, made.cells = parts, line, cells
         return made
 
 
@@ -35,7 +36,7 @@ class Column(NamedTuple):
 
 
 def column_of_lines(lines: Iterable[str]) -> Column:
-    texts = (RowText.of(text, line, {"text": text}) for line, text in enumerate(lines, 1))
+    texts = (RowText.of([text], line, {"text": text}) for line, text in enumerate(lines, 1))
     return Column(["text"], "text", texts)
 
 
@@ -54,10 +55,6 @@ def texts_of(
             raise ValueError(f"{file}: line {line}: {column[:40]!r} is {found}; expected a text")
         return "" if is_blank(cell) else str(cell)
 
-    first, *others = columns
     for line, cells in records:
         if cells != repeated_header:
-            text = text_in(first, cells, line)
-            for column in others:
-                text = " ".join(filter(None, (text, text_in(column, cells, line))))
-            yield RowText.of(text, line, cells)
+            yield RowText.of([text_in(column, cells, line) for column in columns], line, cells)

@@ -152,7 +152,9 @@ def test_several_columns_are_joined_in_the_order_given(saved, write):
     rows = [["Anna", "Leeds", "UK", 1], ["Bob", None, "UK", 2], [None, None, None, 3]]
     path = saved(write(pd.DataFrame(rows, columns=["name", "city", "land", "n"]), index=False))
     with open_column(path, ["city", "Name", "3", "n", "name"]) as table:
-        assert list(table.texts) == ["Leeds Anna UK 1", "Bob UK 2", "3"]
+        texts = list(table.texts)
+        assert texts == ["Leeds Anna UK 1", "Bob UK 2", "3"]
+        assert texts[1].parts == ["", "Bob", "UK", "2"]
         assert table.others == ["name", "city", "land", "n"]
     with pytest.raises(ValueError, match="no column 'town'"):
         cells(path, ["name", "town"])
