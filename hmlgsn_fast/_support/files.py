@@ -18,6 +18,12 @@ def as_path(path: StrPath) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def cache_folder() -> Path:
+    from platformdirs import user_cache_dir
+
+    return as_path(os.environ.get("HMLGSN_CACHE") or user_cache_dir("hmlgsn_fast", appauthor=False))
+
+
 @contextmanager
 def atomic_file(path: StrPath) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only if the block ends without an error."""

@@ -1,16 +1,15 @@
 """A model folder's JSON file: its format version, and the size and checksum of each other file."""
 
-import hashlib
 import json
 import re
 from pathlib import Path
 from typing import Any
 
+from hmlgsn_fast.storage.checksums import has_checksum, sha256_of
+
 MANIFEST = "hmlgsn.json"
 FORMAT_VERSION = 3
 MAX_MANIFEST_BYTES = 16 << 20
-# Larger files are memory-mapped tables: hashing one would cost more than the rest of start-up.
-MAX_HASHED_BYTES = 64 << 20
 
 # No separators: a manifest cannot point outside its folder.
 _FILE_NAME = re.compile(r"\w[\w.-]*\.(safetensors|json)")
@@ -23,7 +22,7 @@ def damaged(folder: Path, cause: object) -> ValueError:
 def write_manifest(folder: Path, fields: dict[str, Any]) -> None:
     """Describe the files now in `folder`, along with `fields`."""
     files = {
-        path.name: {"bytes": path.stat().st_size, "sha256": _sha256(path)}
+        path.name: {"bytes": path.stat().st_size, "sha256": sha256_of(path)}
         for path in sorted(folder.iterdir())
     }
     manifest = {**fields, "files": files}
@@ -73,7 +72,7 @@ def verify_files(folder: Path, manifest: dict[str, Any]) -> None:
         size = path.stat().st_size
         if size != entry.get("bytes"):
             raise damaged(folder, f"{name} has {size} bytes, not {entry.get('bytes')}")
-        if size <= MAX_HASHED_BYTES and _sha256(path) != entry.get("sha256"):
+        if not has_checksum(path, entry.get("sha256")):
             raise damaged(folder, f"{name} does not match its checksum")
 
 
@@ -83,8 +82,3 @@ def model_files(folder: Path) -> set[str]:
         return {MANIFEST, *read_manifest(folder)["files"]}
     except ValueError:
         return {MANIFEST}
-
-
-def _sha256(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

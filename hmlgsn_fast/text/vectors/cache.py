@@ -9,20 +9,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_cache_dir
-
 from hmlgsn_fast._support.arrays import map_arrays, write_arrays
-from hmlgsn_fast._support.files import as_path
+from hmlgsn_fast._support.files import cache_folder
 from hmlgsn_fast.text.vectors.table import VectorTable
 from hmlgsn_fast.text.vectors.table_builder import MAPPED_FROM_BYTES, Parsed
 
 _LAYOUT_VERSION = 2
 
 logger = logging.getLogger(__name__)
-
-
-def cache_folder() -> Path:
-    return as_path(os.environ.get("HMLGSN_CACHE") or user_cache_dir("hmlgsn_fast", appauthor=False))
 
 
 def cached(source: Path, parse: Callable[[Path], Parsed]) -> Parsed:
