@@ -141,14 +141,7 @@ def add_table_output(parser: argparse.ArgumentParser) -> None:
 
 def table_writer(args: argparse.Namespace, *, default: str) -> tables.Writer:
     """Writes as the flags of `add_table_output` ask; in the `default` format if they do not say."""
-    if not args.format and (args.output or "").lower().endswith((".xlsx", ".parquet")):
-        warnings.warn(
-            f"Parquet and xlsx are only read, so {args.output} will hold {default.upper()}; "
-            f"end its name in .{', .'.join(tables.FORMATS)}",
-            stacklevel=2,
-        )
-    kind = args.format or tables.format_of(args.output, default)
-    return partial(tables.write_table, args.output, kind=kind, escape=not args.no_escape)
+    return tables.writer(args.output, args.format, default=default, escape=not args.no_escape)
 
 
 def open_input(args: argparse.Namespace, flag: str = "column") -> AbstractContextManager[Column]:
@@ -177,7 +170,7 @@ def open_corpus(path: str, args: argparse.Namespace, flag: str = "column") -> It
     has_table = args.column is not None or vars(args).get("input_column") is not None
     if not has_table and (args.delimiter, args.quoting, args.header) != (None, None, None):
         raise ValueError("--delimiter, --quoting and --header describe a table; give --column too")
-    if tables.format_of(path, ""):
+    if tables.format_of(path, "") in tables.TEXT_FORMATS:
         warnings.warn(
             f"{path} is named as a table, but each whole line is read as a text; "
             f"give --{flag.replace('_', '-')} NAME to read one column",

@@ -1,29 +1,37 @@
-"""Rows of results, streamed as CSV, TSV, JSON Lines or JSON to a file or to standard output."""
+"""Rows of results, streamed as a table to a file or to standard output."""
 
 import csv
 import gzip
 import io
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from hmlgsn_fast._support.files import atomic_file
 from hmlgsn_fast._support.formulas import escaped
 from hmlgsn_fast._support.printable import printable
+from hmlgsn_fast.cli import binary_tables
+from hmlgsn_fast.cli.records import Record, as_text, cells_of
 
-FORMATS = ("csv", "tsv", "jsonl", "json")
+TEXT_FORMATS = ("csv", "tsv", "jsonl", "json")
+FORMATS = (*TEXT_FORMATS, *binary_tables.WRITERS)
+# A file of such a name would not open, and may replace one that does.
+_UNWRITTEN = (
+    *("xls", "xlsb", "xlsm", "ods", "numbers", "pq", "arrow", "feather", "orc", "avro"),
+    *("npy", "npz", "h5", "pkl", "db", "sqlite", "zip", "bz2", "xz", "zst"),
+)
 
-Record = Mapping[str, Any]
 Writer = Callable[[Sequence[str], Iterable[Record]], None]  # takes the header and the rows
 
 
 def format_of(path: str | None, default: str) -> str:
     """The format that a file's name asks for, looking past a final .gz."""
-    suffix = Path((path or "").lower().removesuffix(".gz")).suffix[1:]
+    suffix = _suffix(path)
     return {"ndjson": "jsonl"}.get(suffix, suffix if suffix in FORMATS else default)
 
 
@@ -52,6 +60,20 @@ def rounded(score: float) -> float:
     return float(f"{score:.6g}")
 
 
+def writer(path: str | None, asked: str | None, *, default: str, escape: bool) -> Writer:
+    """In the format `asked` for, or that of the name. What cannot be written is refused now."""
+    suffix, kind = _suffix(path), asked or format_of(path, default)
+    if suffix in _UNWRITTEN:
+        raise ValueError(f"{path}: .{suffix} cannot be written; use .{', .'.join(FORMATS)}")
+    if suffix in binary_tables.WRITERS and kind != suffix:
+        raise ValueError(f"{path} is named as {suffix}, but --format is {kind}; change one")
+    if kind in binary_tables.WRITERS:
+        binary_tables.library(kind)
+        if path in (None, "-") and sys.stdout.isatty():
+            raise ValueError(f"{kind} cannot be shown on a terminal; give --output FILE")
+    return partial(write_table, path, kind=kind, escape=escape)
+
+
 def write_table(
     path: str | None,
     header: Sequence[str],
@@ -61,6 +83,10 @@ def write_table(
     escape: bool = True,
 ) -> None:
     """Write to `path` whole or not at all; to standard output if it is None or "-"."""
+    if kind in binary_tables.WRITERS:
+        with _binary_output(path) as stream:
+            binary_tables.WRITERS[kind](stream, header, records)
+        return
     with _text_output(path) as file:
         # A terminal obeys control characters, and a spreadsheet runs formulas.
         safe = printable if file.isatty() else str if kind == "lines" else escaped
@@ -68,7 +94,7 @@ def write_table(
         if kind in ("json", "jsonl"):
             _write_json(file, records, is_array=kind == "json")
         elif kind == "lines":  # of the one column, with no header
-            file.writelines(shown(_as_text(record[header[0]])) + "\n" for record in records)
+            file.writelines(shown(as_text(record[header[0]])) + "\n" for record in records)
         else:
             _write_delimited(file, header, records, "\t" if kind == "tsv" else ",", shown)
 
@@ -94,14 +120,8 @@ def _write_delimited(
     plain = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     # Before Python 3.13, `csv` leaves a carriage return bare unless lines end in one.
     quoted = csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    columns = {name: name for name in header}
-    for number, record in enumerate(chain([columns], records)):
-        if not record.keys() <= columns.keys():
-            raise ValueError(
-                f"row {number} has a column {min(record.keys() - columns.keys())!r} that the first "
-                "rows lack, so the header has no place for it; use --format jsonl"
-            )
-        cells = [*map(shown, map(_as_text, map(record.get, header)))]
+    for row in chain([header], cells_of(header, records)):
+        cells = [*map(shown, map(as_text, row))]
         line = delimiter.join(cells)
         if "\r" in line:
             quoted.writerow(cells)
@@ -111,14 +131,8 @@ def _write_delimited(
             file.write(line + "\n")
 
 
-def _as_text(cell: Any) -> str:
-    if isinstance(cell, str):
-        return cell
-    if isinstance(cell, float):
-        return repr(cell)
-    if isinstance(cell, int | list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
-    return "" if cell is None else str(cell)  # Parquet has decimals too
+def _suffix(path: str | None) -> str:
+    return Path((path or "").lower().removesuffix(".gz")).suffix[1:]
 
 
 @contextmanager
@@ -129,9 +143,21 @@ def _text_output(path: str | None) -> Iterator[TextIO]:
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
         yield sys.stdout
         return
+    # JSON can hold half a surrogate pair, which UTF-8 cannot; its escape is valid JSON again.
+    with (
+        _binary_output(path) as stream,
+        io.TextIOWrapper(stream, "utf-8", "backslashreplace", newline="") as file,
+    ):
+        yield file
+
+
+@contextmanager
+def _binary_output(path: str | None) -> Iterator[BinaryIO]:
+    if path is None or path == "-":
+        yield sys.stdout.buffer
+        return
     with ExitStack() as stack:
         file: Any = stack.enter_context(atomic_file(path))
         if path.lower().endswith(".gz"):
             file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-        # JSON can hold half a surrogate pair, which UTF-8 cannot; its escape is valid JSON again.
-        yield stack.enter_context(io.TextIOWrapper(file, "utf-8", "backslashreplace", newline=""))
+        yield file

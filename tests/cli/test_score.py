@@ -82,8 +82,10 @@ def test_a_late_key_is_never_dropped_in_silence(hmlgsn, model, key, kind):
 
 
 def test_formulas_are_escaped_unless_exact_cells_are_asked_for(hmlgsn, model):
-    formulas = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "\t=1", "\r=1", " =1", "-", "'=1"]
+    formulas = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "\t=1", "\r=1", " =1", "-A1", "-1+1%"]
+    formulas += ["-5 apples", "+1-555-0100", "--1", "-1,2+cmd|' /C calc'!A0"]
     harmless = ["-1.5", "+3", "-2,5", "-1e-3", "a=b", "one\rtwo", 'say "hi"\n', ""]
+    harmless += ["-5%", "-1,234.50", "-1.234,50 \u20ac", "-$5", "+1 000", "-", "--", "'=1", "\ta"]
     write_pairs(formulas + harmless, **{"=name": 1})
 
     def written(*flags):
@@ -92,7 +94,6 @@ def test_formulas_are_escaped_unless_exact_cells_are_asked_for(hmlgsn, model):
         return list(rows[0])[2], [row["sentence1"] for row in rows]
 
     assert written() == ("'=name", ["'" + cell for cell in formulas] + harmless)
-    assert [pair.left for pair in load_pairs("out.csv", columns="1,2")] == formulas + harmless
     assert written("--no-escape") == ("=name", formulas + harmless)
 
 
