@@ -5,24 +5,23 @@ from __future__ import annotations
 import os
 import reprlib
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmlgsn_fast._support.arrays import Files
-from hmlgsn_fast._support.chunks import chunked
 from hmlgsn_fast._support.files import StrPath
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.duplicates import originals
 from hmlgsn_fast.inference.router import Prediction
-from hmlgsn_fast.inference.search import Hit, checked_vectors, nearest, with_array_rows
+from hmlgsn_fast.inference.search import Hit, checked_vectors, nearest, searchable
+from hmlgsn_fast.model.corpus import Vectors, prepared_blocks
 from hmlgsn_fast.model.encoder import Encoder, padded_word_vectors
 from hmlgsn_fast.model.parts import ModelParts, load_model, save_model
 from hmlgsn_fast.storage.folder import StoredModel
 from hmlgsn_fast.storage.manifest import check_version
-from hmlgsn_fast.storage.vectors import Block, with_saved_vectors
 from hmlgsn_fast.text.cuts import counting_cuts
 from hmlgsn_fast.text.normalize import check_ordered, checked_texts
 
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
     from hmlgsn_fast.text.vectors import WordVectors
 
 Texts = str | Iterable[str]
-Vectors = StrPath | NDArray[np.floating]
 
 # A query meets this many rows in one product.
 INDEX_BLOCK_ROWS = 16384
@@ -63,7 +61,7 @@ class SentenceSimilarity:
     ) -> Self:
         """A bundled model, or the one in a folder or at a Hub name (`owner/name[@revision]`).
 
-        The bundled ones are "en-small", and "en-first", which is also the model with no name.
+        The bundled ones are "en-small", the default, and the non-commercial "en-first".
         `device` is "cpu", "cuda", "cuda:N", or "auto": any GPU for training, and for inference
         unless the model runs folded on the CPU, as the bundled ones do.
         `precision` is "float32", or the faster "int16"; by default, the one it was saved with.
@@ -92,6 +90,12 @@ class SentenceSimilarity:
         """The scale of the labels that the model was trained on. Its scores are in 0..1."""
         return self._encoder.parts.score_range
 
+    @property
+    def classes(self) -> list[Hashable]:
+        """The labels that `predict` gives, if any, in the order of `predict_proba`."""
+        router = self._encoder.parts.router
+        return [] if router is None else list(router.labels)
+
     def encode(self, texts: Texts, normalize: bool = False) -> NDArray[np.float32]:
         """A row per text, in input order.
 
@@ -116,10 +120,15 @@ class SentenceSimilarity:
             distances.prepared(checked_vectors(np.atleast_2d(rows), width, name), metric)
             for name, rows in (("u", u), ("v", v))
         )
-        return encoder.scores(distances.pairwise(left, right, metric).clip(min=0))
+        apart = distances.pairwise(left, right, metric).clip(min=0)
+        apart[np.ix_(distances.is_blank(left, metric), distances.is_blank(right, metric))] = np.inf
+        return encoder.scores(apart)
 
     def score(self, left: Texts, right: Texts) -> NDArray[np.float64]:
-        """A score in 0..1 for each pair. A single string is paired with all of the other side."""
+        """A score in 0..1 for each pair. A single string is paired with all of the other side.
+
+        Two blank texts score 0.
+        """
         first, second = _listed(left, "left"), _listed(right, "right")
         if len(first) != len(second) and not (isinstance(left, str) or isinstance(right, str)):
             raise ValueError(
@@ -140,10 +149,11 @@ class SentenceSimilarity:
         """For each query, the `k` nearest texts of the corpus, best first, as `Hit`s.
 
         The search is exact, and reads `corpus` once without holding it. `vectors` saves encoding
-        it again: a file written by `hmlgsn encode`, or the array that `encode` returned.
+        it again: a file written by `hmlgsn encode`, or the array that `encode` returned. A blank
+        text is never a hit, and has none.
         """
         encoder = self._encoder
-        blocks = _prepared_blocks(encoder, corpus, vectors)
+        blocks = searchable(prepared_blocks(encoder, corpus, vectors), encoder.metric)
         with counting_cuts():
             return nearest(encoder, _listed(queries, "queries"), blocks, k)
 
@@ -151,7 +161,7 @@ class SentenceSimilarity:
         """The corpus, encoded and held in memory, to `search` many times. `vectors` as there."""
         encoder = self._encoder
         with counting_cuts():
-            blocks = list(_prepared_blocks(encoder, corpus, vectors))
+            blocks = list(prepared_blocks(encoder, corpus, vectors))
         texts = [text for block, _ in blocks for text in block]
         points = np.concatenate([rows for _, rows in blocks] or [np.empty((0, 0), np.float32)])
         return Index(encoder, texts, points)
@@ -185,9 +195,16 @@ class SentenceSimilarity:
         """A `(label, confidence)` for each text, from a model that `fit_classes` has trained.
 
         The confidence, in 0..1, is how near the text is to that class's centre. With `reject`, the
-        label is None below a cut that kept 95% of the dev texts.
+        label is None below a cut that kept 95% of the dev texts. A blank text's is always None.
         """
         return self._encoder.predict(_listed(texts, "texts"), reject)
+
+    def predict_proba(self, texts: Texts) -> NDArray[np.float64]:
+        """[texts, classes]: the probability of each of `classes`. A blank text's row is zeros.
+
+        It only compares the classes, so it can be high for a text that fits none.
+        """
+        return self._encoder.probabilities(_listed(texts, "texts"))
 
     def word_vectors(self, texts: Texts) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """The input of `network` and of its ONNX export: words [B, T, D], padded, and lengths."""
@@ -205,6 +222,7 @@ class SentenceSimilarity:
         seed: int = 0,
         out: StrPath | None = None,
         resume: bool = False,
+        overwrite: bool = False,
         progress: bool = False,
     ) -> Self:
         """Fine-tune this model on `pairs`, in place, keeping the epoch that is best on `dev`.
@@ -235,6 +253,7 @@ class SentenceSimilarity:
             seed=seed,
             out=out,
             resume=resume,
+            overwrite=overwrite,
             device=encoder.requested_device,
             progress=progress,
         )
@@ -289,7 +308,8 @@ class Index:
     def __init__(self, encoder: Encoder, texts: list[str], points: NDArray[np.float32]) -> None:
         self._encoder, self._texts, self._points = encoder, texts, points
         steps = (slice(at, at + INDEX_BLOCK_ROWS) for at in range(0, len(texts), INDEX_BLOCK_ROWS))
-        self._blocks = [(texts[step], points[step]) for step in steps]
+        blocks = ((texts[step], points[step]) for step in steps)
+        self._blocks = list(searchable(blocks, encoder.metric))
 
     def search(self, queries: Texts, k: int = 10) -> list[list[Hit]]:
         """The hits that the model's `search` gives on this corpus."""
@@ -326,24 +346,6 @@ def _unpickle_index(
     return Index(model._encoder, texts, points)
 
 
-def _prepared_blocks(
-    encoder: Encoder, corpus: Iterable[str], vectors: Vectors | None
-) -> Iterator[Block]:
-    chunks = chunked(_streamed(corpus), len)
-    width, metric = encoder.parts.config.output_size, encoder.metric
-    blocks: Iterable[Block]
-    if vectors is None:
-        blocks = ((texts, encoder.encode(texts)) for texts in chunks)
-    elif isinstance(vectors, str | os.PathLike):
-        model, needs_lengths = encoder.parts.fingerprint(), metric != "cosine"
-        blocks = with_saved_vectors(
-            vectors, chunks, width=width, model=model, needs_lengths=needs_lengths
-        )
-    else:
-        blocks = with_array_rows(np.asarray(vectors), chunks, width=width)
-    return ((texts, distances.prepared(rows, metric)) for texts, rows in blocks)
-
-
 def _listed(texts: Texts, name: str) -> list[str]:
     if isinstance(texts, str):
         return [texts]
@@ -355,11 +357,3 @@ def _classes(texts: Iterable[str], labels: Iterable[Hashable], name: str) -> Cla
 
     check_ordered(labels, "labels", "classes")
     return Classes.of(checked_texts(texts, name), labels, name)
-
-
-def _streamed(corpus: Iterable[str]) -> Iterator[str]:
-    check_ordered(corpus, "corpus")
-    for position, text in enumerate(corpus):
-        if not isinstance(text, str):
-            raise TypeError(f"corpus[{position}] is of type {type(text).__name__}; expected a str")
-        yield text

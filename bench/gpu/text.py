@@ -15,7 +15,7 @@ def text_case(count: int, device: torch.device) -> Case:
     texts = made_up_texts(sick_lengths(count))
 
     def candidate(place: torch.device | str) -> Candidate:
-        model = hf.SentenceSimilarity.load(device=place)
+        model = hf.SentenceSimilarity.load("en-first", device=place)
         return Candidate(lambda: [model.encode(texts)])
 
     folded = candidate("cpu")

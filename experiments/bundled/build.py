@@ -12,7 +12,7 @@ from experiments.datasets import MINILM
 from hmlgsn_fast import __version__
 from hmlgsn_fast.model.parts import ModelParts
 from hmlgsn_fast.text.lexicon import Lexicon
-from hmlgsn_fast.training import initialize, overlap
+from hmlgsn_fast.training import initialize
 from hmlgsn_fast.training.checkpoint import Checkpoints
 from hmlgsn_fast.training.distributed import ProcessGroup
 from hmlgsn_fast.training.loop import Loop
@@ -57,7 +57,6 @@ def gated_model(data: TrainingData, table: Lexicon, steps: int = GATE_STEPS) -> 
         "sentences": len(data.taught[0]),
         "triples": len(data.triples),
         "pairs": {"train": len(data.pairs)},
-        overlap.HISTORY_KEY: overlap.with_hashes(data.pairs, {}),
     }
     parts = ModelParts(network.eval(), student.tuned_lexicon(), None, (0.0, 5.0), history, "int16")
     return calibrated(parts, data.pairs)

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.data.texts import RowText
     from hmlgsn_fast.similarity import parts_of
-    from hmlgsn_fast.storage.vectors import save_vectors
+    from hmlgsn_fast.storage.vectors import Origin, save_vectors
 
     is_array = (args.output or "").lower().endswith(".npy")
     kind = "jsonl" if args.output in (None, "-") else tables.format_of(args.output, "")
@@ -58,13 +58,9 @@ def run(args: argparse.Namespace) -> None:
             if not is_array:
                 tables.write_table(args.output, names, records(blocks), kind=kind)
                 return
-            save_vectors(
-                args.output,
-                blocks,
-                width=parts_of(model).config.output_size,
-                model=parts_of(model).fingerprint(),
-                normalized=args.normalize,
-            )
+            parts = parts_of(model)
+            origin = Origin(parts.fingerprint(), parts.lexicon.hashes_scripts, args.normalize)
+            save_vectors(args.output, blocks, width=parts.config.output_size, origin=origin)
 
         encode = partial(model.encode, normalize=args.normalize)
         texts = progress_bar("encoding", column.texts, unit="sentences")

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
 
     from hmlgsn_fast.ops import available_backends, dispatch
     from hmlgsn_fast.ops.backends import cpu
-    from hmlgsn_fast.training.overlap import HISTORY_KEY
+    from hmlgsn_fast.storage.folder import DEFAULT_MODEL
 
     encoder = options.load_encoder(args)
     parts = encoder.parts
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         "instruction_set": cpu.instruction_set(),
         "backends": available_backends(),
         "model": {
-            "source": args.model or "bundled",
+            "source": args.model or DEFAULT_MODEL,
             "base_model": parts.origin[0],
             "terms": parts.origin[1],
             "inference": "folded" if encoder.is_folded else "modules",
@@ -51,8 +51,7 @@ def run(args: argparse.Namespace) -> None:
         "network": asdict(parts.network.config),
     }
     if args.json:
-        history = {key: value for key, value in parts.history.items() if key != HISTORY_KEY}
-        print(json.dumps({**info, "history": history}))
+        print(json.dumps({**info, "history": parts.history}))
         return
     info["backends"] = {
         name: f"unavailable: {reason}" if reason else "available"

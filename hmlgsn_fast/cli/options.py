@@ -24,7 +24,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         metavar="MODEL",
-        help="en-small, en-first, a model folder or a Hugging Face Hub name (default: en-first)",
+        help="en-small, en-first, a model folder or a Hugging Face Hub name (default: en-small)",
     )
 
 

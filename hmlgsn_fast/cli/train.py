@@ -48,8 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--start",
         "--model",
         metavar="MODEL",
-        help="a model to continue from: en-small, a folder, or the non-commercial en-first "
-        "(the default); under torchrun write --model",
+        help="a model to continue from: en-small (the default), a folder, or the non-commercial "
+        "en-first; under torchrun write --model",
     )
     parser.add_argument(
         "--pretrain", nargs="+", default=[], metavar="FILE", help="pairs to train on first"
@@ -59,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resume", action="store_true", help="go on with the unfinished run in --out"
     )
+    parser.add_argument("--overwrite", action="store_true", help="replace the model in --out")
     options.add_device(parser)
     options.add_pair_options(parser)
 
@@ -84,6 +85,7 @@ def run(args: argparse.Namespace) -> None:
         seed=args.seed,
         out=args.out,
         resume=args.resume,
+        overwrite=args.overwrite,
         device=args.device,
         progress=not args.quiet,
     )

@@ -20,6 +20,11 @@ def prepared(vectors: Matrix, metric: str) -> Matrix:
     return points
 
 
+def is_blank(points: Matrix, metric: str) -> NDArray[np.bool_]:
+    """Which rows are of texts with no tokens."""
+    return points[:, -1] == 1 if metric == "cosine" else np.count_nonzero(points, axis=1) == 0
+
+
 def normalized(vectors: Matrix) -> Matrix:
     """Rows of length 1. A row of zeros stays as it is."""
     _normalize(vectors, out := np.empty_like(vectors))

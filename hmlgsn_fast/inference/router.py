@@ -14,10 +14,18 @@ LABEL_TYPES = (str, int, float, bool)
 
 
 class Prediction(NamedTuple):
-    """A text's class, or None if it was rejected, and a confidence in 0..1."""
+    """A text's class, or None if it is blank or was rejected, and a confidence in 0..1."""
 
     label: Hashable | None
     confidence: float
+
+
+class Candidate(NamedTuple):
+    """One of a text's likeliest classes."""
+
+    label: Hashable | None
+    confidence: float
+    probability: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +42,49 @@ class Router:
 
         The head's probability only compares classes, so it can be high for a text in none of them.
         """
-        classes = (features @ self.weight.T + self.bias).argmax(axis=1)
-        cosines = np.einsum("ij,ij->i", normalized(features), self.centres[classes])
-        return classes, cosines.clip(0, 1)
+        classes = self._logits(features).argmax(axis=1)
+        return classes, self._confidences(features, classes)
+
+    def probabilities(self, features: Matrix) -> NDArray[np.float64]:
+        """[rows, classes]. A row adds up to 1, but a blank text's is zeros."""
+        logits = self._logits(features).astype(np.float64)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True) * features.any(axis=1, keepdims=True)
 
     def predict(self, features: Matrix, reject: bool) -> list[Prediction]:
         classes, confidences = self.classify(features)
+        has_label = self._has_label(features, confidences, reject)
+        found = zip(classes.tolist(), confidences.tolist(), has_label.tolist(), strict=True)
         return [
-            Prediction(None if reject and confidence < self.cut else self.labels[best], confidence)
-            for best, confidence in zip(classes.tolist(), confidences.tolist(), strict=True)
+            Prediction(self.labels[best] if is_labelled else None, confidence)
+            for best, confidence, is_labelled in found
         ]
+
+    def candidates(self, features: Matrix, top: int, reject: bool) -> list[list[Candidate]]:
+        """Each row's likeliest classes, from that of `predict` on; or one with no label."""
+        probabilities = self.probabilities(features)
+        rows = np.arange(len(features))
+        ranks = []
+        for _ in range(min(top, len(self.labels))):
+            classes = probabilities.argmax(axis=1)
+            labels = [self.labels[number] for number in classes.tolist()]
+            confidences = self._confidences(features, classes).tolist()
+            ranks.append(map(Candidate, labels, confidences, probabilities[rows, classes].tolist()))
+            probabilities[rows, classes] = -1
+        found = [list(ranked) for ranked in zip(*ranks, strict=True)]
+        confidences = np.array([ranked[0].confidence for ranked in found])
+        for row in np.flatnonzero(~self._has_label(features, confidences, reject)):
+            found[row] = [found[row][0]._replace(label=None)]
+        return found
+
+    def _logits(self, features: Matrix) -> Matrix:
+        return features @ self.weight.T + self.bias
+
+    def _confidences(self, features: Matrix, classes: NDArray[np.intp]) -> Matrix:
+        return np.einsum("ij,ij->i", normalized(features), self.centres[classes]).clip(0, 1)
+
+    def _has_label(self, features: Matrix, confidences: Matrix, reject: bool) -> NDArray[np.bool_]:
+        return features.any(axis=1) & (confidences >= (self.cut if reject else 0))
 
     def to_stored(self) -> tuple[dict[str, Any], Arrays]:
         description = {"labels": list(self.labels), "cut": self.cut, "held_out": self.held_out}

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from contextlib import nullcontext
+from itertools import chain, islice
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmlgsn_fast._support.spool import spooled
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.distances import Matrix
 from hmlgsn_fast.storage.vectors import Block
@@ -21,6 +24,7 @@ _POSITION_MASK = (1 << _POSITION_BITS) - 1
 
 # Integers that sort by distance, then position: non-negative floats sort as their bits do.
 Keys = NDArray[np.int64]
+Query = TypeVar("Query", bound=str)
 
 
 class Scorer(Protocol):
@@ -42,45 +46,91 @@ class Hit(NamedTuple):
     text: str
 
 
-def nearest(
-    encoder: Scorer, queries: Sequence[str], corpus: Iterable[Block], k: int
-) -> list[list[Hit]]:
-    """The k nearest texts for each query, best first. A tie goes to the earlier text.
+class Searchable(NamedTuple):
+    """A block of the corpus without its blank texts, which are never hits."""
 
-    The vectors of `corpus` are those of `distances.prepared`.
+    positions: Sequence[int]  # in the corpus
+    texts: Sequence[str]
+    points: Matrix
+
+
+def searchable(corpus: Iterable[Block], metric: str) -> Iterator[Searchable]:
+    """The vectors of `corpus` are those of `distances.prepared`."""
+    start = 0
+    for texts, points in corpus:
+        rows = np.flatnonzero(~distances.is_blank(points, metric)).tolist()
+        if len(rows) == len(texts):
+            yield Searchable(range(start, start + len(texts)), texts, points)
+        elif rows:
+            positions = [start + row for row in rows]
+            yield Searchable(positions, [texts[row] for row in rows], points[rows])
+        start += len(texts)
+
+
+def nearest(
+    encoder: Scorer, queries: Sequence[str], corpus: Iterable[Searchable], k: int
+) -> list[list[Hit]]:
+    """The k nearest texts for each query, best first, and none for a blank.
+
+    A tie goes to the earlier text.
     """
     if operator.index(k) < 1:
         raise ValueError(f"k is {k}, but must be 1 or more")
-    metric = encoder.metric
-    points = distances.prepared(encoder.encode(queries), metric)
-    if len(points) == 1:
+    points = distances.prepared(encoder.encode(queries), encoder.metric)
+    is_blank = distances.is_blank(points, encoder.metric).tolist()
+    if is_blank == [False]:
         return [_nearest_to_one(encoder, points, corpus, k)]
+    found = iter(_nearest_to_many(encoder, points[~np.array(is_blank, bool)], corpus, k))
+    return [[] if blank else next(found) for blank in is_blank]
+
+
+def nearest_in_chunks(
+    encoder: Scorer, chunks: Iterable[list[Query]], corpus: Iterable[Searchable], k: int
+) -> Iterator[tuple[Query, list[Hit]]]:
+    """As `nearest`, in memory that grows with neither side. The corpus is still read once."""
+    chunks = iter(chunks)
+    ahead = list(islice(chunks, 2))
+    with spooled(corpus) if len(ahead) > 1 else nullcontext(corpus) as blocks:
+        for queries in chain(ahead or [[]], chunks):
+            yield from zip(queries, nearest(encoder, queries, blocks, k), strict=True)
+
+
+def _nearest_to_many(
+    encoder: Scorer, points: Matrix, corpus: Iterable[Searchable], k: int
+) -> list[list[Hit]]:
+    metric = encoder.metric
     best = np.empty((len(points), 0), np.int64)
-    texts: dict[int, str] = {}
+    kept: dict[int, tuple[int, str]] = {}  # the position and text of each row that is in `best`
     start = 0
-    for block_texts, block in corpus:
+    for positions, texts, block in corpus:
         found = np.empty((len(points), min(k, len(block))), np.int64)
         for first in range(0, len(points), QUERIES_PER_STEP):
             step = slice(first, first + QUERIES_PER_STEP)
             estimates = distances.pairwise(points[step], block, metric)
             found[step] = best_keys(points[step], block, estimates, metric, found.shape[1]) + start
         best = np.sort(np.concatenate([best, found], axis=1))[:, :k] if start else found
-        kept = set((best & _POSITION_MASK).ravel().tolist())
-        texts = {at: texts[at] if at < start else block_texts[at - start] for at in kept}
-        start += len(block_texts)
+        kept = {
+            row: kept[row] if row < start else (positions[row - start], texts[row - start])
+            for row in set((best & _POSITION_MASK).ravel().tolist())
+        }
+        start += len(texts)
 
-    apart, positions = split_keys(best)
-    return [
-        [Hit(at, score, texts[at]) for at, score in zip(*row, strict=True)]
-        for row in zip(positions.tolist(), encoder.scores(apart).tolist(), strict=True)
-    ]
+    def hit(row: int, score: float) -> Hit:
+        position, text = kept[row]
+        return Hit(position, score, text)
+
+    apart, rows = split_keys(best)
+    ranked = zip(rows.tolist(), encoder.scores(apart).tolist(), strict=True)
+    return [list(map(hit, own_rows, scores)) for own_rows, scores in ranked]
 
 
-def _nearest_to_one(encoder: Scorer, point: Matrix, corpus: Iterable[Block], k: int) -> list[Hit]:
+def _nearest_to_one(
+    encoder: Scorer, point: Matrix, corpus: Iterable[Searchable], k: int
+) -> list[Hit]:
     """The same in lists: after a product has emptied the caches, each NumPy call is slow."""
-    metric, start = encoder.metric, 0
+    metric = encoder.metric
     best: list[tuple[float, int, str]] = []
-    for texts, block in corpus:
+    for positions, texts, block in corpus:
         estimates, count = distances.pairwise(point, block, metric), min(k, len(block))
         (ordered := estimates[0].copy()).partition(count - 1)
         kth = ordered.item(count - 1)
@@ -88,9 +138,8 @@ def _nearest_to_one(encoder: Scorer, point: Matrix, corpus: Iterable[Block], k: 
         if len(columns) > count + _FEW_TIES:
             columns = split_keys(best_keys(point, block, estimates, metric, count)[0])[1]
         apart = distances.paired(point, block.take(columns, axis=0), metric).tolist()
-        best += [(d, start + at, texts[at]) for d, at in zip(apart, columns.tolist(), strict=True)]
-        best = sorted(best)[:k]
-        start += len(texts)
+        found = zip(apart, columns.tolist(), strict=True)
+        best = sorted(best + [(d, positions[at], texts[at]) for d, at in found])[:k]
     scores = encoder.scores(np.array([found[0] for found in best], np.float32)).tolist()
     return [Hit(at, score, text) for (_, at, text), score in zip(best, scores, strict=True)]
 
@@ -103,8 +152,9 @@ def best_keys(queries: Matrix, block: Matrix, estimates: Matrix, metric: str, k:
     """
     kth = np.partition(estimates, k - 1)[:, k - 1 : k]
     could_be = estimates <= kth + 2 * distances.rounding(kth, block.shape[1])
-    if np.count_nonzero(could_be) > len(queries) * (k + _FEW_TIES):
-        _drop_late_ties(could_be, queries, block, metric, k)
+    # Finding copies takes as long as measuring them for one query.
+    if len(queries) > 1 and np.count_nonzero(could_be) > len(queries) * (k + _FEW_TIES):
+        _drop_late_ties(could_be, block, k)
     rows, columns = np.divmod(np.flatnonzero(could_be), len(block))
     apart = np.empty(len(rows), np.float32)
     for start in range(0, len(rows), distances.ROWS_PER_PASS):
@@ -115,20 +165,15 @@ def best_keys(queries: Matrix, block: Matrix, estimates: Matrix, metric: str, k:
     return keys[np.lexsort((keys, rows))[firsts[:, None] + np.arange(k)]]
 
 
-def _drop_late_ties(
-    could_be: NDArray[np.bool_], queries: Matrix, block: Matrix, metric: str, k: int
-) -> None:
-    """Of the rows that are certain to be equally far from a query, leave it only the first k."""
-    is_empty = (queries[:, -1] == 1) & (metric == "cosine")
+def _drop_late_ties(could_be: NDArray[np.bool_], block: Matrix, k: int) -> None:
+    """Of the copies of one row, leave each query only the first k."""
     copy_of = np.arange(len(block))
     firsts: dict[bytes, int] = {}
-    if np.count_nonzero(~is_empty) > 1:  # Finding copies takes as long as measuring them once.
-        for column in np.flatnonzero(could_be[~is_empty].any(axis=0)).tolist():
-            copy_of[column] = firsts.setdefault(block[column].tobytes(), column)
-    for row, empty in zip(could_be, is_empty.tolist(), strict=True):
+    for column in np.flatnonzero(could_be.any(axis=0)).tolist():
+        copy_of[column] = firsts.setdefault(block[column].tobytes(), column)
+    for row in could_be:
         columns = np.flatnonzero(row)
-        # An empty text is at 0 from another, and at 1 from all the rest.
-        kinds = block[columns, -1] if empty else copy_of[columns]
+        kinds = copy_of[columns]
         order = kinds.argsort(kind="stable")
         row[columns[order[k:][kinds[order[k:]] == kinds[order[:-k]]]]] = False
 

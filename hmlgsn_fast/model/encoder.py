@@ -78,7 +78,10 @@ class Encoder:
         return (self._current_folded() or self._modules).encode(list(texts))
 
     def distances(self, left: Sequence[str], right: Sequence[str]) -> NDArray[np.float32]:
-        """The network's distance for each pair. A side with one text meets all of the other."""
+        """The network's distance for each pair. A side with one text meets all of the other.
+
+        Two blanks are no match, so they are infinitely far apart.
+        """
         if len(right) == 1 != len(left):
             left, right = right, left
         found, metric = np.empty(len(right), np.float32), self.metric
@@ -88,7 +91,10 @@ class Encoder:
                 points = distances.prepared(self.encode([*left[chunk], *right[chunk]]), metric)
                 if not start or len(left) > 1:  # a lone text is encoded with the first chunk alone
                     firsts = points[: len(left[chunk])]
-                found[chunk] = distances.paired(firsts, points[len(left[chunk]) :], metric)
+                seconds = points[len(left[chunk]) :]
+                found[chunk] = distances.paired(firsts, seconds, metric)
+                are_blank = distances.is_blank(firsts, metric) & distances.is_blank(seconds, metric)
+                found[chunk][are_blank] = np.inf
         return found
 
     def scores(self, apart: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -123,7 +129,14 @@ class Encoder:
 
     def predict(self, texts: Sequence[str], reject: bool = False) -> list[Prediction]:
         router, chunks = self.router(reject), map(self.features, chunked(texts, len))
-        return [found for features in chunks for found in router.predict(features, reject)]
+        with counting_cuts():
+            return [found for features in chunks for found in router.predict(features, reject)]
+
+    def probabilities(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        router, chunks = self.router(), map(self.features, chunked(texts, len))
+        with counting_cuts():
+            found = [router.probabilities(features) for features in chunks]
+        return np.concatenate(found or [np.empty((0, len(router.labels)))])
 
     def _current_folded(self) -> FoldedEncoder | None:
         parts, folded = self.parts, self._folded

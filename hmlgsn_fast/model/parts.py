@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -18,8 +19,11 @@ from hmlgsn_fast.config import NetworkConfig
 from hmlgsn_fast.inference.calibration import Calibration
 from hmlgsn_fast.inference.folded import PRECISIONS
 from hmlgsn_fast.inference.router import Router
+from hmlgsn_fast.migrations import models as migrations
+from hmlgsn_fast.model import terms
 from hmlgsn_fast.storage.folder import (
     BUNDLED,
+    BUNDLED_NAMES,
     NETWORK,
     ROUTER,
     StoredModel,
@@ -32,13 +36,6 @@ from hmlgsn_fast.text.lexicon import Lexicon
 
 if TYPE_CHECKING:
     from hmlgsn_fast.nn import HMLGSN
-
-# NOTICE has them in full.
-TERMS = {
-    "en-first": "non-commercial use only, unlike en-small",
-    "en-small": "no known bar to commercial use, but keep NOTICE with it",
-    "none": "those of its word vectors and training data",
-}
 
 
 @dataclass
@@ -55,6 +52,9 @@ class ModelParts:
     # Of folded inference.
     precision: str = "float32"
     router: Router | None = None
+    # Hashes of the pairs that this process trained it on. They would confirm a guess at a pair, so
+    # they are neither saved nor pickled.
+    seen_pairs: frozenset[bytes] = field(default=frozenset(), repr=False)
 
     if not TYPE_CHECKING:
 
@@ -80,11 +80,17 @@ class ModelParts:
     def origin(self) -> tuple[str, str]:
         """The bundled model that this one is, or was fine-tuned from, and the terms that brings."""
         name = str(self.history.get("base_model", "unknown"))
-        return name, TERMS.get(name, "not recorded, so see NOTICE")
+        return name, terms.summary(name)
 
     def copy(self) -> Self:
         """Parts that can be trained apart from these. The immutable ones are shared."""
         return replace(self, network=deepcopy(self.network), history=deepcopy(self.history))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "seen_pairs"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, history=migrations.upgraded_history(state["history"]))
 
     def fingerprint(self) -> str:
         """A checksum of what decides a text's vector. Saved vectors hold it: keep it stable."""
@@ -123,7 +129,7 @@ class ModelParts:
 
     @classmethod
     def from_stored(cls, stored: StoredModel) -> Self:
-        manifest, files = stored
+        manifest, files = migrations.upgraded(*stored)
         config = NetworkConfig(**manifest["network"])
         arrays = _checked_weights(files[NETWORK], config)
         lexicon = Lexicon.from_stored(manifest["lexicon"], files)
@@ -137,11 +143,11 @@ class ModelParts:
         if not 0 < high - low < math.inf:
             raise ValueError(f"its score_range runs from {low} to {high}")
         calibration = None if knots is None else Calibration.from_dict(knots)
-        precision = manifest.get("precision", "float32")
+        precision = manifest["precision"]
         check_choice("its precision", precision, PRECISIONS)
         absent: Any = None
         parts = cls(absent, lexicon, calibration, (low, high), dict(manifest["history"]), precision)
-        if (router := manifest.get("router")) is not None:
+        if (router := manifest["router"]) is not None:
             width = config.output_size + lexicon.dim
             parts.router = Router.from_stored(router, _finite(files.get(ROUTER, {})), width)
         del parts.network
@@ -164,7 +170,9 @@ def save_model(parts: ModelParts, folder: StrPath) -> None:
         stored = parts.to_stored()
     except ValueError as error:
         raise ValueError(f"the model was not saved: {error}") from None
-    write_folder(stored, folder)
+    # A model from before bases were recorded may have had one, if it has the bundled models' table.
+    may_have_base = parts.origin[0] != "none" and stored.manifest["lexicon"]["kind"] == "wordllama"
+    write_folder(stored, folder, terms.notice() if may_have_base else None)
 
 
 def load_model(source: StrPath | None = None, precision: str | None = None) -> ModelParts:
@@ -183,6 +191,11 @@ def load_model(source: StrPath | None = None, precision: str | None = None) -> M
     if folder.parent == BUNDLED:
         parts.history["base_model"] = folder.name
     return parts
+
+
+def find_bundled(is_wanted: Callable[[ModelParts], bool]) -> ModelParts | None:
+    """The bundled model that passes a test, such as having made some stored data."""
+    return next(filter(is_wanted, (load_model(BUNDLED / name) for name in BUNDLED_NAMES)), None)
 
 
 def _checked_weights(arrays: Arrays, config: NetworkConfig) -> Arrays:

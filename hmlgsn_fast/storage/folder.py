@@ -18,10 +18,12 @@ from hmlgsn_fast.storage.manifest import (
 )
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
-# A name's weights never change once released. The first is the model that has no name.
-BUNDLED_NAMES = ("en-first", "en-small")
+# A name's weights never change once released.
+DEFAULT_MODEL = "en-small"
+BUNDLED_NAMES = (DEFAULT_MODEL, "en-first")
 NETWORK = "network.safetensors"
 ROUTER = "router.safetensors"
+NOTICE = "NOTICE"
 _HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>\S+))?")
 
 
@@ -32,8 +34,11 @@ class StoredModel(NamedTuple):
     files: Files
 
 
-def write_folder(model: StoredModel, folder: StrPath) -> None:
-    """Write a model, or replace the one in `folder`, as one step. Other files there are kept."""
+def write_folder(model: StoredModel, folder: StrPath, notice: bytes | None = None) -> None:
+    """Write a model, or replace the one in `folder`, as one step. Other files there are kept.
+
+    The manifest does not list the `notice`, so that its owner can add to it.
+    """
     folder = as_path(folder)
     check_destination(folder)
     try:
@@ -42,6 +47,8 @@ def write_folder(model: StoredModel, folder: StrPath) -> None:
                 write_arrays(staging / name, arrays)
             write_manifest(staging, model.manifest)
             _refuse_foreign_files(folder, os.listdir(staging))
+            if notice is not None:
+                (staging / _name_for_notice(folder, notice)).write_bytes(notice)
     except OSError as error:
         if error.errno:
             error.filename = str(folder)
@@ -69,9 +76,13 @@ def check_destination(folder: StrPath) -> None:
     _refuse_foreign_files(folder, [NETWORK])
 
 
+def holds_model(folder: Path) -> bool:
+    return (folder / MANIFEST).exists() or (folder / transaction.COMMITTED).is_dir()
+
+
 def locate_model(source: StrPath | None) -> Path:
     if source is None:
-        return BUNDLED / BUNDLED_NAMES[0]
+        return BUNDLED / DEFAULT_MODEL
     if source in BUNDLED_NAMES and not os.path.isdir(source):
         return BUNDLED / source
     name = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
@@ -95,6 +106,13 @@ def _download(repository: str, revision: str | None, context: str) -> Path:
         # A snapshot is named for its commit, so a push in between cannot mix two models.
         fetch(repository, file, context, folder.name)
     return folder
+
+
+def _name_for_notice(folder: Path, notice: bytes) -> str:
+    """A NOTICE that says anything else is its owner's, and stays."""
+    path = folder / NOTICE
+    is_free = not os.path.lexists(path) or (path.is_file() and path.read_bytes() == notice)
+    return NOTICE if is_free else f"{NOTICE}-hmlgsn_fast"
 
 
 def _refuse_foreign_files(folder: Path, names: list[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from hmlgsn_fast.storage.checksums import has_checksum, sha256_of
 
 MANIFEST = "hmlgsn.json"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_MANIFEST_BYTES = 16 << 20
 
 # No separators: a manifest cannot point outside its folder.

@@ -9,7 +9,7 @@ import json
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -18,16 +18,22 @@ from numpy.typing import NDArray
 from hmlgsn_fast._support.files import StrPath, as_path, atomic_file
 from hmlgsn_fast.storage.manifest import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_TRAILER_BYTES = 1 << 16
 _DTYPE = np.dtype("<f4")
 
 Block = tuple[Sequence[str], NDArray[np.float32]]
 
 
-def save_vectors(
-    path: StrPath, blocks: Iterable[Block], *, width: int, model: str, normalized: bool = False
-) -> None:
+class Origin(NamedTuple):
+    """How a file's vectors were made."""
+
+    model: str  # its fingerprint
+    hashed_scripts: bool = False  # which the fingerprint leaves out
+    normalized: bool = False
+
+
+def save_vectors(path: StrPath, blocks: Iterable[Block], *, width: int, origin: Origin) -> None:
     """Stream blocks of texts and their vectors to `path`."""
     rows, digest = 0, hashlib.sha256()
     with atomic_file(path) as file:
@@ -38,21 +44,28 @@ def save_vectors(
             file.write(np.ascontiguousarray(vectors, _DTYPE).data)
             digest.update(_delimited(texts))
             rows += len(texts)
-        trailer = {"format_version": FORMAT_VERSION, "model": model, "texts": digest.hexdigest()}
-        if normalized:
-            trailer["normalized"] = True
+        trailer = {
+            "format_version": FORMAT_VERSION,
+            "texts": digest.hexdigest(),
+            **origin._asdict(),
+        }
         file.write(json.dumps(trailer).encode() + b"\n")
         file.seek(0)
         _write_header(file, rows, width)  # NumPy pads the header so that the row count can grow.
 
 
+def origin_of(path: StrPath) -> Origin:
+    with open(as_path(path), "rb") as file:
+        _, _, trailer = _read_layout(file, path)
+    return Origin(
+        model=str(trailer.get("model")),
+        hashed_scripts=bool(trailer.get("hashed_scripts")),
+        normalized=bool(trailer.get("normalized")),
+    )
+
+
 def with_saved_vectors(
-    path: StrPath,
-    chunks: Iterable[Sequence[str]],
-    *,
-    width: int,
-    model: str,
-    needs_lengths: bool = False,
+    path: StrPath, chunks: Iterable[Sequence[str]], *, width: int
 ) -> Iterator[Block]:
     """Each chunk of texts with its saved vectors. Raises, at the latest at the end, on a mismatch.
 
@@ -63,16 +76,8 @@ def with_saved_vectors(
     )
     with open(as_path(path), "rb") as file:
         rows_left, saved_width, trailer = _read_layout(file, path)
-        if trailer.get("model") != model or saved_width != width:
-            raise ValueError(
-                f"{path} was encoded by another model; "
-                "search with that model, or run `hmlgsn encode` again with this one"
-            )
-        if needs_lengths and trailer.get("normalized"):
-            raise ValueError(
-                f"{path} holds normalised vectors, which only a cosine model can search; "
-                "run `hmlgsn encode` again without --normalize"
-            )
+        if saved_width != width:
+            raise _damaged(path, f"its rows are {saved_width} wide, and its model's are {width}")
         digest = hashlib.sha256()
         for texts in chunks:
             rows_left -= len(texts)

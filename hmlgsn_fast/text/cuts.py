@@ -34,3 +34,13 @@ def counting_cuts() -> Iterator[None]:
     finally:
         _counts.reset(token)
     report_cuts(*counts)
+
+
+@contextmanager
+def ignoring_cuts() -> Iterator[None]:
+    """For a second reading of texts, which would count them twice."""
+    token = _counts.set([0, 0])
+    try:
+        yield
+    finally:
+        _counts.reset(token)

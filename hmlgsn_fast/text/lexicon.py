@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from hmlgsn_fast._support.arrays import Files, digest
 from hmlgsn_fast._support.lazy import lazy
-from hmlgsn_fast.text.cuts import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS, report_cuts
+from hmlgsn_fast.text.cuts import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS, ignoring_cuts, report_cuts
 from hmlgsn_fast.text.default_source import CHECKSUMS, DefaultSource, default_source
 from hmlgsn_fast.text.normalize import checked_texts, normalize_words
+from hmlgsn_fast.text.scripts import HashedScripts
 from hmlgsn_fast.text.token_cache import Generation, Notes, TokenCache, Tokens
 from hmlgsn_fast.text.tuning import Tuning
 from hmlgsn_fast.text.vectors.table import VectorTable, WordVectors
@@ -26,7 +27,7 @@ _FLOAT32 = np.finfo(np.float32)
 
 
 # Where tokens and their vectors come from.
-Source = DefaultSource | WordSource
+Source = DefaultSource | HashedScripts | WordSource
 
 
 class Lexicon:
@@ -55,10 +56,14 @@ class Lexicon:
         """The vectors as they were before any training."""
         return Lexicon(self._source, self._scale)
 
+    @property
+    def hashes_scripts(self) -> bool:
+        return isinstance(self._source, HashedScripts)
+
     @classmethod
     def default(cls, *, mean_norm: float | None = None) -> Self:
         """WordLlama's table and tokeniser. `mean_norm` rescales the table."""
-        source = default_source()
+        source = HashedScripts(default_source())
         return cls(source, _scale_to(mean_norm, source))
 
     @classmethod
@@ -102,9 +107,24 @@ class Lexicon:
 
     def coverage(self, ids: NDArray[np.int64]) -> float:
         """The share of these tokens that the table knows."""
-        known = self._source.known
-        counted = ids < self.size if known is None else known[ids][known[ids] != 0] > 0
-        return float(counted.mean()) if len(counted) else 1.0
+        known = self._known(ids)
+        return float((known[known != 0] > 0).mean()) if known.any() else 1.0
+
+    def knows(self, word: str) -> bool:
+        """Whether the table knows every token of a normalised word."""
+        ids = [self.size if isinstance(token, str) else token for token in self._source.split(word)]
+        return bool((self._known(np.array(ids, np.int64)) >= 0).all())
+
+    @ignoring_cuts()
+    def is_understood(self, texts: list[str]) -> NDArray[np.bool_]:
+        """Whether each text has tokens, is within the limits, and is not mostly unknown."""
+        understood, done = np.array([len(text) <= MAX_TEXT_CHARACTERS for text in texts], bool), 0
+        for tokens in self.runs(texts):
+            lengths = tokens.lengths
+            is_whole = (lengths > 0) & (lengths < MAX_TEXT_TOKENS)
+            understood[done : done + len(lengths)] &= is_whole & ~self._is_mostly_unknown(tokens)
+            done += len(lengths)
+        return understood
 
     def pieces(self, text: str) -> list[str]:
         """Return the spelling of each token that `tokenize` gives for one text."""
@@ -131,10 +151,11 @@ class Lexicon:
         rows[unseen] = made.reshape(-1, self.dim)[which] * np.float32(self._scale)
         return rows
 
+    @ignoring_cuts()
     def means(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Each text's mean word vector; zeros if it has no words. Encoding reports any cuts."""
         means, done = np.zeros((len(texts), self.dim), np.float32), 0
-        for tokens in self.runs([text[:MAX_TEXT_CHARACTERS] for text in texts]):
+        for tokens in self.runs(list(texts)):
             lengths, rows = tokens.lengths, np.flatnonzero(tokens.lengths)
             sums = np.add.reduceat(self.lookup(tokens), (lengths.cumsum() - lengths)[rows])
             means[done + rows] = sums / lengths[rows, None]
@@ -202,17 +223,26 @@ class Lexicon:
         rows *= np.float32(self._scale)
         return rows
 
+    def _known(self, ids: NDArray[np.int64]) -> NDArray[np.int8]:
+        """For each token: 1 if it stands for text that is known, -1 if unknown, else 0."""
+        known = self._source.known
+        in_table = 1 if known is None else known.take(ids, mode="clip")
+        return np.where(ids < self.size, in_table, -1).astype(np.int8)
+
+    def _is_mostly_unknown(self, tokens: Tokens) -> NDArray[np.bool_]:
+        owners = np.arange(len(tokens.lengths)).repeat(tokens.lengths)
+        return np.bincount(owners, self._known(tokens.ids), len(tokens.lengths)) < 0
+
     def _warn_of_unknown_script(self, texts: list[str]) -> None:
-        if (known := self._source.known) is None:
+        if self._source.known is None:
             return
-        (ids, lengths, _), _ = self.generation().run(texts, 0)  # they came from one run
-        starts = (lengths.cumsum() - lengths)[lengths > 0]
-        if (np.add.reduceat(known[ids], starts, dtype=np.int64) < 0).any():
+        tokens, _ = self.generation().run(texts, 0)  # they came from one run
+        if self._is_mostly_unknown(tokens).any():
             self._has_warned_of_script = True
             warnings.warn(
                 "some texts are mostly in a script, or in symbols, that the model's vectors do not "
-                "know, so even unrelated ones score high; for another language, train a model on "
-                "its word vectors (--vectors)",
+                "know, so their scores do not follow their meaning; for another language, train a "
+                "model on its word vectors (--vectors)",
                 stacklevel=3,
             )
 
@@ -235,4 +265,6 @@ def _stored_source(description: Mapping[str, Any], files: Files) -> Source:
         raise ValueError(f"they are of the unknown kind {description['kind']!r}")
     if description["sha256"] != CHECKSUMS:
         raise ValueError("their checksums are not those of this version's default table")
-    return default_source()
+    # A model keeps the tokens that it was trained on.
+    is_hashed = description.get("hashed_scripts")
+    return HashedScripts(default_source()) if is_hashed else default_source()

@@ -55,10 +55,7 @@ class WordSource:
         row = self._vectors.from_subwords(word)
         if row is not None:
             return row
-        digest = hashlib.shake_128(word.encode()).digest(self.table.shape[1])
-        direction = np.frombuffer(digest, np.uint8) - 127.5
-        length = min(self.mean_norm, float(np.finfo(np.float32).max))
-        return (direction * (length / np.linalg.norm(direction))).astype(np.float32)
+        return hashed_direction(word, self.table.shape[1], self.mean_norm)
 
     def to_stored(self) -> tuple[dict[str, object], Files]:
         description = {"kind": "words", "stem": self._stem, "cased": self.cased}
@@ -95,6 +92,12 @@ class WordSource:
     def _cosine(self, a: WordPiece, b: WordPiece) -> float:
         u, v = self.table[[a.id, b.id]].astype(np.float64)
         return float(u @ v / (np.linalg.norm(u) * np.linalg.norm(v) or 1))
+
+
+def hashed_direction(word: str, dim: int, length: float) -> NDArray[np.float32]:
+    direction = np.frombuffer(hashlib.shake_128(word.encode()).digest(dim), np.uint8) - 127.5
+    length = min(length, float(np.finfo(np.float32).max))
+    return (direction * (length / np.linalg.norm(direction))).astype(np.float32)
 
 
 def treebank_tokens(word: str) -> list[str]:

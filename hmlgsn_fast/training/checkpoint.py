@@ -13,14 +13,14 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from hmlgsn_fast._support.files import atomic_file
+from hmlgsn_fast.migrations import training_states as migrations
 from hmlgsn_fast.storage.manifest import check_version
 from hmlgsn_fast.training.distributed import ProcessGroup
-from hmlgsn_fast.training.recipe import with_current_keys
 
 logger = logging.getLogger(__name__)
 
 FOLDER = "training-state"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 STAGES = ("teacher", "pretraining", "training")
 
 
@@ -111,12 +111,11 @@ def _read(path: Path) -> tuple[dict[str, Any], State]:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         checksum = header.pop("sha256", None)
         fields = {name: json.loads(text) for name, text in header.items()}
-        if fields.keys() == {"identity", "facts"}:
+        if migrations.is_format_1(fields):
             logger.info("%s is of format 1, which has no checksum to verify", path)
-            return _upgraded(fields, tensors)
-        is_current = fields["format_version"] <= FORMAT_VERSION
-        if is_current and checksum != _checksum(header, tensors):
+        elif fields["format_version"] <= FORMAT_VERSION and checksum != _checksum(header, tensors):
             raise ValueError("it does not match its checksum")
+        fields, tensors = migrations.upgraded(fields, tensors)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged ({error}); train without --resume") from error
     check_version(fields, path, FORMAT_VERSION)
@@ -129,18 +128,3 @@ def _checksum(header: dict[str, str], tensors: dict[str, Tensor]) -> str:
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
         digest.update(tensor.numpy().data)
     return digest.hexdigest()
-
-
-def _upgraded(fields: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], State]:
-    """Format 1 had other names for some things, lower-cased text, and graded any label."""
-    names = {"average": "ema", "line": "affine", "best_merit": "best_metric"}
-
-    def renamed(entries: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "/".join(names.get(part, part) for part in key.split("/")): value
-            for key, value in entries.items()
-        }
-
-    recipe = with_current_keys(fields["identity"]["recipe"])
-    identity = {**fields["identity"], "recipe": recipe, "cased": False, "graded": True}
-    return identity, State(renamed(tensors), renamed(fields["facts"]))

@@ -119,7 +119,7 @@ def evaluate_in_full(parts: ModelParts, pairs: Pairs) -> tuple[dict[str, Any], P
         "genres": {genre: report(genres == genre) for genre in sorted(set(genres) - {""})},
         "score_range": list(pairs.score_range),
         "unlabelled": given - len(pairs),
-        "seen_in_training": overlap.count_seen(pairs, parts.history),
+        "seen_in_training": overlap.count_seen(pairs, parts),
     }
     if result["seen_in_training"]:
         warnings.warn(
@@ -153,7 +153,7 @@ def evaluate_classes(encoder: Encoder, classes: Classes) -> dict[str, Any]:
         )
     cells, sizes, given = Counter(zip(wanted, found, strict=True)), Counter(wanted), Counter(found)
     confused = [
-        {"label": names[label], "predicted": names[other], "texts": count}
+        {"label": names[label], "predicted": names.get(other), "texts": count}
         for (label, other), count in cells.most_common()
         if label != other
     ]

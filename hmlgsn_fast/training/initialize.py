@@ -19,12 +19,10 @@ from hmlgsn_fast.training.seeding import SeededInit
 BYTES_PER_WEIGHT = 5 * 4
 
 
-def new_model(
-    recipe: Recipe, vectors: WordVectors | None, seed: int, *, cased: bool = True
-) -> ModelParts:
+def new_model(recipe: Recipe, vectors: WordVectors | None, seed: int) -> ModelParts:
     mean_norm, stem = recipe.vectors.mean_norm or None, recipe.vectors.stem
     if vectors is not None:
-        lexicon = Lexicon.from_vectors(vectors, stem=stem, cased=cased, mean_norm=mean_norm)
+        lexicon = Lexicon.from_vectors(vectors, stem=stem, mean_norm=mean_norm)
     else:
         if stem:
             warnings.warn(

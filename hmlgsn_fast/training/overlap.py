@@ -4,16 +4,17 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable
-from typing import Any
+from pathlib import Path
 
 from hmlgsn_fast.data import Pair
+from hmlgsn_fast.model.parts import ModelParts
+from hmlgsn_fast.storage.folder import BUNDLED, BUNDLED_NAMES
 
 NOT_LETTERS = re.compile(r"[\W_]+")
 
-# A model remembers its training pairs as short hashes in its history, under this key.
-HISTORY_KEY = "training_pair_hashes"
 HASH_BYTES = 6
-MAX_HASHES = 50_000
+# In a bundled model's folder: the hashes of its training pairs, which are public data, in base64.
+PUBLIC_PAIRS = "training-pairs.txt"
 
 
 def sentence_key(text: str) -> str:
@@ -32,17 +33,19 @@ def without(pairs: Iterable[Pair], others: Iterable[Pair]) -> list[Pair]:
     return [pair for pair in pairs if pair_hash(pair) not in taken]
 
 
-def with_hashes(pairs: Iterable[Pair], history: dict[str, Any]) -> str:
-    """These pairs and those that `history` remembers. Past the limit, a fair sample of them."""
-    hashes = sorted(_stored_hashes(history) | set(map(pair_hash, pairs)))[:MAX_HASHES]
-    return base64.b64encode(b"".join(hashes)).decode()
-
-
-def count_seen(pairs: Iterable[Pair], history: dict[str, Any]) -> int:
-    hashes = _stored_hashes(history)
+def count_seen(pairs: Iterable[Pair], parts: ModelParts) -> int:
+    """Those that this process trained the model on, or that its bundled base was trained on."""
+    hashes = parts.seen_pairs | _public_hashes(parts.origin[0])
     return sum(pair_hash(pair) in hashes for pair in pairs) if hashes else 0
 
 
-def _stored_hashes(history: dict[str, Any]) -> set[bytes]:
-    joined = base64.b64decode(history.get(HISTORY_KEY, ""))
+def write_public_pairs(pairs: Iterable[Pair], folder: Path) -> None:
+    joined = b"".join(sorted(set(map(pair_hash, pairs))))
+    (folder / PUBLIC_PAIRS).write_bytes(base64.b64encode(joined) + b"\n")
+
+
+def _public_hashes(name: str) -> set[bytes]:
+    if name not in BUNDLED_NAMES:
+        return set()
+    joined = base64.b64decode((BUNDLED / name / PUBLIC_PAIRS).read_bytes())
     return {joined[start : start + HASH_BYTES] for start in range(0, len(joined), HASH_BYTES)}

@@ -24,7 +24,6 @@ LARGEST = {
     "teacher.neighbours": 10_000,
     "teacher.neighbour_pool": 10_000,
 }
-OLD_KEYS = {"training.average": "ema_decay", "teacher.among": "neighbour_pool"}
 
 
 @dataclass(frozen=True)
@@ -109,13 +108,13 @@ def load_recipe(source: StrPath, settings: Mapping[str, Any] | None = None) -> R
     """A named recipe or a TOML file, changed by settings such as {"training.epochs": 3}."""
     path = locate_recipe(source)
     try:
-        tables = with_current_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         for key, value in (settings or {}).items():
             section, _, name = key.partition(".")
             if section == "network" and section not in tables:
                 raise ValueError(f"it goes on from a saved model, so {key} cannot be set")
             if isinstance(table := tables.setdefault(section, {}), dict):
-                table[OLD_KEYS.get(key, name)] = value
+                table[name] = value
         checked = {section: _checked(section, table) for section, table in tables.items()}
         network = checked.pop("network", None)
         NetworkConfig(1, **(network or {}))
@@ -127,16 +126,6 @@ def load_recipe(source: StrPath, settings: Mapping[str, Any] | None = None) -> R
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"recipe {os.fspath(source)}: {error}") from error
     return recipe
-
-
-def with_current_keys(tables: dict[str, Any]) -> dict[str, Any]:
-    for key, new in OLD_KEYS.items():
-        section, _, old = key.partition(".")
-        if isinstance(table := tables.get(section), dict) and old in table:
-            if new in table:
-                raise ValueError(f"{key} is the old name of {section}.{new}; give only one")
-            table[new] = table.pop(old)
-    return tables
 
 
 def _checked(section: str, table: object) -> dict[str, Any]:

@@ -23,6 +23,8 @@ PENALTY = 0.1
 ITERATIONS = 50
 # Each iteration holds texts x classes logits. With more classes, the nearest centre decides.
 MAX_REGRESSION_CLASSES = 1000
+# Products with the centres lie too close together to be logits.
+CENTRE_SCALE = 16
 
 
 def fit_router(
@@ -60,5 +62,7 @@ def _fitted(features: Matrix, classes: NDArray[np.int64], labels: Sequence[Hasha
 
     if len(present) <= MAX_REGRESSION_CLASSES:
         optimizer.step(loss)
+    else:
+        weight = weight * CENTRE_SCALE
     named = [labels[number] for number in present]
     return Router(named, weight.detach().numpy(), bias.detach().numpy(), centres)

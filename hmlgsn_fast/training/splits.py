@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 DEV_SHARE = 0.1
 MIN_DEV = 2
 MAX_DEV = 5000
+# With fewer dev pairs than this, the training pairs join them to fit the calibration.
+MIN_CALIBRATION_PAIRS = 200
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,12 @@ class Splits:
     dev: list[Pair]
     pretrain: list[Pair]
     score_range: tuple[float, float]
-    graded: bool = False  # even if the labels are only yes and no
+    measure: str  # on dev: "pearson" or "auc"
+    suits_calibration: bool
 
     @property
     def validation(self) -> PairValidation:
-        if self.graded:
-            return PairValidation(self.dev, self.score_range)
-        return pair_validation(self.dev, self.train + self.dev, self.score_range)
+        return PairValidation(self.dev, self.score_range, self.measure)
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -47,7 +48,6 @@ def make_splits(
     dev_file: Pairs | None,
     pretrain_files: Sequence[Pairs],
     seed: int,
-    graded: bool = False,
 ) -> Splits:
     if not files:
         raise ValueError("there are no pairs to train on")
@@ -66,7 +66,15 @@ def make_splits(
     kept = overlap.without(pretrain, dev)
     if len(kept) < len(pretrain):
         logger.info("dropped %d pre-training pairs that are dev pairs", len(pretrain) - len(kept))
-    return Splits(train, dev, kept, files[0].score_range, graded)
+    score_range = files[0].score_range
+    measure = pair_validation(dev, train + dev, score_range).measure
+    # A curve fitted to yes and no is a step, which gives all near neighbours a score of 1.
+    is_step = is_binary((pair.score for pair in calibration_pairs(train, dev)), (0, 1))
+    return Splits(train, dev, kept, score_range, measure, suits_calibration=not is_step)
+
+
+def calibration_pairs(train: list[Pair], dev: list[Pair]) -> list[Pair]:
+    return dev if len(dev) >= MIN_CALIBRATION_PAIRS else dev + train
 
 
 def pair_validation(

@@ -5,9 +5,9 @@ import random
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,21 +16,28 @@ from hmlgsn_fast._support.devices import resolve_device
 from hmlgsn_fast._support.files import StrPath, as_path
 from hmlgsn_fast.data import Classes, Pair, Pairs
 from hmlgsn_fast.inference.calibration import Calibration
-from hmlgsn_fast.model.parts import ModelParts, load_model, save_model
-from hmlgsn_fast.storage.folder import check_destination
+from hmlgsn_fast.migrations.training_states import OldRun
+from hmlgsn_fast.model.parts import ModelParts, find_bundled, load_model, save_model
+from hmlgsn_fast.storage.folder import check_destination, holds_model
 from hmlgsn_fast.text.vectors import WordVectors
 from hmlgsn_fast.training import distributed, initialize, matches, overlap
 from hmlgsn_fast.training import teacher as teaching
 from hmlgsn_fast.training.augment import splices
 from hmlgsn_fast.training.checkpoint import Checkpoints, State
-from hmlgsn_fast.training.evaluation import Predictions, is_binary
+from hmlgsn_fast.training.evaluation import Predictions
 from hmlgsn_fast.training.loop import Loop
 from hmlgsn_fast.training.losses import Loss, PairLoss, RankingLoss, TeacherLoss
 from hmlgsn_fast.training.matches import Matches
 from hmlgsn_fast.training.recipe import Recipe, load_recipe
 from hmlgsn_fast.training.routing import fit_router
 from hmlgsn_fast.training.seeding import global_seed
-from hmlgsn_fast.training.splits import Splits, make_splits, sentences, synonym_copies
+from hmlgsn_fast.training.splits import (
+    Splits,
+    calibration_pairs,
+    make_splits,
+    sentences,
+    synonym_copies,
+)
 from hmlgsn_fast.training.student import Examples, Student
 from hmlgsn_fast.training.validation import (
     MIN_FOR_COUNTING,
@@ -46,8 +53,7 @@ logger = logging.getLogger(__name__)
 # A sentence-transformers model by name or folder, or a function from texts to unit vectors.
 Teacher = str | Callable[[Sequence[str]], Tensor]
 
-# With fewer dev pairs than this, the training pairs join them to fit the calibration.
-MIN_CALIBRATION_PAIRS = 200
+START_DIGEST = "starting weights or vectors"  # its key in the identity of a run
 LOW_COVERAGE = 0.8
 SATURATED = 1e-3
 
@@ -65,6 +71,7 @@ def train(
     seed: int = 0,
     out: StrPath | None = None,
     resume: bool = False,
+    overwrite: bool = False,
     device: str | torch.device = "cpu",
     progress: bool = False,
 ) -> ModelParts:
@@ -90,42 +97,49 @@ def train(
         torch.enable_grad(),
         torch.autocast(where.type, enabled=False),
     ):
+        is_taken = folder is not None and group.is_main and holds_model(folder)
+        if group.any(is_taken) and not (overwrite or resume):
+            raise FileExistsError(
+                f"{out} already holds a model; choose another folder, or replace it with "
+                "--overwrite (overwrite=True in Python)"
+            )
         checkpoints = Checkpoints(folder, group, resume=resume)
-        # A run that began in the first release ends as it began, with all labels taken as graded.
-        graded = checkpoints.saved_identity.get("graded")
+        old_run = OldRun.of(checkpoints.saved_identity)
         is_ranked = has_classes or (
-            not (teacher or pretrain or graded) and matches.all_match(files)
+            not (teacher or pretrain) and old_run.ranks_matches and matches.all_match(files)
         )
         if recipe is None:
             continued = "ranking" if is_ranked else "fine-tune"
             recipe = "distilled" if teacher else continued if vectors is None else "tuned"
         chosen = load_recipe(recipe, settings)
         _check_arguments(chosen, start, vectors, pretrain, teacher, seed)
-        if start is None and chosen.network is None:
-            start = load_model()
+        if start is not None or chosen.network is None:
+            start = _starting_model(start, checkpoints)
         if start is not None and out is not None:
             start.to_stored()  # a network that cannot be saved is refused before it is trained
-        prepare: Callable[..., Splits | Matches] = (
-            matches.of_classes if has_classes else matches.of_pairs
-        )
-        if not is_ranked:
-            prepare = partial(make_splits, pretrain_files=pretrain, graded=bool(graded))
-        splits = prepare(files, dev, seed=seed)
+        splits: Splits | Matches
+        if is_ranked:
+            prepare: Callable[..., Matches] = (
+                matches.of_classes if has_classes else matches.of_pairs
+            )
+            splits = prepare(files, dev, seed=seed)
+        else:
+            assert not isinstance(dev, Classes)
+            splits = old_run.adapted_splits(make_splits(files, dev, pretrain, seed))
 
-        cased = checkpoints.saved_identity.get("cased", True)
         if start is None:
-            parts = initialize.new_model(chosen, vectors, seed, cased=cased)
+            parts = initialize.new_model(chosen, vectors, seed)
         else:
             logger.info("base model: %s; terms: %s", *start.origin)
             parts = initialize.trainable_copy(start)
+        parts.lexicon = old_run.adapted_lexicon(parts.lexicon)
         checkpoints.identity = {
             "recipe": asdict(replace(chosen, name="")),
             "seed": seed,
             "pairs": splits.digest(),
-            "starting weights or vectors": initialize.digest(parts),
+            START_DIGEST: initialize.digest(parts),
             "teacher": teacher if isinstance(teacher, str) else None,
-            "cased": cased,
-            "graded": graded,
+            **old_run.identity,
         }
         run = _Run(chosen, splits.validation, start, teacher, seed, group, checkpoints, progress)
         if isinstance(splits, Matches):
@@ -187,15 +201,12 @@ class _Run:
             loss = TeacherLoss(student, examples, teacher_vectors, recipe.teacher)
         best_epoch = self._stage("training", loss, settings.epochs)
 
-        is_enough = len(splits.dev) >= MIN_CALIBRATION_PAIRS
-        fitted_to = splits.dev if is_enough else splits.dev + splits.train
-        # A curve fitted to yes and no is a step, which gives all near neighbours a score of 1.
-        is_graded = splits.graded or not is_binary((p.score for p in fitted_to), (0, 1))
-        calibrates = settings.calibrate and is_graded
+        calibrates = settings.calibrate and splits.suits_calibration
         if not calibrates:
             _warn_if_saturated(student, dev, "after training")
         trained = self._finished(student, splits.score_range)
         if calibrates:
+            fitted_to = calibration_pairs(splits.train, splits.dev)
             trained = calibrated(replace(trained, calibration=None), fitted_to)
         counts = {
             "train": len(splits.train),
@@ -266,7 +277,6 @@ class _Run:
         steps += ["calibration"] * (trained.calibration is not None and measure == "pearson")
         if steps:
             logger.info("after %s: %s", " and ".join(steps), describe(measure, figures[measure]))
-        earlier = {} if self.start is None else self.start.history
         history = {
             "version": __version__,
             "base_model": "none" if self.start is None else self.start.origin[0],
@@ -276,9 +286,10 @@ class _Run:
             "pairs": counts,
             "best_epoch": best_epoch,
             "dev": figures,
-            overlap.HISTORY_KEY: overlap.with_hashes(seen, earlier),
         }
-        return replace(trained, history=history)
+        earlier = frozenset() if self.start is None else self.start.seen_pairs
+        seen_pairs = earlier.union(map(overlap.pair_hash, seen))
+        return replace(trained, history=history, seen_pairs=seen_pairs)
 
     def _teacher_vectors(self, teacher: Teacher, pairs: list[Pair], texts: list[str]) -> Tensor:
         if state := self.checkpoints.load("teacher"):
@@ -298,13 +309,31 @@ class _Run:
 def calibrated(parts: ModelParts, pairs: Sequence[Pair]) -> ModelParts:
     """The model with a calibration fitted to pairs whose labels run from 0 to 1."""
     predictions = Predictions.of(parts, Pairs(pairs, (0, 1)))
+    usable = np.isfinite(predictions.distances)  # two blanks are infinitely far apart
     try:
-        return replace(
-            parts, calibration=Calibration.fit(predictions.distances, predictions.labels)
-        )
+        curve = Calibration.fit(predictions.distances[usable], predictions.labels[usable])
+        return replace(parts, calibration=curve)
     except ValueError as error:
         warnings.warn(f"the model is left uncalibrated: {error}", stacklevel=2)
         return parts
+
+
+def _starting_model(start: ModelParts | None, checkpoints: Checkpoints) -> ModelParts:
+    """With none given: the bundled model that the resumed run began from, or else the default."""
+    digest = checkpoints.saved_identity.get(START_DIGEST)
+
+    def began_from(parts: ModelParts) -> bool:
+        return initialize.digest(initialize.trainable_copy(parts)) == digest
+
+    if digest is None or (start is not None and began_from(start)):
+        return start or load_model()
+    bundled = find_bundled(began_from)
+    if start is not None and bundled is not None:
+        raise ValueError(
+            f"the run in {checkpoints.folder} began from {bundled.origin[0]}; "
+            "resume it from that model, or train without --resume"
+        )
+    return start or bundled or load_model()
 
 
 def _check_arguments(

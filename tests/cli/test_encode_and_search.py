@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hmlgsn_fast import SentenceSimilarity
-from hmlgsn_fast._support import chunks
+from hmlgsn_fast._support import chunks, spool
 from tests.models import CORPUS, tiny_lexicon, tiny_parts
 
 ENCODE = ("encode", "--model", "model")
@@ -57,6 +57,24 @@ def test_search_refuses_the_vectors_of_another_model(hmlgsn, model, other):
     status, out, err = hmlgsn(*SEARCH, "--model", "other", "--vectors", "corpus.npy")
     assert (status, out) == (2, "")
     assert "another model" in err
+
+
+def test_with_no_model_named_saved_vectors_choose_their_bundled_one(hmlgsn, model):
+    hmlgsn("encode", "-i", "corpus.txt", "-o", "corpus.npy", "--model", "en-first")
+    wanted = hmlgsn(*SEARCH, "--model", "en-first")
+    assert hmlgsn(*SEARCH, "--vectors", "corpus.npy") == wanted != hmlgsn(*SEARCH)
+    assert hmlgsn(*SEARCH, "--vectors", "corpus.npy", "--model", "en-small").status == 2
+    with pytest.raises(ValueError, match="another model, en-first"):
+        SentenceSimilarity.load().search("a dog", CORPUS, vectors="corpus.npy")
+
+
+def test_chunks_of_queries_share_one_reading_of_the_corpus(hmlgsn, model, monkeypatch):
+    search = ("search", "-i", "corpus.txt", "--corpus", "-", "--model", "model", "-k", 3)
+    whole = hmlgsn(*search, stdin="\n".join(["", *CORPUS]))
+    monkeypatch.setattr(chunks, "MAX_ITEMS", 5)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 100)
+    assert hmlgsn(*search, stdin="\n".join(["", *CORPUS])) == whole
+    assert len(whole.out.splitlines()) == 1 + 3 * len(CORPUS)
 
 
 def test_search_refuses_the_vectors_of_an_edited_corpus(hmlgsn, model):

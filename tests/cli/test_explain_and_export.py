@@ -66,7 +66,8 @@ def test_parts_of_words_are_marked(hmlgsn):
     [
         ("Take 2 pills", ["take", "2", "p", "-ills"], [0, 2, 3, 4]),
         ("25 or 6", ["2", "-5", "or", "6"], [1, 2, 3, 5]),
-        ("a \u4e2d", ["a", "\u4e2d"], [0, 2]),
+        ("a \u03c0", ["a", "\u03c0"], [0, 2]),
+        ("\u4e2d a", ["\u4e2d", "a"], [0, 1]),
     ],
 )
 def test_a_bare_mark_of_a_words_start_is_not_shown(hmlgsn, text, words, tokens):
@@ -118,7 +119,7 @@ def test_an_empty_or_very_long_sentence_is_refused(hmlgsn, model, text):
 
 def test_the_exported_bundled_model_gives_its_vectors_and_scores(hmlgsn, model):
     assert hmlgsn("export", "--output", "model.onnx").status == 0
-    bundled, runtime = SentenceSimilarity.load(), open_onnx("model.onnx")
+    bundled, runtime = SentenceSimilarity.load(precision="float32"), open_onnx("model.onnx")
     words, lengths = bundled.word_vectors(TEXTS)
     [vectors] = runtime.run(None, {"words": words, "lengths": lengths})
     np.testing.assert_allclose(vectors, bundled.encode(TEXTS), atol=1e-4, rtol=0)

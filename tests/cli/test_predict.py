@@ -30,11 +30,32 @@ def router(model, hmlgsn):
 def test_predict_carries_the_columns_and_spells_labels_as_the_file_did(router, hmlgsn):
     lines = hmlgsn("predict", "-i", "t.csv", "--column", "text", *ROUTER).out.splitlines()
     [(_, confidence)] = router.predict(TEXTS[6])
-    assert lines[0] == "id,text,label,label_2,confidence"
+    assert lines[0] == "id,text,label,label_2,confidence,probability"
     assert lines[7].startswith(f"006,{TEXTS[6]},dog,Dog,")
-    assert float(lines[7].split(",")[-1]) == pytest.approx(confidence, abs=1e-5)
+    wanted = [confidence, router.predict_proba(TEXTS[6]).max()]
+    assert list(map(float, lines[7].split(",")[-2:])) == pytest.approx(wanted, abs=1e-5)
     assert len(lines) == 65
-    assert hmlgsn("predict", "", "--reject", *ROUTER).out == "text,label,confidence\n,,0.0\n"
+    assert hmlgsn("predict", "", *ROUTER).out.splitlines()[1:] == [",,0.0,0.0"]
+
+
+@pytest.mark.parametrize("top", [1, 3, 99])
+def test_top_gives_a_row_for_each_of_the_likeliest_classes(router, hmlgsn, top):
+    command = ("predict", TEXTS[6], " ", "the station", "--reject", "--top", top, *ROUTER)
+    *rows, blank, stray = json.loads(hmlgsn(*command, "--format", "json").out)
+    ranked = sorted(zip(router.predict_proba(TEXTS[6])[0], router.classes, strict=True))[::-1][:top]
+    assert [(row["rank"], row["probability"], row["label"]) for row in rows] == [
+        (rank, pytest.approx(probability, abs=1e-5), label)
+        for rank, (probability, label) in enumerate(ranked, 1)
+    ]
+    assert [(row["rank"], row["label"]) for row in (blank, stray)] == [(None, None)] * 2
+
+
+def test_cut_texts_are_counted_once(router, hmlgsn):
+    texts = ["a" + " " * 50_000, *["a"] * 5000] * 2
+    err = hmlgsn("predict", "-i", "-", *ROUTER, stdin="\n".join(texts)).err
+    assert [line[:24] for line in err.splitlines() if "cut" in line] == ["warning: 2 of 10002 text"]
+    with pytest.warns(UserWarning, match="2 of 10002 texts cut"):
+        router.predict(texts)
 
 
 def test_evaluate_on_classes(router, hmlgsn):
@@ -65,9 +86,9 @@ def test_refusals(model, hmlgsn, command, message):
 
 
 def test_train_and_info_name_the_base_model_through_generations(model, hmlgsn):
-    for start in ([], ["--start", "tuned"]):
-        err = hmlgsn("train", "pairs.csv", "--epochs", 1, "--out", "tuned", *start).err
-        assert "base model: en-first; terms: non-commercial" in err
+    for start in ("en-first", "tuned"):
+        train = ("train", "pairs.csv", "--epochs", 1, "--out", "tuned", "--overwrite")
+        assert "base model: en-first; terms: non-commercial" in hmlgsn(*train, "--start", start).err
     for name, base in {"tuned": "en-first", "en-small": "en-small", "model": "unknown"}.items():
         shown = json.loads(hmlgsn("info", "--json", "--model", name).out)["model"]
         assert shown["base_model"] == base

@@ -24,18 +24,22 @@ def test_vectors_choose_the_tuned_recipe_and_settings_reach_it(hmlgsn):
 
 def test_by_default_the_bundled_model_is_fine_tuned(hmlgsn):
     run = hmlgsn("train", "pairs.csv", "--dev", "pairs.csv", "--out", "new", "--epochs", 3)
+    evaluate = ("evaluate", "pairs.csv", "--json", "--precision", "float32")  # as training is
     before, after = (
-        json.loads(hmlgsn("evaluate", "pairs.csv", "--json", *model).out)["pearson"]
-        for model in ((), ("--model", "new"))
+        json.loads(hmlgsn(*evaluate, *model).out)["pearson"] for model in ((), ("--model", "new"))
     )
     assert load_model("new").network.config == load_model().network.config
     assert before < after == pytest.approx(json.loads(run.out)["dev"]["pearson"], abs=1e-6)
 
 
-def test_a_model_can_be_trained_further_in_place(hmlgsn):
+@pytest.mark.parametrize("flag", ["--overwrite", "--resume"])
+def test_a_model_is_replaced_only_when_asked(hmlgsn, flag):
     before = load_model("model").fingerprint()
-    run = hmlgsn("train", "pairs.csv", "--dev", "pairs.csv", "--start", "model", "--out", "model")
-    assert run.status == 0
+    train = ("train", "pairs.csv", "--dev", "pairs.csv", "--start", "model", "--out", "model")
+    status, _, err = hmlgsn(*train)
+    assert (status, "--overwrite" in err, "epoch" in err) == (2, True, False)
+    assert load_model("model").fingerprint() == before
+    assert hmlgsn(*train, flag).status == 0
     assert load_model("model").fingerprint() != before
 
 
@@ -69,7 +73,7 @@ def test_a_network_too_large_for_the_machine_is_refused(hmlgsn, setting):
 
 def test_model_is_another_name_for_start(hmlgsn):
     runs = [
-        hmlgsn("train", "pairs.csv", flag, "model", "--out", "new", "--epochs", 1)
+        hmlgsn("train", "pairs.csv", flag, "model", "--out", "new", "--epochs", 1, "--overwrite")
         for flag in ("--start", "--model")
     ]
     assert runs[0] == runs[1]

@@ -17,10 +17,10 @@ from hmlgsn_fast.cli import main
 from hmlgsn_fast.storage.manifest import FORMAT_VERSION
 
 HOME = Path(__file__).parent
-V1, V2, V3 = HOME / "v1", HOME / "v2", HOME / "v3"
+V1, V2, V3, V4 = HOME / "v1", HOME / "v2", HOME / "v3", HOME / "v4"
 VERSIONS = [HOME / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]
 
-pytestmark = pytest.mark.filterwarnings("ignore:some texts have no word")
+pytestmark = pytest.mark.filterwarnings("ignore:some texts (have no word|are mostly)")
 
 
 def expected(folder):
@@ -34,11 +34,12 @@ def test_model_folders_and_their_saved_vectors(home):
         model = hf.SentenceSimilarity.load(home / name)
         np.testing.assert_allclose(model.score(texts[0], texts), scores, atol=1e-5)
         [hits] = model.search(texts[0], texts, vectors=home / f"{name}.npy")
-        np.testing.assert_allclose([hit.score for hit in hits], sorted(scores)[::-1], atol=1e-5)
+        found = [score for score, text in zip(scores, texts, strict=True) if text]
+        np.testing.assert_allclose([hit.score for hit in hits], sorted(found)[::-1], atol=1e-5)
 
 
-def test_the_bundled_model_gives_the_first_releases_vectors():
-    model, texts = hf.SentenceSimilarity.load(), expected(V1)["texts"]
+def test_en_first_gives_the_first_releases_vectors():
+    model, texts = hf.SentenceSimilarity.load("en-first"), expected(V1)["texts"]
     np.testing.assert_allclose(model.encode(texts), np.load(V1 / "bundled.npy"), atol=1e-5)
     [hits] = model.search(texts[2], texts, vectors=V1 / "bundled.npy")
     assert hits[0].position == 2
@@ -155,9 +156,17 @@ def test_a_sentence_transformers_module_saved_by_torch(tmp_path):
     )
 
 
+def recorded_run(home, run):
+    """Its arguments and final scores. Only a state may hold the old names of settings."""
+    arguments, scores = expected(home / "interrupted")[run].values()
+    for old, new in {"average=": "ema_decay=", "among=": "neighbour_pool="}.items():
+        arguments = [argument.replace(old, new) for argument in arguments]
+    return arguments, scores
+
+
 @pytest.mark.parametrize(
     ("home", "run"),
-    [(home, run) for home in (V1, V2) for run in expected(home / "interrupted")],
+    [(home, run) for home in (V1, V2, V4) for run in expected(home / "interrupted")],
     ids=lambda value: Path(value).name,
 )
 def test_an_interrupted_run_is_finished(home, run, tmp_path, monkeypatch, capsys):
@@ -165,7 +174,7 @@ def test_an_interrupted_run_is_finished(home, run, tmp_path, monkeypatch, capsys
     if run == "new" and not (is_like_writer and platform.system() == "Linux"):
         pytest.skip("a state names its starting weights, and torch draws others on this machine")
     out = shutil.copytree(home / "interrupted" / run, tmp_path / "out")
-    arguments, scores = expected(home / "interrupted")[run].values()
+    arguments, scores = recorded_run(home, run)
     monkeypatch.chdir(V1)
     assert main([*arguments, "--out", str(out), "--resume"]) == 0
     assert re.search("resuming training after [68] steps", capsys.readouterr().err)

@@ -15,7 +15,7 @@ from tests.models import CORPUS, EXAMPLES, TEXTS, tiny_parts
 
 @pytest.fixture(scope="module")
 def models():
-    return SentenceSimilarity.load(), SentenceSimilarity.load(precision="int16")
+    return [SentenceSimilarity.load("en-first", precision=each) for each in (None, "int16")]
 
 
 def errors(models, texts):
@@ -110,7 +110,7 @@ def test_the_precision_is_saved_pickled_and_kept_by_fit(tmp_path):
 
 
 def test_the_flag(models, capsys):
-    assert main(["score", *CORPUS[:2], "--precision", "int16"]) == 0
+    assert main(["score", *CORPUS[:2], "--model", "en-first", "--precision", "int16"]) == 0
     exact, rounded = (float(f"{model.score(*CORPUS[:2])[0]:.6g}") for model in models)
     assert float(capsys.readouterr().out) == rounded != exact
 

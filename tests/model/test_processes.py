@@ -44,7 +44,7 @@ import numpy as np
 import hmlgsn_fast as hf
 from hmlgsn_fast._support.threads import thread_count
 
-model, texts = hf.SentenceSimilarity.load(), [f"dog {i} runs fast" for i in range(600)]
+model, texts = hf.SentenceSimilarity.load("en-first"), [f"dog {i} runs fast" for i in range(600)]
 expected = model.encode(texts)
 encoders = [model]
 
@@ -75,7 +75,7 @@ thread.join()
 import torch
 torch.set_num_threads(2)
 assert thread_count() == 2
-hooked = hf.SentenceSimilarity.load()
+hooked = hf.SentenceSimilarity.load("en-first")
 hooked.network.output.register_forward_hook(lambda *_: None)
 encoders.append(hooked)
 for _ in range(2):
@@ -89,7 +89,7 @@ import hmlgsn_fast as hf
 
 model = hf.SentenceSimilarity.load()
 with warnings.catch_warnings(record=True) as caught:
-    model.encode(["\\ufdfa" * 50_000, "\\ufdfa " * 25_000, "\\u3316" * 50_000, "a dog"])
+    model.encode(["\\ufdfa" * 50_000, "\\ufdfa" * 49_000, "\\u3316" * 50_000, "a dog"])
 assert [str(w.message)[:16] for w in caught if "cut" in str(w.message)] == ["3 of 4 texts cut"]
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 assert peak < 256 << 10, peak

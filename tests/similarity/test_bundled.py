@@ -12,8 +12,8 @@ from tests.models import CORPUS, TEXTS, reference_vectors, tiny_parts
 load = SentenceSimilarity.load
 
 
-def test_the_model_with_no_name_is_en_first():
-    assert_array_equal(load().encode(TEXTS), load("en-first").encode(TEXTS))
+def test_the_model_with_no_name_is_en_small():
+    assert_array_equal(load().encode(TEXTS), load("en-small").encode(TEXTS))
 
 
 def test_a_folder_of_the_same_name_still_opens(tmp_path, monkeypatch):
@@ -24,7 +24,7 @@ def test_a_folder_of_the_same_name_still_opens(tmp_path, monkeypatch):
 
 
 def test_an_unknown_name_lists_the_known_ones():
-    with pytest.raises(FileNotFoundError, match="en-first, en-small"):
+    with pytest.raises(FileNotFoundError, match="en-small, en-first"):
         load("en-large")
 
 

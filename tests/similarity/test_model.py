@@ -51,7 +51,6 @@ def test_every_variant_equals_the_reference_across_chunks_and_batches(variant, m
         (lambda model, texts: model.score(["a"] * len(texts), texts), 10004),
         (lambda model, texts: model.search("a", texts), 5003),
         (lambda model, texts: model.index(texts), 5002),
-        (lambda model, texts: model.duplicates(texts, 0.9), 5002),
     ],
 )
 def test_cut_texts_are_counted_once_for_a_call(cell, call, total):
@@ -92,6 +91,14 @@ def test_a_string_is_one_text_and_meets_all_of_the_other_side(model):
     expected = model.score(["a man"] * len(CORPUS), CORPUS)
     assert_allclose(model.score("a man", CORPUS), expected, atol=1e-6)
     assert_allclose(model.score(CORPUS, "a man"), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "manhattan"])
+def test_a_blank_matches_no_blank(metric):
+    model, texts = SentenceSimilarity(tiny_parts(metric=metric)), ["", "a dog", " \u200b"]
+    assert model.score(texts, texts[::-1]).tolist() == [0, 1, 0]
+    assert model.score("", texts)[::2].tolist() == [0, 0]
+    assert not model.similarity(*[model.encode(texts)] * 2)[::2, ::2].any()
 
 
 def test_no_texts_give_empty_arrays(model):

@@ -39,6 +39,8 @@ def test_the_head_is_a_logistic_regression_on_both_vectors(model):
     np.testing.assert_allclose(weight - weight.mean(axis=0), peer.coef_, atol=0.02)
     assert labels_of(model, QUERIES) == peer.predict(features(QUERIES)).tolist()
     assert np.mean(np.array(labels_of(model, QUERIES)) == WANTED) > 0.7
+    found = model.predict_proba(QUERIES)[:, list(map(model.classes.index, peer.classes_))]
+    np.testing.assert_allclose(found, peer.predict_proba(features(QUERIES)), atol=0.01)
 
 
 def test_reject_keeps_95_percent_of_the_dev_texts(model):
@@ -46,8 +48,12 @@ def test_reject_keeps_95_percent_of_the_dev_texts(model):
     rejected = labels_of(model, unseen, reject=True).count(None)
     assert rejected == int(0.05 * (len(unseen) - 1)) > 0
     assert labels_of(model, ["", "the station"], reject=True) == [None, None]
-    [(label, confidence)] = model.predict("")
-    assert (label in KEYS, confidence, model.predict([])) == (True, 0, [])
+
+
+def test_a_blank_has_no_class(model):
+    assert model.predict(["", " \u200b"]) == [(None, 0)] * 2
+    assert model.predict_proba(["", "a dog"]).sum(axis=1) == pytest.approx([0, 1])
+    assert (model.predict([]), model.predict_proba([]).shape) == ([], (0, 4))
 
 
 def test_a_router_is_saved_and_pickled(model, tmp_path):
@@ -77,6 +83,7 @@ def test_labels_of_any_type_and_any_number_of_classes(most, tmp_path, monkeypatc
     found = labels_of(loaded, TEXTS)
     assert set(map(repr, found)) == {"'Man'", "7", "False", "'2024-02-01'"}
     assert found[2::4].count(False) > 12
+    assert loaded.predict_proba(TEXTS).max(axis=1).mean() > 0.6
     with pytest.warns(UserWarning, match="rests on 6 texts"):
         loaded.predict("a dog", reject=True)
 

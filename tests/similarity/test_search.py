@@ -42,8 +42,8 @@ def measured(monkeypatch):
 @pytest.mark.parametrize("k", [1, 40, 10**12])
 def test_hits_are_those_of_scoring_every_pair(metric, k):
     model = SentenceSimilarity(tiny_parts(metric=metric))
-    corpus = [*sentences(100, seed=0), ""]
-    queries = [*sentences(6, seed=1), corpus[70], ""]
+    corpus = list(sentences(100, seed=0))
+    queries = [*sentences(6, seed=1), corpus[70]]
     for query, hits in zip(queries, model.search(queries, iter(corpus), k), strict=True):
         assert [hit[::2] for hit in model.search(query, corpus, k)[0]] == [hit[::2] for hit in hits]
         scores = model.score(query, corpus)
@@ -60,24 +60,38 @@ def test_a_tie_goes_to_the_earlier_text(model):
     assert [hit.position for hit in hits] == list(range(1, 40, 2))
 
 
-@pytest.mark.parametrize("count", [1, 20])
-def test_an_empty_query_ties_with_every_text_and_measures_few(measured, count):
-    corpus = [*sentences(999, seed=0), ""]
-    index = SentenceSimilarity(tiny_parts(metric="cosine")).index(corpus)
-    for hits in index.search([""] * count, 4):
-        assert [hit[:2] for hit in hits] == [(999, 1), (0, 0.5), (1, 0.5), (2, 0.5)]
-    assert sum(measured) <= 10 * count
+@pytest.mark.usefixtures("model")
+@pytest.mark.parametrize("metric", ["manhattan", "cosine"])
+@pytest.mark.parametrize("queries", [[""], ["a dog"], [" ", "a dog"], ["a dog", "", "a cat"]])
+def test_a_blank_has_no_hit_and_is_none(metric, queries):
+    model = SentenceSimilarity(tiny_parts(metric=metric))
+    corpus = [*[""] * 40, "a cat", "\u200b", "a dog"]
+    wanted = [{"a dog": [42, 40], "a cat": [40, 42]}.get(query, []) for query in queries]
+    for found in (model.search(queries, corpus), model.index(corpus).search(queries)):
+        assert [[hit.position for hit in hits] for hits in found] == wanted
+
+
+def test_chunks_of_queries_are_not_held(model):
+    taken = []
+
+    def queries():
+        for sentence in sentences(50, seed=1):
+            taken.append(sentence)
+            yield [sentence]
+
+    encoder = model._encoder
+    corpus = search.searchable([(CORPUS, model.encode(CORPUS))], encoder.metric)
+    for done, (query, hits) in enumerate(search.nearest_in_chunks(encoder, queries(), corpus, 2)):
+        assert [hits] == model.search(query, CORPUS, 2)
+        assert len(taken) <= done + 2
+    assert len(taken) == 50
 
 
 def test_copies_in_the_corpus_are_not_all_measured(measured):
     model, corpus = SentenceSimilarity(tiny_parts(metric="cosine")), ["a dog", "a cat"] * 500
     index = model.index(corpus, vectors=np.tile(model.encode(corpus[:2]), (500, 1)))
-    found = index.search(["a cat", "a dog", ""] * 10, 3)
-    assert [[hit.position for hit in hits] for hits in found[:3]] == [
-        [1, 3, 5],
-        [0, 2, 4],
-        [0, 1, 2],
-    ]
+    found = index.search(["a cat", "a dog"] * 15, 3)
+    assert [[hit.position for hit in hits] for hits in found[:2]] == [[1, 3, 5], [0, 2, 4]]
     assert sum(measured) == 30 * 3
     assert index.search("a cat", 3) == found[:1]
 

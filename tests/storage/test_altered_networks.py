@@ -51,7 +51,7 @@ def test_saving_is_refused_and_the_old_model_stays(model, tmp_path, name):
     with pytest.raises(ValueError, match=r"not saved: its (cnn|output).* only plain weights"):
         model.save(tmp_path)
     with pytest.raises(ValueError, match="only plain weights"):
-        model.fit(EXAMPLES / "pairs.csv", out=tmp_path)
+        model.fit(EXAMPLES / "pairs.csv", out=tmp_path, overwrite=True)
     np.testing.assert_array_equal(SentenceSimilarity.load(tmp_path).encode(CORPUS), vectors)
     assert not (tmp_path / "training-state").exists()
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hmlgsn_fast.storage.vectors import save_vectors, with_saved_vectors
+from hmlgsn_fast.storage.vectors import Origin, origin_of, save_vectors, with_saved_vectors
 
 TEXTS = ["one", "two", "", "four", "five"]
 VECTORS = np.arange(15, dtype=np.float32).reshape(5, 3)
@@ -10,12 +10,12 @@ VECTORS = np.arange(15, dtype=np.float32).reshape(5, 3)
 @pytest.fixture
 def path(tmp_path):
     blocks = [(TEXTS[:2], VECTORS[:2]), (TEXTS[2:], VECTORS[2:])]
-    save_vectors(tmp_path / "v.npy", blocks, width=3, model="ours")
+    save_vectors(tmp_path / "v.npy", blocks, width=3, origin=Origin("ours", normalized=True))
     return tmp_path / "v.npy"
 
 
-def read(path, texts=TEXTS, model="ours"):
-    blocks = with_saved_vectors(path, [texts[:3], texts[3:]], width=3, model=model)
+def read(path, texts=TEXTS):
+    blocks = with_saved_vectors(path, [texts[:3], texts[3:]], width=3)
     return np.concatenate([vectors for _, vectors in blocks])
 
 
@@ -28,9 +28,8 @@ def test_numpy_reads_the_file(path, mmap_mode):
     np.testing.assert_array_equal(np.load(path, mmap_mode), VECTORS)
 
 
-def test_another_models_vectors_are_refused(path):
-    with pytest.raises(ValueError, match="another model"):
-        read(path, model="theirs")
+def test_the_file_tells_its_origin(path):
+    assert origin_of(path) == Origin("ours", hashed_scripts=False, normalized=True)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +47,7 @@ def test_a_plain_array_is_refused(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    path.write_bytes(path.read_bytes().replace(b'"format_version": 1', b'"format_version": 2'))
+    path.write_bytes(path.read_bytes().replace(b'"format_version": 2', b'"format_version": 3'))
     with pytest.raises(ValueError, match=r"newer.*upgrade"):
         read(path)
 

@@ -11,9 +11,10 @@ from nltk.tokenize import NLTKWordTokenizer
 from tokenizers import Tokenizer
 
 from hmlgsn_fast.text.cuts import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
-from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file
+from hmlgsn_fast.text.default_source import TOKENIZER_FILE, checked_file, default_source
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.text.normalize import MAX_MARKS, normalize_words
+from hmlgsn_fast.text.scripts import has_lacking_script
 from hmlgsn_fast.text.token_cache import TokenCache
 from hmlgsn_fast.text.word_source import treebank_tokens
 from tests.text.writers import as_text, random_rows
@@ -49,10 +50,11 @@ def tokenizer():
 @settings(max_examples=300)
 @given(TEXTS)
 def test_cached_tokens_are_those_of_the_tokeniser_on_whole_texts(lexicon, tokenizer, texts):
+    texts = [text for text in texts if not has_lacking_script(text)]
     whole = [tokenizer(" ".join(normalize_words(t)), add_special_tokens=False) for t in texts]
     for _ in ("cold", "warm"):
         assert per_text(lexicon.tokenize(texts)) == [encoding.ids for encoding in whole]
-    spelt = [[lexicon._source._model.id_to_token(i) for i in encoding.ids] for encoding in whole]
+    spelt = [[default_source()._model.id_to_token(i) for i in encoding.ids] for encoding in whole]
     assert list(map(lexicon.pieces, texts)) == spelt
 
 
@@ -185,7 +187,7 @@ def test_long_texts_are_cut_with_a_counted_warning(lexicon):
 @pytest.mark.filterwarnings("ignore:some texts are mostly")
 def test_only_a_text_that_normalising_expands_has_too_many_tokens(lexicon):
     with pytest.warns(UserWarning, match="1 of 2 texts cut"):
-        tokens = lexicon.tokenize(["\U0001f9ff" * MAX_TEXT_CHARACTERS, "\ufdfa " * 20_000])
+        tokens = lexicon.tokenize(["\U0001f9ff" * MAX_TEXT_CHARACTERS, "\ufdfa" * 40_000])
     assert tokens.lengths.tolist() == [4 * MAX_TEXT_CHARACTERS + 1, MAX_TEXT_TOKENS]
 
 

@@ -1,13 +1,16 @@
+import base64
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from hmlgsn_fast import SentenceSimilarity
+from hmlgsn_fast import SentenceSimilarity, load_pairs
 from hmlgsn_fast.data import Pair, Pairs
-from hmlgsn_fast.training import evaluate
+from hmlgsn_fast.model.parts import load_model
+from hmlgsn_fast.training import evaluate, overlap
 from tests.models import tiny_parts
 
 
@@ -70,6 +73,33 @@ def test_training_pairs_are_recognised_in_any_order_or_case(fit, sample):
     seen = [Pair(p.right.upper(), p.left + "!", p.score) for p in sample[:3]]
     with pytest.warns(UserWarning, match="trained on 3 of these 7 pairs"):
         assert evaluate(fit(), Pairs([*seen, *sample[-4:]], (0, 5)))["seen_in_training"] == 3
+
+
+@pytest.mark.parametrize("is_altered", [False, True])
+def test_a_saved_or_pickled_model_does_not_confirm_its_pairs(fit, sample, tmp_path, is_altered):
+    model = SentenceSimilarity(parts := fit(out=tmp_path))
+    if is_altered:  # which is pickled as it is
+        model.network.double()
+    stored = b"".join([pickle.dumps(model), *(path.read_bytes() for path in tmp_path.iterdir())])
+    assert len(parts.seen_pairs) == 24
+    assert not any(key in stored or base64.b64encode(key) in stored for key in parts.seen_pairs)
+    for copy in (SentenceSimilarity.load(tmp_path), pickle.loads(pickle.dumps(model))):
+        assert copy.evaluate(sample)["seen_in_training"] == 0
+
+
+@pytest.mark.parametrize("name", ["en-small", "en-first"])
+def test_a_bundled_bases_public_pairs_are_recognised(name, sample, public_data, tmp_path):
+    pairs = load_pairs(public_data("stsb") / "stsb/sts-train.csv")[-200:]
+    SentenceSimilarity.load(name).fit(sample, sample, settings={"training.epochs": 1}, out=tmp_path)
+    assert overlap.count_seen(pairs, load_model(tmp_path)) > 150
+    assert overlap.count_seen(sample, load_model(tmp_path)) == 0
+
+
+def test_a_pair_of_blanks_can_be_trained_on_and_evaluated(fit, sample):
+    pairs = Pairs([*sample, Pair("", " ", 0)], (0, 5))
+    parts = fit(pairs=pairs[:24], dev=pairs[24:])
+    assert parts.calibration is not None
+    json.dumps(evaluate(parts, pairs[24:]), allow_nan=False)
 
 
 @pytest.mark.parametrize(

@@ -44,15 +44,9 @@ def test_a_bad_setting_is_named(key, value, message):
         load_recipe("tuned", {key: value})
 
 
-def test_old_keys_still_set_their_values(tmp_path):
-    path = tmp_path / "old.toml"
-    path.write_text("[training]\naverage = 0.5\n")
-    recipe = load_recipe(path, {"teacher.among": 7})
-    assert (recipe.training.ema_decay, recipe.teacher.neighbour_pool) == (0.5, 7)
-    assert load_recipe("tuned", {"training.average": 0.25}).training.ema_decay == 0.25
-    path.write_text("[training]\naverage = 0.5\nema_decay = 0.9\n")
-    with pytest.raises(ValueError, match="give only one"):
-        load_recipe(path)
+def test_an_old_key_is_refused_with_the_new_names():
+    with pytest.raises(ValueError, match=r"no setting 'average'.*ema_decay"):
+        load_recipe("tuned", {"training.average": 0.25})
 
 
 def test_a_missing_or_broken_file_is_named(tmp_path):

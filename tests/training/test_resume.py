@@ -3,7 +3,9 @@ import sys
 
 import pytest
 
+from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.model.parts import load_model
+from hmlgsn_fast.training import train
 from tests.models import EXAMPLES, same_weights
 from tests.training.conftest import press_ctrl_c
 
@@ -80,8 +82,19 @@ def test_an_interrupted_run_leaves_the_last_model(fit, steps, tmp_path):
     old = fit(out=tmp_path)
     steps.actions[steps.count + 4] = press_ctrl_c
     with pytest.raises(KeyboardInterrupt):
-        fit(out=tmp_path, seed=1)
+        fit(out=tmp_path, seed=1, overwrite=True)
     assert same_weights(load_model(tmp_path), old)
+
+
+def test_with_no_start_a_run_goes_on_from_its_own_bundled_model(sample, steps, tmp_path):
+    options = {"settings": {"training.epochs": 2, "training.batch_size": 8}, "out": tmp_path}
+    steps.actions[2] = press_ctrl_c
+    with pytest.raises(KeyboardInterrupt):
+        train(sample, sample, start=load_model("en-first"), **options)
+    with pytest.raises(ValueError, match="began from en-first"):
+        SentenceSimilarity.load().fit(sample, sample, resume=True, **options)
+    assert train(sample, sample, resume=True, **options).origin[0] == "en-first"
+    assert steps.count == 8
 
 
 def test_a_killed_program_resumes_bit_equal(tmp_path, capsys):
