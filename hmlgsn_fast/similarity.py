@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmlgsn_fast._support.arrays import Files
 from hmlgsn_fast._support.files import StrPath
 from hmlgsn_fast.inference import distances
-from hmlgsn_fast.inference.duplicates import originals
+from hmlgsn_fast.inference.duplicates import near_originals, same_originals
 from hmlgsn_fast.inference.router import Prediction
 from hmlgsn_fast.inference.search import Hit, checked_vectors, nearest, searchable
 from hmlgsn_fast.model.corpus import Vectors, prepared_blocks
@@ -169,22 +169,38 @@ class SentenceSimilarity:
     def duplicates(
         self,
         texts: Iterable[str],
-        threshold: float,
+        threshold: float | None = None,
         any_numbers: bool = False,
         *,
         progress: bool = False,
     ) -> list[list[int]]:
         """Groups of two or more positions: a text to keep, then the later ones that repeat it.
 
-        A text joins the nearest earlier text that is kept, if their score is at least `threshold`,
-        and is otherwise kept itself. The two must have the same numbers and codes, unless
-        `any_numbers`. Blank texts are never duplicates. The result is exact.
+        A text repeats one that has the same words and symbols in the same order, whatever their
+        case, spacing and sentence punctuation. Blank texts are never duplicates.
+
+        With a `threshold`, a text also joins the nearest earlier text that is kept, if their score
+        reaches it, both whole and without any long passage that they share. The two must have the
+        same numbers and codes, unless `any_numbers`. Texts that the model cannot read in full join
+        only if they are the same.
         """
         from tqdm import tqdm
 
-        texts = checked_texts(texts)
-        with tqdm(desc="comparing", total=len(texts), unit=" texts", disable=not progress) as bar:
-            found = originals(self._encoder, texts, threshold, any_numbers, bar.update)
+        texts, encoder = checked_texts(texts), self._encoder
+        if threshold is None:
+            if any_numbers:
+                raise ValueError("any_numbers needs a threshold; without one, all words must match")
+            found = same_originals(texts)
+        else:
+            with tqdm(None, "comparing", len(texts), unit=" texts", disable=not progress) as bar:
+                found = near_originals(
+                    encoder,
+                    encoder.parts.lexicon,
+                    texts,
+                    threshold=threshold,
+                    any_numbers=any_numbers,
+                    advance=bar.update,
+                )
         groups: dict[int, list[int]] = {}
         for position, (original, _) in enumerate(found):
             if original != position:

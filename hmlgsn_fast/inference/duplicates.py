@@ -1,11 +1,15 @@
-"""Exact near-duplicates. Memory holds the vectors of the texts kept, and one tile of distances."""
+"""Texts that repeat an earlier one: in their wording, or by a model's score.
+
+The second is exact too. Memory holds the vectors of the texts kept, and one tile of distances.
+"""
 
 from __future__ import annotations
 
 import bisect
-import re
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,41 +17,78 @@ from numpy.typing import NDArray
 from hmlgsn_fast.inference import distances
 from hmlgsn_fast.inference.distances import Matrix
 from hmlgsn_fast.inference.search import Scorer, best_keys, split_keys
-from hmlgsn_fast.text.cuts import counting_cuts
-from hmlgsn_fast.text.normalize import normalize_words
+from hmlgsn_fast.text.lexicon import Lexicon
+from hmlgsn_fast.text.wording import codes, without_shared_passages, wording
 
 # A tile of distances takes 16 MiB.
 NEW_ROWS = 1024
 KEPT_ROWS = 4096
 _INFINITY_BITS = 0x7F800000
 
-# A word with its inner punctuation, and a number's sign or leading point.
-_WORD = re.compile(r"(?:(?<!\w)[-\u2212]?\.?(?=\d))?\w+(?:[-.,/:]\w+)*")
-_DIGIT = re.compile(r"\d")
-# "hf-10" is "hf10", but "1-2" is not "12".
-_HYPHEN = re.compile(r"(?<=[^\W\d])-|-(?=[^\W\d])")
-
 Positions = NDArray[np.int64]
 
 
-@counting_cuts()
-def originals(
+class Original(NamedTuple):
+    """The text that is kept in another's place, and their score. One wording counts as 1."""
+
+    position: int
+    score: float
+
+
+def same_originals(texts: Iterable[str]) -> list[Original]:
+    """For each text, the first that has its wording. A blank one stands alone."""
+    firsts: dict[str, int] = {}
+    return [
+        Original(firsts.setdefault(words, position) if words else position, 1.0)
+        for position, words in enumerate(map(wording, texts))
+    ]
+
+
+def near_originals(
     encoder: Scorer,
+    lexicon: Lexicon,
     texts: list[str],
+    *,
     threshold: float,
     any_numbers: bool,
     advance: Callable[[int], object],
-) -> list[tuple[int, float]]:
-    """For each text, the position of the one kept in its place, and their score.
+) -> list[Original]:
+    """As `same_originals`, and texts that the model understands also join by their scores.
 
-    A text is kept unless it reaches `threshold` with an earlier text that was kept. So a chain of
-    small changes never joins two unlike texts. Only texts of one `_kinds` can join.
     `advance` is told how many more texts are done.
     """
     limit = _largest_distance(encoder, threshold)
-    metric, kinds = encoder.metric, _kinds(texts, any_numbers)
+    same = same_originals(texts)
+    firsts = [at for at, original in enumerate(same) if original.position == at]
+    is_understood = lexicon.is_understood([texts[at] for at in firsts])
+    positions = np.array(firsts, np.int64)[is_understood].tolist()
+    advance(len(texts) - len(positions))
+
+    compared = [texts[at] for at in positions]
+    kinds = _kinds(compared, lexicon, any_numbers)
+    near = {
+        at: Original(positions[row], score)
+        for at, (row, score) in zip(
+            positions, _joined(encoder, compared, kinds, limit, advance), strict=True
+        )
+    }
+    return [near.get(original.position, original) for original in same]
+
+
+def _joined(
+    encoder: Scorer,
+    texts: list[str],
+    kinds: Positions,
+    limit: np.float32,
+    advance: Callable[[int], object],
+) -> Iterator[tuple[int, float]]:
+    """For each text, the one kept in its place and their score.
+
+    A text is kept unless it is within `limit` of the nearest earlier text of its kind that was
+    kept. So a chain of small changes never joins two unlike texts.
+    """
+    metric = encoder.metric
     kept: list[tuple[Positions, Matrix]] = []
-    results: list[tuple[int, float]] = []
     for start in range(0, len(texts), NEW_ROWS):
         points = distances.prepared(encoder.encode(texts[start : start + NEW_ROWS]), metric)
         own = np.arange(start, start + len(points))
@@ -55,13 +96,15 @@ def originals(
 
         close = _is_close(distances.pairwise(points, points, metric), limit, points)
         close &= np.tri(len(points), k=-1, dtype=bool) & (kinds[own, None] == kinds[own])
-        is_kept = apart > limit
-        for row in np.flatnonzero(close.any(axis=1)).tolist():
+        is_kept = np.ones(len(points), bool)
+        for row in np.flatnonzero(close.any(axis=1) | (apart <= limit)).tolist():
             if len(earlier := np.flatnonzero(close[row] & is_kept)):
                 exact = distances.paired(points[row : row + 1], points[earlier], metric)
                 if exact[best := exact.argmin()] < apart[row]:
                     found[row], apart[row] = own[earlier[best]], exact[best]
-                    is_kept[row] = apart[row] > limit
+            if apart[row] <= limit:
+                pair = texts[start + row], texts[found[row]]
+                is_kept[row] = not _is_near_in_the_rest(encoder, *pair, limit)
 
         positions, rows = own[is_kept], points[is_kept]
         if kept and len(kept[-1][0]) + len(rows) <= KEPT_ROWS:
@@ -70,20 +113,33 @@ def originals(
         if len(rows):
             kept.append((positions, rows))
         found[is_kept], apart[is_kept] = own[is_kept], 0
-        results += zip(found.tolist(), encoder.scores(apart).tolist(), strict=True)
+        yield from zip(found.tolist(), encoder.scores(apart).tolist(), strict=True)
         advance(len(own))
-    return results
 
 
-def _kinds(texts: list[str], any_numbers: bool) -> Positions:
-    """For each text, the first that has the same numbers and codes. A blank one stands alone."""
-    firsts: dict[tuple[str, ...], int] = {}
+def _is_near_in_the_rest(encoder: Scorer, one: str, other: str, limit: np.float32) -> bool:
+    """A text's vector is an average, so a shared footer makes any two texts near."""
+    rests = without_shared_passages(one, other)
+    if rests is None or not any(rests):
+        return True
+    if not all(rests):
+        return False
+    points = distances.prepared(encoder.encode(rests), encoder.metric)
+    return bool(distances.paired(points[:1], points[1:], encoder.metric)[0] <= limit)
+
+
+def _kinds(texts: list[str], lexicon: Lexicon, any_numbers: bool) -> Positions:
+    """For each text, the first with the same of what a score misses.
+
+    That is its numbers and codes, and its words in letters or symbols that the table lacks.
+    """
+    knows = functools.cache(lexicon.knows)
+    firsts: dict[Hashable, int] = {}
     kinds = np.arange(len(texts))
     for position, text in enumerate(texts):
-        if plain := " ".join(normalize_words(text)):
-            words = [] if any_numbers or not _DIGIT.search(plain) else _WORD.findall(plain)
-            codes = sorted(_HYPHEN.sub("", word) for word in words if _DIGIT.search(word))
-            kinds[position] = firsts.setdefault(tuple(codes), position)
+        words = [] if text.isascii() else wording(text).split()
+        unknown = tuple(word for word in words if not (word.isascii() or knows(word)))
+        kinds[position] = firsts.setdefault((() if any_numbers else codes(text), unknown), position)
     return kinds
 
 

@@ -44,6 +44,21 @@ def test_search_carries_the_columns_of_both_tables(hmlgsn):
     assert "give --input-column" in hmlgsn(*search).err
 
 
+def test_a_query_with_no_hit_keeps_its_row(hmlgsn):
+    Path("q.csv").write_text("id,name\nA,a dog\nB,\nC,the onion\n")
+    Path("t.csv").write_text("sku,name\n7,\n8,a dog\n9,the train\n")
+    tables = ("-i", "q.csv", "--input-column", "name", "--corpus", "t.csv", "--column", "name")
+    assert hmlgsn("search", *tables, "--min-score", 0.99, *MODEL).out.splitlines()[1:] == [
+        "a dog,A,1,1.0,3,a dog,8",
+        ",B,,,,,",
+        "the onion,C,,,,,",
+    ]
+    rows = records(hmlgsn("search", *tables, "--format", "jsonl", *MODEL))
+    assert [row["query_id"] for row in rows] == list("AABCC")
+    assert {row["sku"] for row in rows} == {"8", "9", None}
+    assert hmlgsn("search", *tables, "--min-score", 90, *MODEL).status == 2
+
+
 def test_encode_carries_the_other_columns(hmlgsn, model):
     rows = records(hmlgsn("encode", "-i", "t.csv", "--column", "question", *MODEL))
     assert [(row["id"], row["text"]) for row in rows] == list(
@@ -75,14 +90,36 @@ def test_normalised_vectors_are_searched_only_by_cosine(hmlgsn, metric, status):
 def test_dedupe_writes_every_row_or_only_those_kept(hmlgsn):
     dedupe = ("dedupe", "t.csv", "--column", "question", *MODEL)
     assert hmlgsn(*dedupe).out.splitlines() == [
-        "id,Question,rank,group,kept,similarity",
-        "007,a dog,'=1+1,1,true,1.0",
-        "008,the train,b,2,true,1.0",
-        "009,a dog,c,1,false,1.0",
+        "id,Question,rank,group,kept,similarity,kept_line,kept_text",
+        "007,a dog,'=1+1,1,true,1.0,2,a dog",
+        "008,the train,b,2,true,1.0,4,the train",
+        "009,a dog,c,1,false,1.0,2,a dog",
     ]
     assert hmlgsn(*dedupe, "--drop").out == "id,Question,rank\n007,a dog,'=1+1\n008,the train,b\n"
     assert hmlgsn(*dedupe, "-o", "t.csv").status == 2
-    assert "out.xlsx will hold CSV" in hmlgsn(*dedupe, "-o", "out.xlsx").err
+
+
+def test_the_rows_kept_and_those_dropped_make_up_the_input(hmlgsn):
+    hmlgsn("dedupe", "t.csv", "--column", "question", "--drop", "--dropped", "gone.csv")
+    assert Path("gone.csv").read_text() == "id,Question,rank\n009,a dog,c\n"
+    kept = hmlgsn("dedupe", "-", "--drop", "--dropped", "gone.txt", stdin="Size S\nSize M\nsize s.")
+    assert (kept.out, Path("gone.txt").read_text()) == ("Size S\nSize M\n", "size s.\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--dropped", "gone.txt"), "give both"),
+        (("--drop", "--dropped", "corpus.txt"), "also an input"),
+        (("--drop", "--dropped", "a.txt", "-o", "./a.txt"), "are one file"),
+        (("--drop", "--dropped", "-"), "are one file"),
+        (("--drop", "--dropped", "absent/gone.txt"), "absent/gone.txt"),
+        (("--any-numbers",), "needs --threshold"),
+    ],
+)
+def test_dedupe_refuses_before_it_writes(hmlgsn, flags, message):
+    status, out, err = hmlgsn("dedupe", "corpus.txt", *flags)
+    assert (status, out, message in err) == (2, "", True)
 
 
 def test_dedupe_keeps_other_numbers_and_blank_rows(hmlgsn):

@@ -80,12 +80,11 @@ def test_duplicates_are_those_of_a_plain_loop(model, share, any_numbers):
     threshold = float(np.quantile(scores, share)) + 1e-5
     may_join = [[a and b and (any_numbers or a[0] == b[0]) for a in texts] for b in texts]
     scores[~np.array(may_join, object).astype(bool)] = 0
-    groups = {}
-    for position, row in enumerate(scores):
+    groups, originals = {}, {}
+    for position, (text, row) in enumerate(zip(texts, scores, strict=True)):
         best = max(groups, key=row.__getitem__, default=None)
-        groups.setdefault(best if groups and row[best] >= threshold else position, []).append(
-            position
-        )
+        best = best if groups and row[best] >= threshold else position
+        groups.setdefault(originals.setdefault(text or position, best), []).append(position)
     expected = [group for group in groups.values() if len(group) > 1]
     assert max(map(len, expected)) > 2
     assert model.duplicates(texts, threshold, any_numbers=any_numbers) == expected
