@@ -41,16 +41,11 @@ def measure(data: Datasets, dev: bool) -> Results:
         size = f"{low} to {high}" if high > low else low
         add(f"TF-IDF of {size} characters", "not trained", tfidf.fit(abt + buy).transform)
 
-    duplicates = SentenceSimilarity.load("en-small").duplicates
-    dropped = [sum(len(g) - 1 for g in duplicates(abt, 0.9, loose)) for loose in (False, True)]
-    return {"runs": runs, "sizes": [len(train), len(queries), len(buy), len(abt), *dropped]}
+    return {"runs": runs, "sizes": [len(train), len(queries), len(buy)]}
 
 
 def blocks(results: Results) -> dict[str, str]:
-    note = (
-        "\nTraining takes {:,} pairs, and the test is {:,} other products among {:,}. Of Abt's own "
-        "{:,} names,\n`dedupe` drops {:,} with `en-small`, and {:,} with `--any-numbers`.\n"
-    )
+    note = "\nTraining takes {:,} pairs, and the test is {:,} other products among {:,}.\n"
     return {"matching": pivot(results["runs"], ".3f") + note.format(*results["sizes"])}
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_union
 
 from hmlgsn_fast import SentenceSimilarity
@@ -65,6 +66,15 @@ def rejection(model: SentenceSimilarity, train: Rows, test: Rows, strays: Rows) 
     return {"kept": float(kept), "rejected": float(1 - missed), "nearest": float(nearest)}
 
 
+def certainty(model: SentenceSimilarity, test: Rows) -> dict[str, float]:
+    """The AUC at which each figure of `predict` tells its right answers from its wrong ones."""
+    queries, wanted = columns(test)
+    labels, confidences = zip(*model.predict(queries), strict=True)
+    is_right = np.array(labels) == wanted
+    figures = {"probability": model.predict_proba(queries).max(axis=1), "confidence": confidences}
+    return {name: roc_auc_score(is_right, values) for name, values in figures.items()}
+
+
 def trainers(rows: Rows) -> dict[str, Callable[[SentenceSimilarity], object]]:
     """The same texts under each kind of label. A text is in one matching pair."""
     rng, triplets = random.Random(0), []
@@ -98,6 +108,8 @@ def measure(data: Datasets, dev: bool) -> Results:
             add("seconds", f"`{start}`", time.process_time() - began)
             found = np.array([label for label, _ in model.predict(queries)])
             add("predict", f"`predict`, from `{start}`", np.mean(found == wanted))
+            for figure, auc in certainty(model, test).items() if start == MODELS[0] else ():
+                add("certainty", figure, auc)
             if start == MODELS[0] and name.startswith("CLINC"):
                 given = load().fit_classes(texts, labels, columns(valid))
                 for cut, each in (("held-out texts", model), ("the dev split", given)):
@@ -121,6 +133,7 @@ def blocks(results: Results) -> dict[str, str]:
     return {
         "routing": pivot(results["predict"], ".3f"),
         "routing-seconds": pivot(results["seconds"], ".0f"),
+        "routing-certainty": pivot(results["certainty"], ".2f"),
         "routing-reject": table(header, rejected),
         "routing-kinds": pivot(results["kinds"], ".3f"),
     }

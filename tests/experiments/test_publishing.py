@@ -1,6 +1,6 @@
 import pytest
 
-from experiments import matching, publishing, routing, scorers, triples
+from experiments import duplicates, matching, publishing, routing, scorers, triples
 from experiments.bundled import report as bundled
 from experiments.datasets import Datasets
 from experiments.reproduce import report as papers
@@ -16,7 +16,12 @@ from hmlgsn_fast.training.recipe import load_recipe
     [
         (
             "accuracy.md",
-            {"papers.json": papers, "routing.json": routing, "matching.json": matching},
+            {
+                "papers.json": papers,
+                "routing.json": routing,
+                "matching.json": matching,
+                "duplicates.json": duplicates,
+            },
         ),
         ("model-card.md", {"bundled.json": bundled}),
     ],
