@@ -14,7 +14,3 @@ _FORMULA = re.compile(rf"\s*+(?![-+=@\s]*+\Z)(?:[=@]|[-+](?!{_NUMBER}\s*+\Z))")
 
 def escaped(cell: str) -> str:
     return cell if cell[:1].isalnum() or not _FORMULA.match(cell) else "'" + cell
-
-
-def unescaped(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell

@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     with options.open_corpus(path, args) as column:
         rows = list(column.texts)
 
-    found = _originals([*map(str, rows)], args)
+    found = _originals(rows, args)
     kept = [row.cells for at, row in enumerate(rows) if found[at].position == at]
     dropped = [row.cells for at, row in enumerate(rows) if found[at].position != at]
     if write_dropped:  # first, so that no row is left out before it is saved
@@ -81,11 +81,13 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise ValueError("--dropped and --output are one file; give each its own")
 
 
-def _originals(texts: list[str], args: argparse.Namespace) -> list[Original]:
+def _originals(rows: list[RowText], args: argparse.Namespace) -> list[Original]:
     from hmlgsn_fast.inference.duplicates import near_originals, same_originals
 
     if args.threshold is None:
-        return same_originals(texts)
+        # The same words under other columns, as a debit and a credit are, make another row.
+        return same_originals(" | ".join(row.parts) if row.strip() else "" for row in rows)
+    texts = [*map(str, rows)]
     encoder = options.load_encoder(args)
     with progress_bar("comparing", unit="texts", total=len(texts)) as bar:
         return near_originals(

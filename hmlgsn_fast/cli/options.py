@@ -57,8 +57,10 @@ def add_column(parser: argparse.ArgumentParser, *, of: str) -> None:
     group = parser.add_argument_group("tables (each but the column is detected unless given)")
     group.add_argument(
         "--column",
+        action="append",
         metavar="NAME",
-        help=f"read {of} as a table, with the texts in this column; a name, or a position from 1",
+        help=f"read {of} as a table, with the texts in this column; a name, or a position from 1; "
+        "repeat it to join columns",
     )
     _add_dialect(group)
 

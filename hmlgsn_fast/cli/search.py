@@ -26,8 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_texts(parser, "QUERY")
     parser.add_argument(
         "--input-column",
+        action="append",
         metavar="NAME",
-        help="read --input as a table, with this column",
+        help="read --input as a table, with this column; repeat it to join columns",
     )
     parser.add_argument("--corpus", metavar="FILE", required=True, help="a text a line, or a table")
     parser.add_argument(
