@@ -22,8 +22,8 @@ PAGES := README.md CONTRIBUTING.md CITATION.cff LICENSE NOTICE docs examples hml
 .PHONY: test-arm test-windows gpu-wheels gpu-check gpu-rehearse gpu-counts data reproduce bundled-model
 
 demo: $(VENV)/.installed
-	@$(BIN)/hmlgsn info --model en-small
-	@$(BIN)/hmlgsn score --model en-small --input examples/demo.csv
+	@$(BIN)/hmlgsn info
+	@$(BIN)/hmlgsn score --input examples/demo.csv
 
 test: $(VENV)/.dev
 	$(PYTEST) -m 'not slow' $(ARGS)

@@ -27,7 +27,8 @@ _SHEET_ROWS = 1 << 20  # Excel's own limit
 # Few, since Arrow unpacks them all before any can be measured.
 _BATCH_ROWS = 16
 _ZERO_PADDED = re.compile(r"0{2,30}")  # a number format, in which 7 is shown as 007
-_ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")  # as Excel stores a carriage return
+# As Excel stores a carriage return, and the underscore of a text that looks like such an escape.
+_ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F]|005F)_")
 
 
 def reader_of(signature: bytes) -> Callable[[BinaryIO, Options, str], Table] | None:

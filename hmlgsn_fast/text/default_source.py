@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from hmlgsn_fast._support.arrays import Files, map_arrays
+from hmlgsn_fast._support.files import cache_folder
 from hmlgsn_fast._support.hub import fetch
 from hmlgsn_fast._support.lazy import lazy
-from hmlgsn_fast.text.vectors.cache import cache_folder
 
 TABLE_FILE = "weights/l2_supercat_256.safetensors"
 TOKENIZER_FILE = "tokenizers/l2_supercat_tokenizer_config.json"
