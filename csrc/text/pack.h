@@ -39,11 +39,11 @@ inline Shape shape_of(py::handle config) {
   shape.features = config.attr("input_size").cast<int64_t>();
   shape.groups = config.attr("groups").cast<int64_t>();
   shape.hidden = config.attr("hidden_size").cast<int64_t>();
-  shape.directions = config.attr("bidirectional").cast<bool>() ? 2 : 1;
+  shape.directions = py::bool_(config.attr("bidirectional")) ? 2 : 1;
   if (shape.groups) shape.widths = config.attr("widths").cast<std::vector<int64_t>>();
   shape.pooling = named<Pooling>("pooling", config.attr("pooling").cast<std::string>(),
                                  {"last", "mean", "signed-gate"});
-  shape.residual = config.attr("residual").cast<bool>();
+  shape.residual = py::bool_(config.attr("residual"));
   expect(shape.features > 0 && shape.hidden > 0 && shape.groups >= 0, "a size is not positive");
   expect(!shape.groups || !shape.widths.empty(), "there are no widths");
   expect(!shape.residual || !shape.gated(), "signed gates take no residual");
