@@ -158,7 +158,9 @@ def dna_cnn() -> tuple[nn.Module, Tensor]:
 class SpectrogramMasker(nn.Module):
     def __init__(self, bins: int = 2049, hidden: int = 512) -> None:
         super().__init__()
-        self.first = nn.Sequential(nn.Linear(bins, hidden, False), nn.BatchNorm1d(hidden), nn.Tanh())
+        self.first = nn.Sequential(
+            nn.Linear(bins, hidden, False), nn.BatchNorm1d(hidden), nn.Tanh()
+        )
         self.lstm = nn.LSTM(hidden, hidden // 2, num_layers=3, bidirectional=True)
         self.last = nn.Sequential(
             *(nn.Linear(2 * hidden, hidden, False), nn.BatchNorm1d(hidden), nn.ReLU()),
@@ -182,13 +184,22 @@ def character_cnn() -> tuple[nn.Module, Tensor]:
 
 ARCHITECTURES: dict[str, Callable[[], tuple[nn.Module, Tensor]]] = {
     "a dilated TCN of 128 channels, 4 x 512 steps": tcn,
-    "a separator of 1 x 1 and depthwise convolutions, 1 s": lambda: (Separator(), torch.randn(1, 1, 8000)),
+    "a separator of 1 x 1 and depthwise convolutions, 1 s": lambda: (
+        Separator(),
+        torch.randn(1, 1, 8000),
+    ),
     "an audio codec around LSTMs, 1 s": codec,
     "a vocoder of 16 to 128 channels, 1 s": lambda: (Vocoder(), torch.randn(1, 80, 86)),
     "a DNA CNN with a large linear head, 8 x 1,000 bases": dna_cnn,
-    "a spectrogram Bi-LSTM between linear layers, 256 frames": lambda: (SpectrogramMasker(), torch.rand(256, 2049)),
+    "a spectrogram Bi-LSTM between linear layers, 256 frames": lambda: (
+        SpectrogramMasker(),
+        torch.rand(256, 2049),
+    ),
     "a character CNN, 8 x 1,014 characters": character_cnn,
-    "Kim's text CNN, 64 x 40 words": lambda: (TextCNN(5000, 300, 100), torch.randint(5000, (64, 40))),
+    "Kim's text CNN, 64 x 40 words": lambda: (
+        TextCNN(5000, 300, 100),
+        torch.randint(5000, (64, 40)),
+    ),
 }
 
 
@@ -209,7 +220,9 @@ def built(name: str) -> tuple[nn.Module, Tensor]:
         return layer.forward(*inputs)
 
     kinds = nn.Linear | nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d
-    hooks = [each.register_forward_hook(rescale) for each in model.modules() if isinstance(each, kinds)]
+    hooks = [
+        each.register_forward_hook(rescale) for each in model.modules() if isinstance(each, kinds)
+    ]
     model(x)
     for hook in hooks:
         hook.remove()

@@ -31,17 +31,26 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size
 #endif
 }
 
+// Memory that outlasts a call is no larger than it needs to be.
+enum class Lifetime { kCall, kLasting };
+
 class Block {
  public:
-  explicit Block(size_t bytes) {
+  Block(size_t bytes, Lifetime lifetime) {
+    if (bytes == 0) return;
+    if (lifetime == Lifetime::kLasting) {
+      memory_ = allocate(bytes, lifetime);
+      return;
+    }
     Memory* best = nullptr;
     for (Memory& spare : spares()) {
       if (spare.bytes >= bytes && (!best || spare.bytes < best->bytes)) best = &spare;
+      if (spare.bytes == bytes) break;
     }
     if (best) {
       std::swap(memory_, *best);
     } else {
-      memory_ = allocate(bytes);
+      memory_ = allocate(bytes, lifetime);
     }
     if (kChecked) std::memset(data(), 0xff, bytes);  // NaN, so that a stale read shows
   }
@@ -49,11 +58,12 @@ class Block {
   Block(Block&& other) noexcept { std::swap(memory_, other.memory_); }
 
   ~Block() {
-    if (kChecked || memory_.bytes >= kHugePage) return;
+    if (kChecked || memory_.bytes == 0 || memory_.bytes >= kHugePage) return;
     Spares& kept = spares();
-    const auto smallest =
-        std::min_element(kept.begin(), kept.end(),
-                         [](const Memory& a, const Memory& b) { return a.bytes < b.bytes; });
+    Memory* smallest = kept.data();
+    for (Memory* spare = smallest; spare != kept.data() + kSpares && smallest->bytes; ++spare) {
+      if (spare->bytes < smallest->bytes) smallest = spare;
+    }
     if (smallest->bytes < memory_.bytes) std::swap(memory_, *smallest);
   }
 
@@ -80,10 +90,10 @@ class Block {
   using Spares = std::array<Memory, kSpares>;
 
   // A block too large to keep is whole huge pages.
-  static Memory allocate(size_t bytes) {
+  static Memory allocate(size_t bytes, Lifetime lifetime) {
     const bool huge = !kChecked && bytes >= kHugePage;
     const std::align_val_t alignment{huge ? kHugePage : kLineBytes};
-    if (huge) bytes = ceil_div(bytes, kHugePage) * kHugePage;
+    if (huge && lifetime == Lifetime::kCall) bytes = ceil_div(bytes, kHugePage) * kHugePage;
     Pointer pointer(operator new(bytes, alignment), {alignment});
     prefer_huge_pages(pointer.get(), bytes);
     return {std::move(pointer), bytes};
@@ -98,14 +108,15 @@ class Block {
   Memory memory_;
 };
 
-// Uninitialised values of a trivial type.
+// Uninitialised values of a trivial type. With none, its address is null.
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(int64_t count) : block_(std::max<int64_t>(count, 1) * sizeof(T)) {}
+  explicit Buffer(int64_t count, Lifetime lifetime = Lifetime::kCall)
+      : block_(std::max<int64_t>(count, 0) * sizeof(T), lifetime) {}
 
-  static Buffer zeros(int64_t count) {
-    Buffer buffer(count);
+  static Buffer zeros(int64_t count, Lifetime lifetime = Lifetime::kCall) {
+    Buffer buffer(count, lifetime);
     std::fill_n(buffer.data(), count, T{});
     return buffer;
   }

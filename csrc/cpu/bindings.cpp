@@ -67,7 +67,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def("conv_forward", conv_forward)
       .def("conv_backward", conv_backward)
       .def("conv1d_forward", conv1d_forward)
-      .def("rnn_forward", rnn_forward, py::arg("call"), py::arg("saved_rows") = py::none())
+      .def("rnn_forward", rnn_forward)
       .def("rnn_backward", rnn_backward)
       .def("freeze_conv", freeze_conv)
       .def("freeze_conv1d", freeze_conv1d)

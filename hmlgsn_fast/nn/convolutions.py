@@ -60,7 +60,7 @@ class Convolutions(Freezable):
     def _kernel_filters(self) -> Filters | None:
         """None if a child must be called."""
         if (packed := self._packed) is not None:
-            return Filters(packed, (), packed.options, "cpu")
+            return packed.filters
         children: Any = self._modules["convs"]
         kind, weights, biases = type(self), [], []
         registered = kind.weights is Convolutions.weights and kind.biases is Convolutions.biases

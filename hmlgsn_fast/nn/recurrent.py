@@ -89,8 +89,9 @@ class Recurrent(Freezable):
         return states, final
 
     def _kernel_layer(self) -> Layer:
-        weights = self.weights if self._packed is None else self._packed
-        return Layer(weights, self.cell, 2 if self.bidirectional else 1, self.backend)
+        if (packed := self._packed) is not None:
+            return packed.layer
+        return Layer(self.weights, self.cell, 2 if self.bidirectional else 1, self.backend)
 
     def flatten_parameters(self) -> None:
         """On a GPU, moves the parameters into the one buffer that cuDNN reads."""

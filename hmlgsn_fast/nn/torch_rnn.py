@@ -14,6 +14,7 @@ from hmlgsn_fast import cells
 from hmlgsn_fast.nn.attributes import as_fx_node
 from hmlgsn_fast.ops import torch_state
 from hmlgsn_fast.ops.rnn import stand_in
+from hmlgsn_fast.ops.rnn.call import stand_ins
 
 Model = TypeVar("Model", bound=nn.Module)
 _CELLS = {str(cell.operator).upper(): cell for cell in cells.CELLS.values()}  # by torch's `mode`
@@ -156,16 +157,17 @@ def _reordered(states: Any, order: Tensor | None) -> Any:
 
 
 def _run(module: Any, x: Tensor, batch_sizes: Any, initial: Any, batch_first: bool) -> Any:
-    if not x.is_cpu or module.proj_size:
+    state = module.__dict__  # quicker than a module's attributes
+    if (packed := state.get("_packed")) is not None:
+        return stand_in.run_layers(packed.stacks, packed, x, batch_sizes, initial, batch_first, 0)
+    if not x.is_cpu or state["proj_size"]:
         return None
-    layers, packed = module.num_layers, module._packed
-    stacks = stand_in.stacks_of(_CELLS[module.mode].name, layers, module.bidirectional, module.bias)
-    if packed is not None:
-        return stand_in.run_layers(stacks, packed, x, batch_sizes, initial, batch_first, 0)
-    weights, dropout = flat_weights(module), module.dropout if module.training and layers > 1 else 0
+    layers, weights = state["num_layers"], flat_weights(module)
+    stacks = stand_ins(_CELLS[state["mode"]].name, layers, state["bidirectional"], state["bias"])
+    dropout = state["dropout"] if layers > 1 and state["training"] else 0
     results = stand_in.run_layers(stacks, weights, x, batch_sizes, initial, batch_first, dropout)
     # The kernels check the weights against the initial states, where there are any.
-    if results is None or not (initial or results[1].shape[2] == module.hidden_size):
+    if results is None or not (initial or results[1].shape[2] == state["hidden_size"]):
         _check_weights(module, weights)
         return None
     return results

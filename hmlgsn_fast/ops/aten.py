@@ -11,7 +11,7 @@ from hmlgsn_fast.cells import CELLS, Cell
 from hmlgsn_fast.ops.conv1d.call import Settings
 from hmlgsn_fast.ops.conv1d.run import convolve
 from hmlgsn_fast.ops.rnn import stand_in
-from hmlgsn_fast.ops.rnn.call import BY_STEP, Stack
+from hmlgsn_fast.ops.rnn.call import Stack, stand_ins
 from hmlgsn_fast.ops.rnn.packed import PackedStack
 from hmlgsn_fast.ops.weights import tensors_per_direction
 
@@ -31,10 +31,10 @@ def _on_packed_sequence(
 ) -> tuple[Tensor, ...] | None:
     if len(params) != num_layers * (2 if bidirectional else 1) * tensors_per_direction(has_biases):
         return None  # it has projections
-    stacks = stand_in.stacks_of(cell.name, num_layers, bidirectional, has_biases)
+    stacks = stand_ins(cell.name, num_layers, bidirectional, has_biases)
     initial = (hx,) if cell.states == 1 else hx
     dropout = dropout if train and num_layers > 1 else 0
-    weights = _kind_of(params, stacks[BY_STEP])
+    weights = _kind_of(params, stacks)
     results = stand_in.run_layers(stacks, weights, data, batch_sizes, initial, batch_first, dropout)
     return results and tuple(results)  # type: ignore[return-value]
 
@@ -58,22 +58,20 @@ def _step(
     b_hh: Tensor | None = None,
 ) -> Any:
     params = [w_ih, w_hh] if b_ih is None and b_hh is None else [w_ih, w_hh, b_ih, b_hh]
-    stacks = stand_in.stacks_of(cell.name, 1, False, len(params) > 2)
+    stacks = stand_ins(cell.name, 1, False, len(params) > 2)
     initial = (hx,) if cell.states == 1 else hx
-    states = stand_in.run_cell(stacks, _kind_of(params, stacks[BY_STEP]), input, initial)
+    states = stand_in.run_cell(stacks, _kind_of(params, stacks), input, initial)
     return states and (states[0] if cell.states == 1 else tuple(states))
 
 
-def _kind_of(params: Sequence[Any], stack: Stack) -> Any:
-    """The packed weights, if `params` are all those of a frozen layer like `stack`."""
+def _kind_of(params: Sequence[Any], stacks: dict[str, Stack]) -> Any:
+    """The packed weights, if `params` are all those of a frozen layer of these `stacks`."""
     packed = getattr(params[0], "packed", None) if params else None
     if type(packed) is not PackedStack or len(params) != packed.count:
         return params
     places = ((getattr(each, "packed", None), getattr(each, "index", None)) for each in params)
     is_whole = all(place == (packed, index) for index, place in enumerate(places))
-    names = ("cell", "layers", "directions", "has_biases")
-    is_alike = all(getattr(stack, name) == getattr(packed.stack, name) for name in names)
-    return packed if is_whole and is_alike else params
+    return packed if is_whole and packed.stacks == stacks else params
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:

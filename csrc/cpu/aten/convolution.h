@@ -117,7 +117,21 @@ struct Served {
 };
 
 // The limits are from timing random shapes on one thread.
-inline bool forward_pays(const Conv1d& call) { return true; }
+inline bool forward_pays(const Conv1d& call) {
+  const Conv1dShape& shape = call.shape;
+  const int64_t positions = call.x.size[0] * call.x.size[2];
+  const int64_t weights = shape.group_channels() * shape.filters * shape.width;
+  if (weights * positions <= 1 << 15) return true;  // torch takes longer to begin
+  // One weighted sum of the channels takes less time than copying them.
+  if (shape.filters == 1 && (shape.transposed ? shape.stride == 1 : shape.width <= 2)) return false;
+  // A transposed one's weights are copied twice, which few positions do not pay for.
+  if (shape.transposed && weights > 1 << 13 && positions < 256) return false;
+  if (call.x.size[0] < 8) return true;
+  // Short samples take long to copy, and torch leaves out the taps that lie in the padding.
+  const int64_t steps = std::min(call.x.size[2], call.out.size[2]);
+  const int64_t reach = (shape.width - 1) * shape.dilation / shape.stride;
+  return steps > reach && (steps > 16 || shape.group_filters() * shape.width >= 128 * shape.stride);
+}
 
 // Torch has no good kernel for a Conv2d that spans the features, and it multiplies gradients of
 // zero.

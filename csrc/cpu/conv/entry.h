@@ -54,6 +54,7 @@ struct ConvFilters : Conv {
   void check_weights(int64_t features) {
     const bool compete = pool == Pool::kWidths;
     std::vector<int64_t> widths;
+    widths.reserve(weights.size());
     for (const Array& weight : weights) {
       const int64_t filters = weight.size[0], width = weight.size[2];
       const bool counts_fit = compete ? filters == weights[0].size[0] : filters && width;
@@ -104,6 +105,12 @@ struct ConvCall : ConvFilters {
   ConvCall(ConvFilters filters, const Array& words, const Array& ends, int most_threads)
       : ConvFilters(std::move(filters)) {
     x = words, lengths = ends, threads = most_threads;
+  }
+
+  double multiply_adds() const {
+    double per_word = 0;
+    for (const Array& weight : weights) per_word += weight.size[0] * (weight.stride[0] + 16);
+    return per_word * x.size[0] * (x.dims == 3 ? x.size[1] : 1);
   }
 
   Shape out_shape() const {
@@ -165,7 +172,10 @@ inline py::tuple conv_forward(const InstructionSet& set, py::handle record) {
   if (HMLGSN_FIELD(record, need_winner).flag() && call.pool != Pool::kNothing) {
     winner = tensors.empty(call.out_shape(), call.winner, call.winner_type());
   }
-  if (call.columns) without_gil(tensors.of(call.kernels).conv_forward, call, call.biases);
+  if (call.columns) {
+    without_gil_if_long(call.multiply_adds(), tensors.of(call.kernels).conv_forward, call,
+                        call.biases);
+  }
   return py::make_tuple(tensors.result(out), winner);
 }
 

@@ -24,14 +24,15 @@ class UnreachedWeights {
 
   // `taps` are the gradients of some features of a line of filters: [feature, tap, filter].
   void clear(int64_t index, int64_t first_feature, int64_t features, T* taps) {
-    if (batches_.empty()) read_batch();
+    if (batches_.empty()) read_first_batch();
     const FilterLine& line = strip_.lines[index];
-    const int64_t first_column = (strip_.left - line.left) * width_ + index * kLine<T>;
-    const bool all_have_gradients = meets_every_weight(line, first_column);
+    const int64_t first_column = column_of(index);
     for (int64_t feature = first_feature; feature < first_feature + features; ++feature) {
-      const bool is_dense = batches_[0].features[feature] == batches_[0].words;
+      if (meets_every_weight_[index] && batches_[0].features[feature] == batches_[0].words) {
+        taps += line.width * kLine<T>;
+        continue;
+      }
       for (int64_t tap = 0; tap < line.width; ++tap, taps += kLine<T>) {
-        if (is_dense && all_have_gradients) continue;
         for (int64_t v = 0; v < kLine<T>; v += kLanes<T>) {
           const Vector<T> values = load(taps + v);
           const Mask<T> noise = unreached(values != 0, feature, first_column + tap * width_ + v);
@@ -51,12 +52,21 @@ class UnreachedWeights {
     Bits words = 0;
   };
 
-  bool meets_every_weight(const FilterLine& line, int64_t first_column) const {
-    for (int64_t tap = 0; tap < line.width; ++tap) {
-      const Bits* first = &batches_[0].gradients[first_column + tap * width_];
-      if (std::count(first, first + line.count, 0)) return false;
+  // Of a line's first tap, among a batch's gradients.
+  int64_t column_of(int64_t index) const {
+    return (strip_.left - strip_.lines[index].left) * width_ + index * kLine<T>;
+  }
+
+  void read_first_batch() {
+    read_batch();
+    for (size_t i = 0; i < strip_.lines.size(); ++i) {
+      bool meets_all = true;
+      for (int64_t tap = 0; tap < strip_.lines[i].width; ++tap) {
+        const Bits* first = &batches_[0].gradients[column_of(i) + tap * width_];
+        meets_all &= !std::count(first, first + strip_.lines[i].count, 0);
+      }
+      meets_every_weight_.push_back(meets_all);
     }
-    return true;
   }
 
   HMLGSN_INLINE Mask<T> unreached(Mask<T> among, int64_t feature, int64_t column) {
@@ -110,7 +120,8 @@ class UnreachedWeights {
   const SumGradients<T> gradients_;
   const int64_t width_;
   std::vector<Batch> batches_;
-  size_t tile_ = 0, segment_ = 0;  // of the next word to read
+  std::vector<char> meets_every_weight_;  // by line: whether the first batch's gradients do
+  size_t tile_ = 0, segment_ = 0;         // of the next word to read
   int64_t word_ = 0;
 };
 

@@ -6,6 +6,7 @@
 // Sums go straight to the output, unless they must be interleaved or cut into samples first.
 #pragma once
 
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -101,8 +102,7 @@ class StretchForward {
   // A block's sums are [filter, phase, column].
   T* sums_of(int64_t first_filter, int64_t phase) const {
     if (!writes_in_place_) return &sums_[phase * sum_size_];
-    return call_.out.at<T>(stretch_.first_sample) + first_filter * call_.out.stride[1] +
-           stretch_.first_step;
+    return out_of(0, first_filter) + stretch_.first_step;
   }
   int64_t sum_stride() const {
     return writes_in_place_ ? call_.out.stride[1] : taps_.phases() * sum_size_;
@@ -200,18 +200,26 @@ class StretchForward {
     const int64_t phases = taps_.phases(), start = stretch_.first_step * phases - steps_.skipped;
     const int64_t begin = std::max<int64_t>(start, 0);
     const int64_t end = std::min(start + stretch_.steps * phases, call_.out.size[2]);
-    for (int64_t i = 0; i < count; ++i) {
-      const T* sums = &sums_[i * sum_stride()];
-      if (phases > 1) {
-        interleave_rows(sums, sum_size_, columns_, phases, line_.data());
-        sums = line_.data();
-      }
-      for (int64_t sample = 0; sample < stretch_.samples; ++sample) {
-        T* const out =
-            call_.out.at<T>(stretch_.first_sample + sample) + (first + i) * call_.out.stride[1];
-        copy_row(sums + sample * stretch_.slot * phases + begin - start, end - begin, out + begin);
+    for (int64_t i = 0; phases > 1 && i < count; ++i) {
+      interleave_rows(&sums_[i * sum_stride()], sum_size_, columns_, phases, line_.data());
+      const bool is_alone = stretch_.samples == 1;
+      T* const to = is_alone ? out_of(0, first + i) + begin : &sums_[i * sum_stride()];
+      is_alone ? copy_row(&line_[begin - start], end - begin, to)
+               : copy_row(line_.data(), columns_ * phases, to);
+    }
+    if (phases > 1 && stretch_.samples == 1) return;
+    // Sample by sample, since the rows of a short one share lines.
+    for (int64_t sample = 0; sample < stretch_.samples; ++sample) {
+      const T* sums = &sums_[sample * stretch_.slot * phases + begin - start];
+      T* out = out_of(sample, first) + begin;
+      for (int64_t i = 0; i < count; ++i, sums += sum_stride(), out += call_.out.stride[1]) {
+        copy_row(sums, end - begin, out);
       }
     }
+  }
+
+  T* out_of(int64_t sample, int64_t filter) const {
+    return call_.out.at<T>(stretch_.first_sample + sample) + filter * call_.out.stride[1];
   }
 
   const Conv1d& call_;
@@ -236,8 +244,10 @@ void along_time(const Conv1d& call, const Conv1dWeights<T>& weights, int workers
   const Stretches<T> stretches(call, weights.taps, steps, call.shape.groups > 1 ? 1 : workers);
   const int64_t filters = call.shape.filters, panels = ceil_div(filters, kLine<T>);
   // Where stretches are too few to share, each is copied again for another part of the filters.
-  const bool enough = stretches.count() % workers == 0 || stretches.count() >= 4 * workers;
-  const int64_t parts = enough ? 1 : std::min(panels, ceil_div(2 * workers, stretches.count()));
+  const bool enough = stretches.count() >= 4 * workers;
+  const int64_t parts =
+      enough ? 1
+             : std::min<int64_t>(panels, workers / std::gcd<int64_t>(workers, stretches.count()));
   const auto zeros = Buffer<T>::zeros(call.bias.dims ? 0 : filters);
   const T* const bias = call.bias.dims ? call.bias.at<T>() : zeros.data();
   parallel_for(workers, stretches.count() * parts, [&](int64_t task) {

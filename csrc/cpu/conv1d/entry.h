@@ -151,7 +151,9 @@ inline py::object conv1d_forward(const InstructionSet&, py::handle record) {
   Array out;
   py::object result = tensors.empty(view->out_shape, out);
   call.threads = tensors.threads(), call.packed = frozen.packed.get(), call.out.data = out.data;
-  without_gil(frozen.kernels->float32.conv1d_forward, call);
+  const double positions = call.x.size[0] * std::max(call.x.size[2], call.out.size[2]);
+  const double weights = frozen.matrix.size[0] * (frozen.matrix.size[1] + 16);
+  without_gil_if_long(positions * weights, frozen.kernels->float32.conv1d_forward, call);
   return result;
 }
 

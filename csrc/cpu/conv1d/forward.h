@@ -11,6 +11,7 @@ template <class T>
 bool takes_filters_in_lanes(const Conv1d& call) {
   const Conv1dShape& shape = call.shape;
   if (shape.is_linear || shape.groups > 1) return shape.is_linear;
+  if (call.out.size[2] == 1 && shape.filters >= kLine<T>) return true;  // it transposes nothing
   const int64_t batch = call.x.size[0], reach = (shape.width - 1) * shape.dilation / shape.stride;
   const int64_t steps = ceil_div(call.out.size[2], shape.transposed ? shape.stride : 1);
   const int64_t columns =

@@ -75,14 +75,22 @@ class StretchRows {
     const T* const first = x_.at<T>(stretch_.first_sample) + group * channels_ * x_.stride[1];
     if (x_.stride[1] == 1 && x_.stride[2] != 1 && channels_ > 1) return fill_transposing(first);
     const int64_t stride = taps_.input_stride, span = stretch_.slot * stride;
-    for (int64_t c = 0; c < channels_; ++c) {
-      T* const to = stride == 1 ? row(c) : line_.data();
+    const int64_t done = stretch_.samples * span;
+    if (stride == 1) {  // sample by sample, since the rows of a short one share lines
       for (int64_t i = 0; i < stretch_.samples; ++i) {
-        copy_padded(first + i * x_.stride[0] + c * x_.stride[1], span, to + i * span);
+        for (int64_t c = 0; c < channels_; ++c) {
+          copy_padded(first + i * x_.stride[0] + c * x_.stride[1], span, row(c) + i * span);
+        }
       }
-      const int64_t done = stretch_.samples * span;
-      fill_zeros(to + done, used * stride - done);
-      if (stride > 1) deal(to, stride, used, taps_.rows, row(c), row_size);
+      for (int64_t c = 0; c < channels_; ++c) fill_zeros(row(c) + done, used - done);
+      return;
+    }
+    fill_zeros(&line_[done], used * stride - done);
+    for (int64_t c = 0; c < channels_; ++c) {
+      for (int64_t i = 0; i < stretch_.samples; ++i) {
+        copy_padded(first + i * x_.stride[0] + c * x_.stride[1], span, &line_[i * span]);
+      }
+      deal(line_.data(), stride, used, taps_.rows, row(c), row_size);
     }
   }
 

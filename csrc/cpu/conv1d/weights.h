@@ -18,10 +18,11 @@ struct Conv1dWeights : Packed {
       : taps(shape), depth(rows.features), tap_step(depth / shape.width) {
     // A linear layer with very few outputs would be mostly padding, and takes dot products.
     if (rows.bits || !shape.is_linear || shape.filters > kLine<T> / 4) {
-      matrix.emplace(rows, Packing::kOnce, 1);
+      matrix.emplace(rows, Packing::kForGood, 1);
       return;
     }
-    copy_row(rows.upper, shape.filters * depth, copy_.emplace(shape.filters * depth).data());
+    copy_row(rows.upper, shape.filters * depth,
+             copy_.emplace(shape.filters * depth, Lifetime::kLasting).data());
     matrix.emplace(Stacked<T>{shape.filters, depth, copy_->data()}, Packing::kNever, 1);
   }
 

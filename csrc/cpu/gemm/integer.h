@@ -85,8 +85,9 @@ class IntegerWeights {
                  const ColumnOf& column_of)
       : is_narrow_(bits == 8),
         stride_((ceil_div(depth, 2) | 1) * 2 * kLine<float>),
-        values_(Buffer<int16_t>::zeros(ceil_div(columns, kLine<float>) * stride_ * bits / 16)),
-        scales_(Buffer<float>::zeros(whole_lines<float>(columns))),
+        values_(Buffer<int16_t>::zeros(ceil_div(columns, kLine<float>) * stride_ * bits / 16,
+                                       Lifetime::kLasting)),
+        scales_(Buffer<float>::zeros(whole_lines<float>(columns), Lifetime::kLasting)),
         balance_(balance, balance ? balance + depth : nullptr) {
     for (int64_t column = 0; column < columns; ++column) {
       const auto [weights, scale] = column_of(column);

@@ -13,7 +13,8 @@
 
 namespace hmlgsn::HMLGSN_ISA {
 
-enum class Packing { kOnce, kAsNeeded, kNever };
+// kForGood is kOnce for frozen weights.
+enum class Packing { kForGood, kOnce, kAsNeeded, kNever };
 
 // A matrix of [rows, features], and `lower`, if that is given, stacked below it. With fewer `bits`
 // than its type, it holds whole numbers, and each row has a scale.
@@ -30,10 +31,10 @@ class Linear : Stacked<T> {
   using Stacked<T>::rows, Stacked<T>::features, Stacked<T>::upper, Stacked<T>::lower;
 
  public:
-  // With Packing::kOnce, it no longer reads `weights` afterwards.
+  // Once they are packed, it no longer reads `weights` afterwards.
   Linear(const Stacked<T>& weights, Packing packing, int workers)
       : Stacked<T>(weights), columns_(lower ? 2 * rows : rows), packing_(packing) {
-    if (packing != Packing::kOnce) return;
+    if (packing > Packing::kOnce) return;
     if constexpr (std::is_same_v<T, float>) {
       if (weights.bits) {
         integers_.emplace(weights.bits, features, columns_, weights.balance, [&](int64_t at) {
@@ -43,7 +44,8 @@ class Linear : Stacked<T> {
         return;
       }
     }
-    packed_.emplace(features, columns_);
+    packed_.emplace(features, columns_,
+                    packing == Packing::kForGood ? Lifetime::kLasting : Lifetime::kCall);
     workers = gemm_workers(workers, 1, features, columns_);
     parallel_parts(workers, packed_->count(), [&](int64_t first, int64_t end) {
       for (int64_t panel = first; panel < end; ++panel) {

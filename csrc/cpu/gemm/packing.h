@@ -70,8 +70,8 @@ void pack_columns(const T* columns, int64_t stride, int64_t count, int64_t depth
 template <class T>
 class Panels {
  public:
-  Panels(int64_t depth, int64_t columns)
-      : stride_((depth | 1) * kLine<T>), columns_(columns), values_(count() * stride_) {}
+  Panels(int64_t depth, int64_t columns, Lifetime lifetime = Lifetime::kCall)
+      : stride_((depth | 1) * kLine<T>), columns_(columns), values_(count() * stride_, lifetime) {}
 
   int64_t columns() const { return columns_; }
   int64_t count() const { return ceil_div(columns_, kLine<T>); }

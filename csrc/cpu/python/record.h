@@ -28,7 +28,7 @@ class Field : public py::object {
   }
 
   int64_t integer() const { return cast<int64_t>(); }
-  bool flag() const { return cast<bool>(); }
+  bool flag() const { return ptr() == Py_True || (ptr() != Py_False && cast<bool>()); }
 
   // It lives as long as the record does.
   std::string_view text() const {
@@ -54,12 +54,6 @@ enum class WeightKind { kPacked, kByWord, kPlain };
 inline WeightKind kind_of(py::handle weights) {
   if (PyList_Check(weights.ptr()) || PyTuple_CheckExact(weights.ptr())) return WeightKind::kPlain;
   return HMLGSN_FIELD(weights, kind).choice<WeightKind>({"packed", "by word"});
-}
-
-template <class Kernel, class... Arguments>
-void without_gil(Kernel kernel, const Arguments&... arguments) {
-  const py::gil_scoped_release released;
-  kernel(arguments...);
 }
 
 }  // namespace hmlgsn

@@ -15,6 +15,18 @@ namespace hmlgsn {
 
 namespace py = pybind11;
 
+template <class Kernel, class... Arguments>
+void without_gil(Kernel kernel, const Arguments&... arguments) {
+  const py::gil_scoped_release released;
+  kernel(arguments...);
+}
+
+// The same, unless the work is over in microseconds: getting the GIL back can take far longer.
+template <class Kernel, class... Arguments>
+void without_gil_if_long(double multiply_adds, Kernel kernel, const Arguments&... arguments) {
+  multiply_adds < 1 << 20 ? kernel(arguments...) : without_gil(kernel, arguments...);
+}
+
 enum class Type { kUint8, kInt64, kFloat16, kBfloat16, kFloat32, kFloat64, kOther };
 
 class Torch {

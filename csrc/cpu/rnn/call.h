@@ -113,6 +113,12 @@ struct RnnCall : RnnStack {
     for (Array& state : initial) state = states_of("a state", state);
   }
 
+  // An activation costs as much as some dozens of them.
+  double multiply_adds() const {
+    return double(std::max(words, sentences)) * layers() * directions * cell->gates * hidden() *
+           (features() + hidden() + 64);
+  }
+
   // The last states are the final hidden ones.
   int first_final() const { return keep == Keep::kLast; }
 

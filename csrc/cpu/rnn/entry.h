@@ -44,7 +44,7 @@ inline py::object rnn_forward(const InstructionSet& set, py::handle record,
     saved =
         tensors.empty({std::max(call->words, *saved_rows), call->saved_per_word()}, call->saved);
   }
-  without_gil(tensors.of(call->kernels).rnn_forward, *call, outputs);
+  without_gil_if_long(call->multiply_adds(), tensors.of(call->kernels).rnn_forward, *call, outputs);
   results = tensors.results(results);
   if (saved_rows) results.append(saved);
   return std::move(results);

@@ -11,7 +11,8 @@ namespace hmlgsn::HMLGSN_ISA {
 // The biases of some directions side by side, with zeros for those that are absent.
 template <class T>
 Buffer<T> biases_of(const RnnLayer& layer, RnnWeight which, int64_t first, int64_t count) {
-  auto biases = Buffer<T>::zeros(with_overrun<T>(count * layer.gates));
+  auto biases = Buffer<T>::zeros(with_overrun<T>(count * layer.gates),
+                                 layer.call.formats.empty() ? Lifetime::kCall : Lifetime::kLasting);
   for (int64_t d = 0; d < count; ++d) {
     const T* values = layer.of<T>(layer.call.weights, first + d, which);
     if (values) copy_row(values, layer.gates, &biases[d * layer.gates]);
@@ -86,7 +87,7 @@ inline std::unique_ptr<Packed> pack_rnn(const Rnn& stack) {
   auto packed = std::make_unique<PackedRnn<float>>();
   packed->layers.reserve(stack.layers());
   for (int64_t i = 0; i < stack.layers(); ++i) {
-    packed->layers.emplace_back(RnnLayer(stack, i), Packing::kOnce, Packing::kOnce, 1, true);
+    packed->layers.emplace_back(RnnLayer(stack, i), Packing::kForGood, Packing::kForGood, 1, true);
   }
   return packed;
 }

@@ -72,7 +72,7 @@ class _FrozenCell(_Frozen):
         packed = self._packed
         is_pair = isinstance(self, nn.LSTMCell)
         initial = () if hx is None else hx if is_pair else (hx,)
-        stacks = stand_in.stacks_of(packed.stack.cell, 1, False, self.bias)
+        stacks = packed.stacks
         if input.dim() == 1 and all(state.dim() == 1 for state in initial):
             states = stand_in.run_cell(
                 stacks, packed, input[None], [each[None] for each in initial]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from hmlgsn_fast._support.instruction_sets import chosen_instruction_set
 from hmlgsn_fast.ops.torch_state import in_profiler
@@ -91,21 +92,32 @@ def pause_convolutions(is_paused: bool) -> None:
     _cpu.pause_convolutions(is_paused)
 
 
-def _entry_point(name: str) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
-        kernel = getattr(_chosen or native(), name)
-        if not in_profiler():
-            return kernel(*arguments)
-        with torch.profiler.record_function(f"hmlgsn::{name}"):  # the dispatcher does not see it
-            return kernel(*arguments)
-
-    return call
+# Each entry point takes its operator's `Call` or `Backward`.
 
 
-# Each takes its operator's `Call` or `Backward`. If `rnn_forward` is also given a number of rows,
-# what backward needs comes last in its results, in at least so many.
-conv_forward = _entry_point("conv_forward")
-conv_backward = _entry_point("conv_backward")
-conv1d_forward = _entry_point("conv1d_forward")
-rnn_forward = _entry_point("rnn_forward")
-rnn_backward = _entry_point("rnn_backward")
+def conv_forward(call: Any) -> tuple[Tensor, Any]:
+    return (_Profiled() if in_profiler() else _chosen or native()).conv_forward(call)
+
+
+def conv_backward(backward: Any) -> tuple[Tensor | None, list[Tensor], list[Tensor]]:
+    return (_Profiled() if in_profiler() else _chosen or native()).conv_backward(backward)
+
+
+def conv1d_forward(call: Any) -> Tensor | None:
+    return (_Profiled() if in_profiler() else _chosen or native()).conv1d_forward(call)
+
+
+def rnn_forward(call: Any, saved_rows: int | None = None) -> Any:
+    """With `saved_rows`, what backward needs is the last result, in at least so many rows."""
+    return (_Profiled() if in_profiler() else _chosen or native()).rnn_forward(call, saved_rows)
+
+
+def rnn_backward(backward: Any) -> tuple[list[Any], list[Any], list[Any]]:
+    return (_Profiled() if in_profiler() else _chosen or native()).rnn_backward(backward)
+
+
+class _Profiled:
+    """The kernels, each as an event of the profiler, which sees only what the dispatcher does."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return torch.profiler.record_function(f"hmlgsn::{name}")(getattr(native(), name))

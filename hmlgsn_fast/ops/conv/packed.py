@@ -23,12 +23,12 @@ class PackedFilters(Packed):
     ) -> None:
         self._weights = [weight.detach().clone() for weight in weights]
         self._biases = [bias.detach().clone() for bias in biases]
-        self.options = Options(**options)
-        plain = Filters(list(map(as_conv1d, self._weights)), self._biases, self.options)
+        self.filters = Filters(self, (), Options(**options), "cpu")  # for every call
+        plain = Filters(list(map(as_conv1d, self._weights)), self._biases, self.filters.options)
         self.native = cpu.native().freeze_conv(plain)
 
     def _unpacked(self) -> list[Tensor]:
         return [tensor.contiguous().clone() for tensor in (*self._weights, *self._biases)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PackedFilters, (self._weights, self._biases, self.options._asdict())
+        return PackedFilters, (self._weights, self._biases, self.filters.options._asdict())

@@ -62,7 +62,7 @@ def gains_from_integers(shape: tuple[int, ...], layer: Layer) -> bool:
     """Whether they save more time than it takes to round the inputs."""
     filters, taps, channels = shape
     stride = 1 if layer.settings is None or _is_transposed(layer) else max(layer.settings.stride)
-    return channels >= 16 and filters * taps >= 48 * stride
+    return channels >= 16 and filters * taps >= 64 * stride
 
 
 def _fields(layer: Layer) -> dict[str, Any]:

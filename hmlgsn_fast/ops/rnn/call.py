@@ -1,9 +1,12 @@
 """A recurrent stack's call. csrc/cpu/rnn/call.h reads it."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from torch import Tensor
+
+from hmlgsn_fast.cells import CELLS
 
 # Layouts. By step, words are [positions, sentences, features], or a PackedSequence's. In one step,
 # as in torch's cells, neither words nor states have that first dimension.
@@ -23,6 +26,18 @@ class Stack(NamedTuple):
     # For one of torch's layers. Those do not promise a sentence the same bits in any batch, and a
     # call that the kernels do not cover gives None, so that torch's own code can take it.
     stands_in: bool = False
+
+
+@cache
+def stand_ins(cell: str, layers: int, bidirectional: bool, has_biases: bool) -> dict[str, Stack]:
+    """The stacks of one of torch's layers, by layout. Building one would cost a step 5%."""
+    states, directions = CELLS[cell].states, 2 if bidirectional else 1
+    stack = Stack(cell, "states", states, directions, layers, bool(has_biases), stands_in=True)
+    return {
+        BY_SENTENCE: stack,
+        BY_STEP: stack._replace(layout=BY_STEP),
+        ONE_STEP: stack._replace(layout=ONE_STEP, keep="last", finals=states - 1),
+    }
 
 
 class Call(NamedTuple):

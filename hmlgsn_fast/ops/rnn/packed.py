@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.ops.packed import Matrix, Packed, balance_of, precision_of, quantised
-from hmlgsn_fast.ops.rnn.call import Stack
+from hmlgsn_fast.ops.rnn.call import BY_SENTENCE, Layer, stand_ins
 from hmlgsn_fast.ops.weights import directions_of
 
 # With fewer weights in a step, rounding its inputs takes longer than whole numbers save.
@@ -20,18 +20,13 @@ class PackedStack(Packed):
 
     def __init__(self, cell: str, directions: int, stored: Sequence[dict[str, Any]]) -> None:
         """`stored` has the fields of a `Direction` for each, and a matrix those of a `Matrix`."""
-        self.stack = Stack(
-            cell,
-            keep="states",
-            finals=0,
-            directions=directions,
-            layers=len(stored) // directions,
-            has_biases="bias_ih" in stored[0],
-        )
+        layers, has_biases = len(stored) // directions, "bias_ih" in stored[0]
+        self.stacks = stand_ins(cell, layers, directions == 2, has_biases)
+        self.layer = Layer(self, cell, directions, "cpu")  # for the calls of our own layers
         entries = [entry for direction in stored for entry in direction.values()]
         matrices = [Matrix(**entry) for entry in entries if isinstance(entry, dict)]
         floats = [(e["values"] if isinstance(e, dict) else e).detach().float() for e in entries]
-        self.native = cpu.native().freeze_rnn(self.stack, floats, matrices)
+        self.native = cpu.native().freeze_rnn(self.stacks[BY_SENTENCE], floats, matrices)
         self._dtype = matrices[0].values.dtype
         self.precision, self.count = precision_of(self._dtype), len(entries)
         # The packed values are the only copy.
@@ -62,7 +57,7 @@ class PackedStack(Packed):
         return [Matrix(**e).weights() if isinstance(e, dict) else e for e in entries]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PackedStack, (self.stack.cell, self.stack.directions, self._stored())
+        return PackedStack, (self.layer.cell, self.layer.directions, self._stored())
 
 
 def pack_stack(

@@ -28,18 +28,17 @@ def recur(call: Call) -> Any:
     """The call's results. None if it stands in for torch's operator, which should then run."""
     if torch_state.in_autocast():
         call = _in_the_weights_type(call)
-    stack, inputs, weights = call.stack, call.inputs, call.weights
+    stack, inputs, weights, lengths, _, initial, dropout, _, backend = call
     if is_packed := type(weights) is PackedStack:
-        taken = route.choose((*inputs, *call.initial), "cpu", route.PACKED)
+        taken = route.choose((*inputs, *initial), "cpu", route.PACKED)
     else:
         coverage = route.STAND_IN if stack.stands_in else COVERAGE[stack.cell]
-        taken = route.choose((*inputs, *call.initial, *weights), call.backend, coverage)
+        taken = route.choose((*inputs, *initial, *weights), backend, coverage)
 
     if taken.kernels is cpu:
-        if call.lengths is not None:
-            lengths = for_cpu_kernels(inputs[0], call.lengths)
-            call = call if lengths is call.lengths else call._replace(lengths=lengths)
-        if call.dropout:
+        if lengths is not None and (readable := for_cpu_kernels(inputs[0], lengths)) is not lengths:
+            call = call._replace(lengths=readable)
+        if dropout:
             call = _with_masks(call)
         return cpu.rnn_forward(call) if taken.way == route.KERNEL else differentiable(cpu, call)
     if is_packed:

@@ -1,28 +1,14 @@
 """Calls in the terms of torch's own layers and cells. None means that torch's code should run."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from hmlgsn_fast.cells import CELLS
 from hmlgsn_fast.ops.rnn.call import BY_SENTENCE, BY_STEP, ONE_STEP, Call, Stack
 from hmlgsn_fast.ops.rnn.run import recur
-
-
-@cache
-def stacks_of(cell: str, layers: int, bidirectional: bool, has_biases: bool) -> dict[str, Stack]:
-    """By layout. They are built once, since that would cost a step 5% of its time."""
-    states, directions = CELLS[cell].states, 2 if bidirectional else 1
-    stack = Stack(cell, "states", states, directions, layers, bool(has_biases), stands_in=True)
-    return {
-        BY_SENTENCE: stack,
-        BY_STEP: stack._replace(layout=BY_STEP),
-        ONE_STEP: stack._replace(layout=ONE_STEP, keep="last", finals=states - 1),
-    }
 
 
 def run_layers(
