@@ -15,7 +15,19 @@ from threadpoolctl import threadpool_limits
 
 from hmlgsn_fast.diagnostics.benchmark import failure_of
 
-from . import jobs, layers, limits, models, processes, report, results, sweep, text
+from . import (
+    jobs,
+    layers,
+    limits,
+    models,
+    processes,
+    report,
+    results,
+    serving,
+    sweep,
+    sweep_conv1d,
+    text,
+)
 from .case import Case, Reading, Row, Unavailable
 
 SECTIONS: dict[str, Sequence[Case | Reading]] = {
@@ -24,7 +36,8 @@ SECTIONS: dict[str, Sequence[Case | Reading]] = {
     "drop-in": layers.DROP_IN_CASES,
     "frozen": layers.FROZEN_CASES,  # rows of the three before it
     "models": models.CASES,
-    "sweep": sweep.CASES,
+    "serving": [*serving.CASES, *processes.FROZEN_SIZES],
+    "sweep": [*sweep.CASES, *sweep_conv1d.CASES],
     "text": [*text.CASES, *processes.SCORING],
     "limits": limits.CASES,
     "footprint": processes.FOOTPRINT,

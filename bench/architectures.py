@@ -1,4 +1,4 @@
-"""Common models for speech, time series, DNA and text, in plain torch, at the sizes that people use."""
+"""Common models for speech, time series, DNA and text, in plain torch and at their usual sizes."""
 
 from collections.abc import Callable
 from typing import Any

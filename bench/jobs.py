@@ -19,10 +19,12 @@ Job = tuple[SentenceSimilarity, list[str]]
 
 
 def job(count: int) -> Job:
-    """Texts of ten common words. A tenth of them are an earlier one and a full stop."""
+    """Texts of ten common words. A tenth of them are an earlier one with two words swapped."""
     texts, rng = made_up_texts([10] * count), random.Random(0)
     for number in range(9, count, 10):
-        texts[number] = texts[rng.randrange(number)] + "."
+        words = texts[rng.randrange(number)].split()
+        words[4], words[5] = words[5], words[4]
+        texts[number] = " ".join(words)
     return SentenceSimilarity.load("en-small"), texts
 
 

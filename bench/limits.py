@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 import hmlgsn_fast as hf
 from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, Candidate
@@ -16,6 +17,7 @@ from hmlgsn_fast.model.onnx_graph import Graph
 from hmlgsn_fast.model.parts import ModelParts, load_model
 
 from .case import Case
+from .sweep_conv1d import Shape
 from .workloads import (
     BATCHES,
     FEATURES,
@@ -30,6 +32,7 @@ from .workloads import (
 )
 
 LIMIT, RATES, SCALING = "The machine's limit", f"Arithmetic rate, {LARGE}", "Scaling"
+FROZEN_RATES = "Arithmetic rate, frozen float32"
 MM, TILE = "`torch.mm`", "our tile"
 PRODUCT_FLOP, SIDES = 2 * 1024**3, (1024, 256)  # a square matrix, by as many rows as that takes
 WORDS = sum(BATCHES[LARGE])
@@ -47,13 +50,18 @@ def _onnx(x: torch.Tensor, weight: torch.Tensor) -> Run:
 
 
 def _tile(x: torch.Tensor, weight: torch.Tensor) -> Run:
-    """A convolution of width 1 is one product. Its time includes packing the weights."""
-    side = len(weight)
-    return partial(hf.ConvBank(side, side, (1,), activation="identity", pool=None), x[None])
+    return partial(hf.freeze(nn.Linear(len(weight), len(weight), bias=False)), x)
+
+
+def _onednn(x: torch.Tensor, weight: torch.Tensor) -> Run:
+    """What `torch.compile` makes of a frozen linear layer. Unlike MKL, it suits any vendor."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
+    return partial(torch.ops.mkldnn._linear_pointwise, x, packed, None, "none", [], "")
 
 
 PRODUCTS: dict[str, Callable[..., Run]] = {
     MM: lambda x, weight: partial(torch.mm, x, weight, out=torch.empty_like(x)),
+    "oneDNN": _onednn,
     "NumPy": _numpy,
     ONNX_RUNTIME: _onnx,
     TILE: _tile,
@@ -81,6 +89,11 @@ def backward(task: Task, to_input: bool) -> Run:
     return partial(torch.autograd.grad, out, leaves, torch.randn_like(out), retain_graph=True)
 
 
+def frozen(shape: Shape) -> Run:
+    layer, x = shape.built()
+    return partial(hf.freeze(layer), x)
+
+
 def folded() -> Run:
     """The paper's network on the default table, already folded, from text."""
     lexicon, texts = load_model(None).lexicon, made_up_texts(BATCHES[LARGE])
@@ -97,6 +110,12 @@ _FLOP_PER_WORD: dict[str, tuple[Callable[[], Run], float]] = {
     "Bi-GRU, backward to its weights": (partial(backward, _GRU, False), GRU_FLOP + 12 * HIDDEN**2),
     "folded encoder": (folded, GRU_FLOP - 12 * HIDDEN * FEATURES),
 }
+_LARGE_LAYERS = [
+    Shape("Conv1d", (512, 512, 3), {"padding": 1}, (1, 512, 1024)),
+    Shape("Conv1d", (128, 128, 7), {"padding": 9, "dilation": 3}, (4, 128, 2048)),
+    Shape("ConvTranspose1d", (256, 128, 16), {"stride": 8, "padding": 4}, (1, 256, 1024)),
+    Shape("Linear", (768, 3072), {}, (512, 768)),
+]
 _THREADED: dict[str, Callable[[], Run]] = {
     "layer": partial(forward, _LAYER),
     "encoder": partial(forward, paper("HMLGSN", LARGE)),
@@ -112,6 +131,18 @@ CASES = [
     *(
         Case(RATES, row, make, {OURS: _timed, **_PRODUCTS}, 5, 0.02, {"flop": flop * WORDS})
         for row, (make, flop) in _FLOP_PER_WORD.items()
+    ),
+    *(
+        Case(
+            FROZEN_RATES,
+            f"`{shape}`",
+            partial(frozen, shape),
+            {OURS: _timed, **_PRODUCTS},
+            5,
+            0.02,
+            {"flop": shape.flop()},
+        )
+        for shape in _LARGE_LAYERS
     ),
     *(Case(SCALING, f"two threads, {row}", make, _THREADS) for row, make in _THREADED.items()),
     Case(SCALING, "layer, 10,240 sentences", partial(forward, _LAYER), _TENFOLD, 5),

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from hmlgsn_fast.diagnostics.tasks import DROP_INS, PRECISIONS, Task, Trial
 COMPILED, OPENVINO = "torch.compile", "OpenVINO"
 PEERS = (TORCH, COMPILED, ONNX_RUNTIME, OPENVINO)
 TORCH_INT8, ONNX_INT8 = "torch's int8", "ONNX Runtime's int8"
+OPENVINO_BF16 = "OpenVINO's bfloat16"
 FROZEN = {precision: f"frozen {precision}" for precision in PRECISIONS}
 
 Maker = Callable[[Trial], Candidate]
@@ -33,10 +35,10 @@ Maker = Callable[[Trial], Candidate]
 logging.getLogger().addFilter(lambda record: "onnxruntime" not in record.pathname)
 
 
-def openvino(program: Program) -> Candidate:
+def openvino(program: Program, precision: str = "f32") -> Candidate:
     settings = {
         "INFERENCE_NUM_THREADS": 1,
-        "INFERENCE_PRECISION_HINT": "f32",  # it would take bfloat16 where the CPU has it
+        "INFERENCE_PRECISION_HINT": precision,  # it would take bfloat16 where the CPU has it
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_CPU_PINNING": False,  # or the other candidates would run pinned too
     }
@@ -44,7 +46,10 @@ def openvino(program: Program) -> Candidate:
     model = core.compile_model(core.read_model(program.model), "CPU", settings)
     infer = model.create_infer_request().infer
     run = partial(infer, program.feed, share_inputs=True, share_outputs=True)
-    return Candidate(run, outputs and (lambda result: outputs(result.to_tuple())))
+    tolerance = None if precision == "f32" else math.inf
+    return Candidate(
+        run, outputs and (lambda result: outputs(result.to_tuple())), tolerance=tolerance
+    )
 
 
 @cache
@@ -127,11 +132,27 @@ def _torch_int8(trial: Trial) -> Candidate:
     return trial.candidate(holder[0], tolerance=math.inf)
 
 
-def _onnx_int8(program: Program) -> Candidate:
-    from onnxruntime.quantization import quantize_dynamic
+def _onnx_int8(program: Program, calibrated: bool = False) -> Candidate:
+    """Its convolutions are fast only when calibrated, here on the very input that is timed."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "int8.onnx")
-        quantize_dynamic(onnx.load_from_string(program.model), path, ["LSTM", "MatMul"])
+        model, path = onnx.load_from_string(program.model), Path(folder, "int8.onnx")
+        if calibrated:
+            reader = SimpleNamespace(get_next=partial(next, iter([program.feed]), None))
+            kinds = ["Conv", "Gemm", "MatMul", "Relu"]
+            options = {"activation_type": QuantType.QUInt8, "per_channel": True}
+            quantize_static(model, path, reader, op_types_to_quantize=kinds, **options)
+        else:
+            quantize_dynamic(model, path, ["LSTM", "MatMul"])
         candidate = onnx_runtime(program._replace(model=path.read_bytes()))
     return replace(candidate, tolerance=math.inf)
+
+
+# The runtimes in fewer bits.
+NARROW: dict[str, Callable[[Program], Candidate]] = {
+    f"{ONNX_INT8}, dynamic": _onnx_int8,
+    f"{ONNX_INT8}, calibrated": partial(_onnx_int8, calibrated=True),
+}
+if OPENVINO in RUNTIMES and torch.cpu._is_avx512_bf16_supported():
+    NARROW[OPENVINO_BF16] = partial(openvino, precision="bf16")

@@ -2,6 +2,7 @@
 
 import csv
 import ctypes
+import gc
 import os
 import platform
 import random
@@ -17,9 +18,11 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from hmlgsn_fast.diagnostics.tasks import Trial
+import hmlgsn_fast as hf
+from hmlgsn_fast.diagnostics.tasks import PRECISIONS, Trial
 
 from . import layers, peers, text
+from .architectures import ARCHITECTURES, built
 from .case import Failed, Reading, Unavailable
 from .workloads import LARGE, paper
 
@@ -116,6 +119,26 @@ def print_peaks(work: str) -> None:
             print(f"{_megabytes('VmHWM') - before:.1f}")
 
 
+def frozen_sizes(name: str, _quick: bool) -> dict[str, str]:
+    code = f"from bench.processes import print_frozen_size; print_frozen_size({name!r}, %r)"
+    return {precision: python(code % precision).words[0] for precision in PRECISIONS}
+
+
+def print_frozen_size(name: str, precision: str) -> None:
+    """The resident memory of a frozen copy, over that of the model's parameters."""
+
+    def resident() -> float:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
+        return _megabytes("RssAnon")
+
+    model, _ = built(name)
+    copies = [hf.freeze(model, precision)]  # the first also pays for what is set up once
+    before = resident()
+    copies.append(hf.freeze(model, precision))
+    print(f"{(resident() - before) * 1e6 / sum(each.nbytes for each in model.parameters()):.2f}")
+
+
 def _on_new_words(command: str, rows: int) -> Process:
     """Sentences of eight random 8-letter words: of 2 x 10^11 spellings, hardly one comes twice."""
     letters = bytes(ord(string.ascii_lowercase[byte % 26]) for byte in range(256))
@@ -166,4 +189,8 @@ FOOTPRINT = [
 STREAMING = [
     Reading("Large files", f"`{command}`", partial(growth, command))
     for command in ("score", "encode", "search")
+]
+FROZEN_SIZES = [
+    Reading("A frozen model's memory, over its parameters'", name, partial(frozen_sizes, name))
+    for name in ARCHITECTURES
 ]

@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Iterator
 
 from experiments.publishing import Results
-from hmlgsn_fast.diagnostics.benchmark import OURS, TORCH
+from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH
 
-from . import layers, limits, models, peers, sweep, text
+from . import layers, limits, peers, serving, sweep, text
 from . import tables as view
 from .case import Row
 from .tables import Cells, markdown, speedup, times
@@ -98,9 +98,12 @@ def _spreads(results: Results) -> Iterator[Cells]:
 
 
 def _others(results: Results) -> Iterator[str]:
-    if rows := rows_of(results, models.TABLE):
+    if rows := rows_of(results, serving.TABLE):
+        for name in (peers.FROZEN["float32"], peers.FROZEN["int16"]):
+            ratios = [speedup(row, ONNX_RUNTIME, name) for row in rows]
+            yield f"Whole models, {name}, over ONNX Runtime in float32: {_spread(ratios)}."
         ratios = [speedup(row, TORCH) for row in rows]
-        yield f"Whole models under `hf.enable()`, over eager torch: {_spread(ratios)}."
+        yield f"The same models under `hf.enable()`, over eager torch: {_spread(ratios)}."
     if rows := rows_of(results, sweep.TABLE):
         ratios = [speedup(row, TORCH) for row in rows]
         worst = rows[ratios.index(min(ratios))]["row"]

@@ -8,7 +8,7 @@ import numpy as np
 from hmlgsn_fast._support.markdown import table
 from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Timings, duration
 
-from . import layers, limits, models, peers, sweep, text
+from . import layers, limits, models, peers, serving, sweep, text
 from .case import Row
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -88,6 +88,17 @@ def whole_models(rows: list[Row]) -> Iterable[Cells]:
     return lines.values()
 
 
+def served(row: Row) -> Cells:
+    """Over ONNX Runtime in float32."""
+    cells = {"model": row["row"], ONNX_RUNTIME: duration(_fastest(row, ONNX_RUNTIME))}
+    others = (peers.OPENVINO, peers.OPENVINO_BF16, peers.ONNX_INT8)
+    for name in (*peers.FROZEN.values(), OURS, TORCH, *others):
+        if form := timings(row).fastest(name):
+            ratio = times(speedup(row, ONNX_RUNTIME, form))
+            cells["enabled" if name == OURS else name] = ratio + _error(row, form)
+    return cells
+
+
 def shape_of(row: Row) -> str:
     return f"`{row['row'].rsplit(', ', 2)[0]}`"
 
@@ -95,7 +106,8 @@ def shape_of(row: Row) -> str:
 def _comparisons(rows: list[Row]) -> Iterator[tuple[Row, str, float]]:
     """Each row of the sweep, with what was compared and the speed-up."""
     for row in rows:
-        yield row, sweep.setting(row["backward"], row["threads"]), speedup(row, TORCH)
+        if not row.get("only_frozen"):
+            yield row, sweep.setting(row["backward"], row["threads"]), speedup(row, TORCH)
         for peer in (TORCH, ONNX_RUNTIME) if sweep.FROZEN in row["seconds"] else ():
             yield row, f"frozen, over {peer}", speedup(row, peer, sweep.FROZEN)
 
@@ -142,11 +154,11 @@ def limit(row: Row) -> Cells:
 
 def arithmetic(row: Row) -> Cells:
     seconds, (name, most) = _fastest(row, OURS), next(iter(product_rates(row).items()))
-    rate = row["flop"] / seconds / 1e9
+    rate, is_by_word = row["flop"] / seconds / 1e9, row["table"] == limits.RATES
     return {
         "work": row["row"],
         "ours": duration(seconds),
-        "kFLOP a word": f"{row['flop'] / limits.WORDS / 1e3:.0f}",
+        **({"kFLOP a word": f"{row['flop'] / limits.WORDS / 1e3:.0f}"} if is_by_word else {}),
         "GFLOP/s": f"{rate:.0f}",
         "the limit in the same rounds": f"{most:.0f} ({name})",
         "share": f"{rate / most:.0%}",
@@ -155,9 +167,11 @@ def arithmetic(row: Row) -> Cells:
 
 _VIEWS: dict[str, Callable[[list[Row]], Iterable[Cells]]] = {
     models.TABLE: whole_models,
+    serving.TABLE: lambda rows: map(served, rows),
     sweep.TABLE: swept,
     text.TABLE: lambda rows: map(texts, rows),
     limits.LIMIT: lambda rows: map(limit, rows),
+    limits.FROZEN_RATES: lambda rows: map(arithmetic, rows),
     limits.RATES: lambda rows: map(arithmetic, rows),
 }
 

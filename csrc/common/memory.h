@@ -36,7 +36,7 @@ enum class Lifetime { kCall, kLasting };
 
 class Block {
  public:
-  Block(size_t bytes, Lifetime lifetime) {
+  explicit Block(size_t bytes, Lifetime lifetime = Lifetime::kCall) {
     if (bytes == 0) return;
     if (lifetime == Lifetime::kLasting) {
       memory_ = allocate(bytes, lifetime);
