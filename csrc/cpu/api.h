@@ -106,6 +106,21 @@ struct Conv1dShape {
   }
 };
 
+// What a rectifier gives below zero: 0, slope * x, or slope * (exp(x) - 1).
+enum class Rectifier { kNone, kRelu, kLeaky, kElu };
+
+constexpr int64_t kMostPool = 16;
+
+// What is done to a frozen conv1d's sums, in this order. Each array has a value for each filter.
+struct Ending {
+  const float *scales = nullptr, *shifts = nullptr;  // a batch norm, or null
+  Rectifier rectifier = Rectifier::kNone;
+  const float* slopes = nullptr;
+  int64_t pool = 1;  // the output is the max over so many positions; not if it is transposed
+
+  bool changes_values() const { return scales || rectifier != Rectifier::kNone; }
+};
+
 struct Conv1d {
   int threads;
   Conv1dShape shape;
@@ -117,6 +132,7 @@ struct Conv1d {
   const Packed* packed;
   Array bias;  // may be absent
   Array out;   // [batch, filters, positions]
+  Ending ending = {};
 };
 
 // Of a conv1d with no stride, dilation or groups. Each has any strides, or is absent if not needed.
@@ -202,6 +218,7 @@ struct Kernels {
   std::unique_ptr<Packed> (*pack_conv1d)(const Conv1dShape&, const Array& matrix,
                                          const MatrixFormat&);
   void (*unpack_conv1d)(const Packed&, const Array& matrix);
+  void (*elu)(int threads, float alpha, const float* from, int64_t count, float* to);
 };
 
 // Of the processor. The bindings define it.

@@ -67,6 +67,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def("conv_forward", conv_forward)
       .def("conv_backward", conv_backward)
       .def("conv1d_forward", conv1d_forward)
+      .def("elu_forward", elu_forward)
       .def("rnn_forward", rnn_forward)
       .def("rnn_backward", rnn_backward)
       .def("freeze_conv", freeze_conv)

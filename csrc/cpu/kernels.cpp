@@ -16,7 +16,7 @@ constexpr TypedKernels kTyped = {
     conv1d_forward<T>, suits_conv1d_backward<T>, conv1d_backward<T>,      cell_named<T>,
     rnn_forward<T>,    rnn_backward<T>};
 
-extern const Kernels kKernels = {kTyped<float>, kTyped<double>, pack_conv,    pack_rnn,
-                                 unpack_rnn,    pack_conv1d,    unpack_conv1d};
+extern const Kernels kKernels = {kTyped<float>, kTyped<double>, pack_conv,     pack_rnn,
+                                 unpack_rnn,    pack_conv1d,    unpack_conv1d, elu};
 
 }  // namespace hmlgsn::HMLGSN_ISA

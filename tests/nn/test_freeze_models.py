@@ -240,6 +240,28 @@ def test_a_changed_weight_of_a_convolution_is_followed(change):
         assert_close(each(x), layer(x))
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model, x: model[0](x),
+        lambda model, x: model[:2](x),
+        lambda model, x: model(
+            x[0].repeat(1, 2)[:, :10]
+        ),  # unbatched, so the norm is over positions
+        lambda model, x: (model[2].register_forward_hook(lambda *given: -given[2]), model(x))[1],
+        lambda model, x: (model[0].register_forward_hook(lambda *given: -given[2]), model(x))[1],
+        lambda model, x: (model[1].running_mean.add_(1), model(x))[1],
+        lambda model, x: (model[1].train(), model(x))[1],
+        lambda model, x: (model.__setitem__(3, nn.MaxPool1d(2, 1)), model(x))[1],
+        lambda model, x: gradient(model, x),
+    ],
+)
+def test_the_children_of_a_sequential_are_still_its_own(use):
+    model = nn.Sequential(nn.Conv1d(8, 8, 3), nn.BatchNorm1d(8), nn.ReLU(), nn.MaxPool1d(2)).eval()
+    frozen, x = hf.freeze(model), torch.randn(2, 8, 20)
+    assert_close(use(frozen, x), use(model, x))
+
+
 def test_a_transformer_and_a_tied_embedding():
     embedding, head = nn.Embedding(50, 32), nn.Linear(32, 50)
     head.weight = embedding.weight

@@ -143,6 +143,53 @@ def test_linear_layers_of_random_shapes(precision):
     check()
 
 
+def followers(pick, filters, can_pool):
+    norm = nn.BatchNorm1d(filters, affine=pick([True, False]))
+    slopes = nn.PReLU(pick([1, filters]))
+    for values in (*norm.parameters(), norm.running_mean, slopes.weight):
+        values.data.normal_()
+    norm.running_var.uniform_(0.5, 2)
+    rectifiers = [nn.ReLU(), nn.ReLU(True), nn.LeakyReLU(-0.3), nn.ELU(0.7), slopes, None]
+    pools = [nn.MaxPool1d(size) for size in (2, 3, 5, 16) if can_pool >= size]
+    chosen = [pick([norm, None]), pick(rectifiers), nn.Dropout(), pick([*pools, None])]
+    return [module for module in chosen if module is not None]
+
+
+@pytest.mark.parametrize("precision", ["float32", "int16"])
+def test_a_sequential_gives_what_follows_a_layer_to_its_kernel(precision):
+    @settings(max_examples=80)
+    @given(convolutions(), st.randoms(use_true_random=False))
+    def check(case, random):
+        layer, x = case
+        if random.random() < 0.15:
+            layer, x = nn.Linear(x.shape[1], 21), x[0].T
+        shape = exactly(layer, x).shape
+        can_pool = shape[-1] if type(layer) is nn.Conv1d else 0
+        model = nn.Sequential(layer, *followers(random.choice, shape[1], can_pool)).eval()
+        frozen = hf.freeze(model, precision)
+        for module in frozen:
+            module._call_impl = None  # so that none can be called
+        assert_near(frozen(x), exactly(model, x), precision)
+
+    check()
+
+
+@pytest.mark.parametrize("follower", [nn.ReLU(), nn.LeakyReLU(), nn.ELU(), nn.MaxPool1d(2)])
+def test_nan_and_infinity_pass_through_what_follows(follower):
+    model, x = nn.Sequential(nn.Conv1d(1, 20, 1), follower), torch.randn(1, 1, 70)
+    x[0, 0, :12:2] = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 0])
+    x[0, 0, 13] = torch.nan
+    torch.testing.assert_close(hf.freeze(model)(x), model(x), equal_nan=True)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS])
+def test_elu(layout, threads):
+    x = layout(
+        torch.cat([torch.randn(3, 50_001), torch.randn(3, 9) * 1e-20, torch.randn(3, 9) * 200], 1)
+    )
+    torch.testing.assert_close(hf.freeze(nn.ELU(0.5))(x), functional.elu(x, 0.5), rtol=1e-6, atol=0)
+
+
 IMAGES = {
     "a text CNN's": lambda: (nn.Conv2d(1, 20, (3, 33), padding=(2, 0)), (5, 1, 19, 33)),
     "of width 1": lambda: (nn.Conv2d(1, 20, (1, 33)), (1, 1, 2, 33)),

@@ -78,6 +78,12 @@ def sound_calls():
     frozen = [
         (hf.freeze(nn.Linear(33, 70), "int16"), x),
         (hf.freeze(nn.Conv1d(5, 4, 3, 2, 1)), x),
+        (
+            hf.freeze(
+                nn.Sequential(nn.Conv1d(5, 4, 3), nn.BatchNorm1d(4), nn.PReLU(4), nn.MaxPool1d(3))
+            ),
+            x,
+        ),
         (hf.freeze(nn.ConvTranspose1d(5, 10, 4, 2, groups=5)), x),
         (hf.freeze(nn.Conv2d(1, 4, (2, 33))), x[:, None]),
         (hf.freeze(hf.GroupCNN(33, 2)), x),

@@ -4,6 +4,7 @@
 // A window is read where it lies if it is laid out as the weights are, and is gathered otherwise.
 #pragma once
 
+#include "cpu/conv1d/ending.h"
 #include "cpu/conv1d/weights.h"
 
 namespace hmlgsn::HMLGSN_ISA {
@@ -62,6 +63,11 @@ class AlongFilters {
         ++used;
       }
       multiply(rows.data(), used, phase, workers);
+      if constexpr (std::is_same_v<T, float>) {
+        for (int64_t r = 0; r < used && call_.ending.changes_values(); ++r) {
+          end_filters(call_.ending, shape_.filters, rows[r].out);
+        }
+      }
     }
     if (!writes_in_place_) write(sums.data(), first, count);
   }

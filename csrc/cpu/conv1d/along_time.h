@@ -3,13 +3,14 @@
 //
 // A task takes one stretch through some filters. The stretch stays in L2. Within it, a tile's
 // columns of a block of channels stay in L1, while a block of filters' weights stream past them.
-// Sums go straight to the output, unless they must be interleaved or cut into samples first.
+// Sums go straight to the output, unless they must be interleaved, pooled or cut into samples.
 #pragma once
 
 #include <numeric>
 #include <optional>
 #include <vector>
 
+#include "cpu/conv1d/ending.h"
 #include "cpu/conv1d/quantised_stretch.h"
 #include "cpu/conv1d/time_tile.h"
 #include "cpu/conv1d/weights.h"
@@ -32,7 +33,8 @@ class Stretches {
     if (batch_ > 1 && steps_ + reach_ < whole_lines<T>(steps_) + kLine<T> / 2) {
       samples_ = ceil_div(batch_, ceil_div(batch_, std::max<int64_t>(most / (steps_ + reach_), 1)));
     }
-    size_ = ceil_div(steps_, ceil_div(steps_, most) * kTile) * kTile;
+    const int64_t unit = std::lcm(kTile, call.ending.pool);
+    size_ = ceil_div(steps_, ceil_div(steps_, most) * unit) * unit;
     if (samples_ > 1) size_ = steps_;
     per_sample_ = ceil_div(steps_, size_);
   }
@@ -67,8 +69,8 @@ class StretchForward {
         columns_(stretch.columns()),
         block_filters_(std::min(whole_lines<T>(std::max<int64_t>(128 / taps_.phases(), 1)),
                                 whole_lines<T>(call.shape.group_filters()))),
-        writes_in_place_(stretch.samples == 1 && taps_.phases() == 1),
-        sum_size_(odd_lines<T>(columns_ + kLine<T>)),
+        writes_in_place_(stretch.samples == 1 && taps_.phases() == 1 && call.ending.pool == 1),
+        sum_size_(odd_lines<T>(columns_ + (call.ending.pool + 1) * kLine<T>)),
         sums_(writes_in_place_ ? 0 : block_filters_ * taps_.phases() * sum_size_),
         line_(taps_.phases() > 1 ? sum_size_ * taps_.phases() + kLine<T> : 0),
         offsets_(call.shape.width) {
@@ -93,7 +95,9 @@ class StretchForward {
       for (int64_t count; first_filter < end; first_filter += count) {
         count = std::min(block_filters_, end - first_filter);
         compute(first_filter, count);
-        if (!writes_in_place_) write(first_filter, count);
+        if (call_.ending.changes_values()) end_sums(first_filter, count);
+        if (!writes_in_place_)
+          call_.ending.pool > 1 ? write_pooled(first_filter, count) : write(first_filter, count);
       }
     }
   }
@@ -192,6 +196,27 @@ class StretchForward {
             }
           }
         }
+      }
+    }
+  }
+
+  void end_sums(int64_t first, int64_t count) const {
+    if constexpr (std::is_same_v<T, float>) {
+      for (int64_t phase = 0; phase < taps_.phases(); ++phase) {
+        T* sums = sums_of(first, phase);
+        for (int64_t i = 0; i < count; ++i, sums += sum_stride()) {
+          end_positions(call_.ending, first + i, sums, columns_, sums);
+        }
+      }
+    }
+  }
+
+  void write_pooled(int64_t first, int64_t count) const {
+    const int64_t pool = call_.ending.pool;
+    for (int64_t sample = 0; sample < stretch_.samples; ++sample) {
+      for (int64_t i = 0; i < count; ++i) {
+        max_pool(&sums_[i * sum_stride() + sample * stretch_.slot], pool, stretch_.steps / pool,
+                 out_of(sample, first + i) + stretch_.first_step / pool);
       }
     }
   }

@@ -5,6 +5,7 @@
 
 #include <pybind11/stl.h>
 
+#include <cmath>
 #include <memory>
 #include <optional>
 
@@ -131,11 +132,66 @@ inline std::optional<Conv1dView> view_convolution(py::handle settings, const Arr
   return view;
 }
 
+// Python's `Ending`, with a value of each of its arrays for every filter.
+class EndingValues {
+ public:
+  // Also shortens the view's output, if it is pooled.
+  void read(Tensors& tensors, py::handle record, Conv1dView& view) {
+    Ending& ending = view.call.ending;
+    const int64_t filters = view.call.shape.filters;
+    auto of_filters = [&](const Field& field) {
+      const Array array = tensors.floats("a parameter", field, Contiguous::kAll);
+      if (array.dims) expect_shape("a parameter", array, {filters});
+      return array.at<float>();
+    };
+    values_.resize(3 * filters);
+    float *const scales = values_.data(), *const shifts = scales + filters,
+                 *const slopes = shifts + filters;
+    if (const Field norm = HMLGSN_FIELD(record, norm); !norm.is_none()) {
+      const float *mean = of_filters(HMLGSN_FIELD(norm, mean)),
+                  *variance = of_filters(HMLGSN_FIELD(norm, variance));
+      const float *gain = of_filters(HMLGSN_FIELD(norm, weight)),
+                  *shift = of_filters(HMLGSN_FIELD(norm, bias));
+      const float epsilon = HMLGSN_FIELD(norm, eps).cast<float>();
+      expect(mean && variance, "a batch norm must have its statistics");
+      for (int64_t f = 0; f < filters; ++f) {
+        scales[f] = (gain ? gain[f] : 1) / std::sqrt(variance[f] + epsilon);
+        shifts[f] = (shift ? shift[f] : 0) - mean[f] * scales[f];
+      }
+      ending.scales = scales, ending.shifts = shifts;
+    }
+    ending.rectifier =
+        HMLGSN_FIELD(record, rectifier).choice<Rectifier>({"none", "relu", "leaky", "elu"});
+    ending.slopes = slopes;
+    if (const Field slope = HMLGSN_FIELD(record, slope); PyFloat_Check(slope.ptr())) {
+      std::fill_n(slopes, filters, slope.cast<float>());
+    } else if (const Array given = tensors.floats("a slope", slope, Contiguous::kAll); given.dims) {
+      if (!Shape{1}.fits(given)) expect_shape("a slope", given, {filters});
+      for (int64_t f = 0; f < filters; ++f) slopes[f] = *given.at<float>(given.size[0] > 1 ? f : 0);
+    }
+    if ((ending.pool = HMLGSN_FIELD(record, pool).integer()) != 1) pool(view);
+  }
+
+ private:
+  static void pool(Conv1dView& view) {
+    Conv1d& call = view.call;
+    const int64_t pool = call.ending.pool, positions = call.out.size[2];
+    expect(pool > 1 && pool <= std::min(kMostPool, positions) && view.out_shape.dims <= 3 &&
+               !call.shape.transposed && !call.shape.is_linear,
+           "its output cannot be pooled by ", pool);
+    view.out_shape = view.out_shape.with_last(positions / pool);
+    call.out = Shape(call.out).with_last(positions / pool).array(nullptr);
+  }
+
+  std::vector<float> values_;
+};
+
 inline py::object conv1d_forward(const InstructionSet&, py::handle record) {
   const Field native = HMLGSN_FIELD(HMLGSN_FIELD(record, weights), native);
   const auto& frozen = native.cast<const FrozenConv1d&>();
   Tensors tensors;
   std::optional<Conv1dView> view;
+  EndingValues ending_values;
   try {
     const Field input = HMLGSN_FIELD(record, x), settings = HMLGSN_FIELD(record, settings);
     const Array x = tensors.floats("x", input, Contiguous::kNothing);
@@ -144,7 +200,10 @@ inline py::object conv1d_forward(const InstructionSet&, py::handle record) {
     if (settings.is_none() != frozen.shape.is_linear) return py::none();
     view = frozen.shape.is_linear ? view_linear(tensors, input, bias, x, frozen.shape)
                                   : view_convolution(settings, bias, x, frozen);
+    const Field ending = HMLGSN_FIELD(record, ending);
+    if (view && !ending.is_none()) ending_values.read(tensors, ending, *view);
   } catch (const std::invalid_argument&) {
+    return py::none();
   }
   if (!view) return py::none();
   Conv1d& call = view->call;
@@ -154,6 +213,22 @@ inline py::object conv1d_forward(const InstructionSet&, py::handle record) {
   const double positions = call.x.size[0] * std::max(call.x.size[2], call.out.size[2]);
   const double weights = frozen.matrix.size[0] * (frozen.matrix.size[1] + 16);
   without_gil_if_long(positions * weights, frozen.kernels->float32.conv1d_forward, call);
+  return result;
+}
+
+inline py::object elu_forward(const InstructionSet& set, py::handle input, float alpha) {
+  Tensors tensors;
+  Array x, out;
+  try {
+    x = tensors.floats("x", input, Contiguous::kNothing), tensors.expect_float32();
+  } catch (const std::invalid_argument&) {
+    return py::none();
+  }
+  if (!is_contiguous(x)) return py::none();
+  py::object result = tensors.empty(Shape(x), out);
+  const int64_t count = out.size[0] * out.stride[0];
+  without_gil_if_long(32.0 * count, set.kernels->elu, tensors.threads(), alpha, x.at<float>(),
+                      count, out.at<float>());
   return result;
 }
 

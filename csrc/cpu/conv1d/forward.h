@@ -10,7 +10,7 @@ namespace hmlgsn::HMLGSN_ISA {
 template <class T>
 bool takes_filters_in_lanes(const Conv1d& call) {
   const Conv1dShape& shape = call.shape;
-  if (shape.is_linear || shape.groups > 1) return shape.is_linear;
+  if (shape.is_linear || shape.groups > 1 || call.ending.pool > 1) return shape.is_linear;
   if (call.out.size[2] == 1 && shape.filters >= kLine<T>) return true;  // it transposes nothing
   const int64_t batch = call.x.size[0], reach = (shape.width - 1) * shape.dilation / shape.stride;
   const int64_t steps = ceil_div(call.out.size[2], shape.transposed ? shape.stride : 1);
@@ -29,7 +29,8 @@ void conv1d_forward(const Conv1d& call) {
   const int64_t depth =
       shape.group_channels() * shape.width / (shape.transposed ? shape.stride : 1);
   // Reading and writing a value costs about as much as 16 multiply-adds.
-  const int workers = workers_for(call.threads, outputs * shape.filters * (depth + 16));
+  const int workers =
+      workers_for(call.threads, outputs * call.ending.pool * shape.filters * (depth + 16));
   const bool along_filters = takes_filters_in_lanes<T>(call);
   std::optional<Conv1dWeights<T>> own;
   if (!call.packed) {

@@ -44,7 +44,7 @@ struct Steps {
       : first_input(call.shape.transposed ? call.padding / taps.phases() - taps.reach
                                           : -call.padding),
         skipped(call.shape.transposed ? call.padding % taps.phases() : 0),
-        count(ceil_div(skipped + call.out.size[2], taps.phases())) {}
+        count(ceil_div(skipped + call.out.size[2] * call.ending.pool, taps.phases())) {}
 
   int64_t first_input;  // the position at the start of row 0
   int64_t skipped;      // outputs of step 0 that come before the first

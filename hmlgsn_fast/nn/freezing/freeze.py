@@ -8,7 +8,7 @@ from torch import nn
 
 from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast.nn.convolutions import Convolutions
-from hmlgsn_fast.nn.freezing import guards
+from hmlgsn_fast.nn.freezing import guards, layers, sequential
 from hmlgsn_fast.nn.freezing.copying import copy_for_inference, fold_parametrisations
 from hmlgsn_fast.nn.freezing.kinds import LeftAsItIs, freezer_of
 from hmlgsn_fast.nn.hmlgsn import HMLGSN
@@ -44,6 +44,11 @@ def freeze(model: Model, precision: str = "float32") -> Model:
     with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
         model = copy_for_inference(model)
         frozen = _freeze_layers(model, PRECISIONS[precision])
+    for module in model.modules():
+        if sequential.gains(module):
+            module.__class__ = sequential.FrozenSequential
+        elif type(module) is nn.ELU:
+            module.__class__ = layers.FrozenELU
     guards.protect(model, frozen)
     return model
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 from hmlgsn_fast.nn.torch_rnn import Fused
-from hmlgsn_fast.ops.conv1d.call import Settings
-from hmlgsn_fast.ops.conv1d.run import convolve
+from hmlgsn_fast.ops.conv1d.call import Ending, Settings
+from hmlgsn_fast.ops.conv1d.run import convolve, elu
 from hmlgsn_fast.ops.rnn import stand_in
 
 
@@ -22,39 +22,45 @@ class _Frozen(nn.Module):
         return super().extra_repr() + (f", frozen={packed.precision!r}" if packed else "")
 
 
-class FrozenLinear(_Frozen, nn.Linear):
+class _FrozenProduct(_Frozen):
     def forward(self, input: Tensor) -> Tensor:
+        out = self.on_the_kernels(input)
+        return super().forward(input) if out is None else out
+
+    def on_the_kernels(self: Any, x: Tensor, ending: Ending | None = None) -> Tensor | None:
+        """None where torch's code should run."""
+        if self.padding_mode != "zeros":
+            return None
+        output_padding, held = self.output_padding if self.transposed else None, self._parameters
+        settings = Settings(self.stride, self.padding, self.dilation, self.groups, output_padding)
+        return convolve(x, held.get("weight"), held["bias"], settings, ending)
+
+
+class FrozenLinear(_FrozenProduct, nn.Linear):
+    def on_the_kernels(self, x: Tensor, ending: Ending | None = None) -> Tensor | None:
         held = self._parameters
-        out = convolve(input, held.get("weight"), held["bias"], None)
-        return super().forward(input) if out is None else out
+        return convolve(x, held.get("weight"), held["bias"], None, ending)
 
 
-class _FrozenConvolution(_Frozen):
-    def forward(self: Any, input: Tensor) -> Tensor:
-        held, out = self._parameters, None
-        if self.padding_mode == "zeros":
-            settings = Settings(self.stride, self.padding, self.dilation, self.groups)
-            out = convolve(input, held.get("weight"), held["bias"], settings)
-        return super().forward(input) if out is None else out
-
-
-class FrozenConv1d(_FrozenConvolution, nn.Conv1d):
+class FrozenConv1d(_FrozenProduct, nn.Conv1d):
     pass
 
 
-class FrozenConv2d(_FrozenConvolution, nn.Conv2d):
+class FrozenConv2d(_FrozenProduct, nn.Conv2d):
     pass
 
 
-class FrozenConvTranspose1d(_Frozen, nn.ConvTranspose1d):
+class FrozenConvTranspose1d(_FrozenProduct, nn.ConvTranspose1d):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-        held, out = self._parameters, None
         if output_size is None:
-            settings = Settings(
-                self.stride, self.padding, self.dilation, self.groups, self.output_padding
-            )
-            out = convolve(input, held.get("weight"), held["bias"], settings)
-        return super().forward(input, output_size) if out is None else out
+            return super().forward(input)
+        return nn.ConvTranspose1d.forward(self, input, output_size)
+
+
+class FrozenELU(nn.ELU):
+    def forward(self, input: Tensor) -> Tensor:
+        out = None if self.inplace else elu(input, self.alpha)
+        return super().forward(input) if out is None else out
 
 
 class FrozenGRU(_Frozen, Fused, nn.GRU):  # type: ignore[misc]

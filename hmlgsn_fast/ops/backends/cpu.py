@@ -107,6 +107,10 @@ def conv1d_forward(call: Any) -> Tensor | None:
     return (_Profiled() if in_profiler() else _chosen or native()).conv1d_forward(call)
 
 
+def elu_forward(x: Tensor, alpha: float) -> Tensor | None:
+    return (_Profiled() if in_profiler() else _chosen or native()).elu_forward(x, alpha)
+
+
 def rnn_forward(call: Any, saved_rows: int | None = None) -> Any:
     """With `saved_rows`, what backward needs is the last result, in at least so many rows."""
     return (_Profiled() if in_profiler() else _chosen or native()).rnn_forward(call, saved_rows)

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+MOST_POOL = 16  # kMostPool in csrc/cpu/api.h
+
 
 class Settings(NamedTuple):
     """As torch's functions take them: a number, or one for each axis."""
@@ -24,6 +26,28 @@ class Layer(NamedTuple):
     fold: str = "none"
 
 
+class Norm(NamedTuple):
+    """A batch norm in eval mode."""
+
+    mean: Tensor
+    variance: Tensor
+    weight: Tensor | None
+    bias: Tensor | None
+    eps: float
+
+
+class Ending(NamedTuple):
+    """What is done to the sums, in this order."""
+
+    norm: Norm | None
+    rectifier: str  # "none", "relu", "leaky" or "elu"
+    slope: Tensor | float | None  # below zero: for all the filters, or for each
+    pool: int  # the max over so many positions at a time
+
+    def tensors(self) -> list[Tensor]:
+        return [each for each in (*(self.norm or ()), self.slope) if isinstance(each, Tensor)]
+
+
 class Call(NamedTuple):
     """It gives torch's result, or None if the kernels do not cover it."""
 
@@ -31,3 +55,4 @@ class Call(NamedTuple):
     weights: Any  # `PackedConv1d`
     bias: Tensor | None
     settings: Settings | None
+    ending: Ending | None = None
