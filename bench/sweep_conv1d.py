@@ -1,7 +1,7 @@
 """The sweep's rows for torch's own convolutions and linear layers, at shapes drawn at random."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import hmlgsn_fast as hf
-from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH
+from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Candidate
 from hmlgsn_fast.diagnostics.onnx_peers import onnx_runtime
 
 from . import serving, sweep
@@ -79,7 +79,7 @@ def shapes(layer: str) -> list[Shape]:
 def _case(layer: str, shape: Shape) -> Case:
     """`enable` does not serve a linear layer, so there ours is the frozen one too."""
     frozen, is_enabled = partial(serving.frozen, "float32"), layer == "Conv1d"
-    makers = {
+    makers: dict[str, Callable[[Any], Candidate]] = {
         OURS: partial(serving.in_torch, context=hf.enable) if is_enabled else frozen,
         TORCH: serving.in_torch,
         sweep.FROZEN: frozen,
