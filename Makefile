@@ -16,7 +16,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --d
 NATIVE := $(shell find csrc -type f) setup.py $(wildcard build_tools/*.py)
 CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 # The manual, and the files that it links to.
-PAGES := README.md CONTRIBUTING.md CITATION.cff LICENSE NOTICE docs examples hmlgsn_fast/reference.py
+PAGES := README.md CHANGELOG.md CONTRIBUTING.md CITATION.cff LICENSE NOTICE docs examples hmlgsn_fast/reference.py
 
 .PHONY: demo test test-slow test-all gradcheck docs lint bench bench-docs
 .PHONY: test-arm test-windows gpu-wheels gpu-check gpu-rehearse gpu-counts data reproduce bundled-model

@@ -24,6 +24,7 @@ nav:
       - docs/limits.md
       - docs/platforms.md
       - examples/README.md
+      - CHANGELOG.md
   - Results:
       - docs/performance.md
       - docs/accuracy.md
