@@ -15,7 +15,11 @@ from .test_accelerate import kernels_run_by
 @pytest.mark.parametrize(
     ("name", "kernel"),
     [
-        ("text_cnn", "conv1d_backward" if torch.__version__ >= "2.13" else "conv_backward"),
+        pytest.param(
+            "text_cnn",
+            "conv1d_backward",
+            marks=pytest.mark.skipif(torch.__version__ < "2.13", reason="needs torch 2.13"),
+        ),
         *((name, "rnn_backward") for name in ("lstm_tagger", "language_model", "agent")),
     ],
 )

@@ -187,7 +187,8 @@ def test_elu(layout, threads):
     x = layout(
         torch.cat([torch.randn(3, 50_001), torch.randn(3, 9) * 1e-20, torch.randn(3, 9) * 200], 1)
     )
-    torch.testing.assert_close(hf.freeze(nn.ELU(0.5))(x), functional.elu(x, 0.5), rtol=1e-6, atol=0)
+    exact = torch.where(x < 0, x.double().expm1() / 2, x)  # an old torch's own loses small values
+    torch.testing.assert_close(hf.freeze(nn.ELU(0.5))(x).double(), exact, rtol=1e-6, atol=0)
 
 
 IMAGES = {
