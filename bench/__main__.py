@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from hmlgsn_fast.diagnostics.benchmark import failure_of
 
 from . import (
+    autocast,
     jobs,
     layers,
     limits,
@@ -35,6 +36,7 @@ SECTIONS: dict[str, Sequence[Case | Reading]] = {
     "encoder": layers.ENCODER_CASES,
     "drop-in": layers.DROP_IN_CASES,
     "frozen": layers.FROZEN_CASES,  # rows of the three before it
+    "autocast": autocast.CASES,
     "models": models.CASES,
     "serving": [*serving.CASES, *processes.FROZEN_SIZES],
     "sweep": [*sweep.CASES, *sweep_conv1d.CASES],

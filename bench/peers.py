@@ -96,7 +96,7 @@ def in_torch(task: Task, backward: bool, compiles: bool = True) -> dict[str, Mak
 
 def in_runtime(runtime: str, task: Task) -> dict[str, Maker]:
     ways = forms(runtime, task).items()
-    return {name: partial(_program, RUNTIMES[runtime], form) for name, form in ways}
+    return {name: partial(_program, (RUNTIMES | NARROW)[runtime], form) for name, form in ways}
 
 
 def forward(task: Task, compiles: bool = True) -> dict[str, Maker]:

@@ -8,7 +8,7 @@ import numpy as np
 from hmlgsn_fast._support.markdown import table
 from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Timings, duration
 
-from . import layers, limits, models, peers, serving, sweep, text
+from . import autocast, layers, limits, models, peers, serving, sweep, text
 from .case import Row
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -73,6 +73,19 @@ def frozen(row: Row) -> Cells:
     for name in (*peers.FROZEN.values(), *_QUANTISED):
         if form := timings(row).fastest(name):
             cells[name] = times(speedup(row, ours=form)) + _error(row, name)
+    return cells
+
+
+def lowered(row: Row) -> Cells:
+    ours, int16 = autocast.LOWERED, peers.FROZEN["int16"]
+    cells = {"work": row["row"], "ours": duration(_fastest(row, ours)) + _error(row, ours)}
+    others = {OURS: "our float32", TORCH: "torch's", peers.OPENVINO_BF16: "OpenVINO's"}
+    for name, heading in others.items():
+        if form := timings(row).fastest(name):
+            cells[f"over {heading}"] = times(speedup(row, name, ours)) + _error(row, form)
+    if "over OpenVINO's" in cells and int16 in row["seconds"]:
+        ratio = times(speedup(row, peers.OPENVINO_BF16, int16))
+        cells[f"{int16}, over OpenVINO's"] = ratio + _error(row, int16)
     return cells
 
 
@@ -166,6 +179,7 @@ def arithmetic(row: Row) -> Cells:
 
 
 _VIEWS: dict[str, Callable[[list[Row]], Iterable[Cells]]] = {
+    autocast.TABLE: lambda rows: map(lowered, rows),
     models.TABLE: whole_models,
     serving.TABLE: lambda rows: map(served, rows),
     sweep.TABLE: swept,

@@ -54,10 +54,11 @@ install "$work"/dist/*.whl
 
 # From a folder where the installed package is the only one to be found.
 rm -rf "$work/run" && mkdir "$work/run" && cd "$work/run"
-cp -r "$source"/{tests,examples,pyproject.toml} .
+cp -r "$source"/{tests,examples,pyproject.toml,NOTICE,LICENSES} .
 if [ $# -eq 0 ]; then
-  # Export needs onnx. The Hub's cache needs symbolic links, which Wine 8 only pretends to make.
-  set -- -k 'not (export or a_name_loads or a_revision or loads_offline)' \
+  # Export needs onnx, and a worker needs fork.
+  # The Hub's cache needs symbolic links, which Wine 8 only pretends to make.
+  set -- -k 'not (export or in_onnx or in_a_worker or a_name_loads or a_revision or loads_offline)' \
     tests/ops/test_{conv_max_values,conv1d,gru,cpu_threads}.py tests/inference/test_{folded,int16}.py \
     tests/nn/test_{enable,freeze,freeze_models}.py tests/storage tests/text/test_vector_cache.py \
     tests/cli/test_{main,score,encode_and_search,train}.py

@@ -40,6 +40,8 @@ inline bool machine_runs([[maybe_unused]] const std::string& name) {
   if (name == "avx2") return all(saved, 0x06) && all(b, bit_AVX2);
   if (name == "avx512") return avx512;
   if (name == "avx512vnni") return avx512 && all(c, bit_AVX512VNNI);
+  if (name == "avx512bf16")
+    return avx512 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && all(a, 1 << 5);
 #endif
   return true;
 }
@@ -47,7 +49,8 @@ inline bool machine_runs([[maybe_unused]] const std::string& name) {
 struct InstructionSet {
   std::string name;
   const Kernels* kernels;
-  bool direct = false;  // the layers' convolutions never take Toom-Cook
+  bool direct = false;    // the layers' convolutions never take Toom-Cook
+  bool bfloat16 = false;  // the recurrent layers multiply in bfloat16, when a call allows it
 };
 
 // Each that was built and runs here, from the baseline to the best.

@@ -147,6 +147,7 @@ HMLGSN_INLINE typename VectorOf<T, Bytes>::Type load_up_to(const T* from, int64_
   const int64_t bytes = std::max<int64_t>(count, 0) * sizeof(T);
 #if defined(__AVX512F__) && !defined(HMLGSN_CHECKED)  // sanitisers do not see masked accesses
   if constexpr (Bytes == 64) return (V)_mm512_maskz_loadu_epi8((1ull << bytes) - 1, from);
+  if constexpr (Bytes == 32) return (V)_mm256_maskz_loadu_epi8((1u << bytes) - 1, from);
   if constexpr (Bytes == 16) return (V)_mm_maskz_loadu_epi8((1u << bytes) - 1, from);
 #elif defined(__AVX2__) && !defined(HMLGSN_CHECKED)
   if constexpr (Bytes == 32) return (V)_mm256_maskload_ps((const float*)from, first_bytes(bytes));
@@ -164,6 +165,9 @@ HMLGSN_INLINE void store_up_to(T* to, V values, int64_t count) {
 #if defined(__AVX512F__) && !defined(HMLGSN_CHECKED)
   if constexpr (sizeof(V) == 64) {
     return _mm512_mask_storeu_ps(to, (1u << bytes / 4) - 1, (__m512)values);
+  }
+  if constexpr (sizeof(V) == 32) {
+    return _mm256_mask_storeu_epi8(to, (1u << bytes) - 1, (__m256i)values);
   }
   if constexpr (sizeof(V) == 16)
     return _mm_mask_storeu_epi8(to, (1u << bytes) - 1, (__m128i)values);

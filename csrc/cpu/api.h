@@ -3,6 +3,7 @@
 // "Words" are padded, [sentences, positions, features], or unpadded, [words, features] with the
 // sentences end to end. Padding is never read, and is zeroed in outputs. Weights and new results
 // are contiguous. So is every last dimension, unless a convolution's words have channels first.
+// Only `Conv` and `Rnn` may have arrays of halves, and none in a table.
 // `lengths` is int64 [sentences], and may be absent where padded words fill every sentence.
 #pragma once
 
@@ -15,14 +16,18 @@
 
 namespace hmlgsn {
 
+// How floats lie in memory. Halves are computed in float32.
+enum class Storage : uint8_t { kComputed, kBfloat16, kFloat16 };
+
 struct Array {
   static constexpr int kMaxDims = 4;
   void* data = nullptr;
   int dims = 0;  // 0: the array is absent
   int64_t size[kMaxDims] = {};
   int64_t stride[kMaxDims] = {};  // in elements
+  Storage storage = Storage::kComputed;
 
-  // Entry `index` of the first dimension.
+  // Entry `index` of the first dimension, if it does not hold halves.
   template <class T>
   T* at(int64_t index = 0) const {
     return static_cast<T*>(data) + index * stride[0];
@@ -64,6 +69,7 @@ struct Conv {
   // value. It may be absent where no backward pass follows.
   Array winner;
   std::shared_ptr<Packed> packed;  // of `weights`, if they are frozen
+  bool has_halves = false;         // in any of its arrays, or its gradients
 };
 
 struct ConvGradients {
@@ -171,6 +177,8 @@ struct Rnn {
   Arrays initial;     // [layers * directions, sentences, hidden] for each state; none for zeros
   Array saved;        // [at least words, saved_per_word()]; absent in inference
   bool batch_invariant;                  // whether a sentence must have the same bits in any batch
+  bool has_halves = false;               // in any of its arrays, or its results
+  bool in_bfloat16 = false;              // whether its products round both sides so
   std::shared_ptr<const Packed> packed;  // if frozen; `weights` then has only their shapes
   std::vector<MatrixFormat> formats;     // only to freeze them; laid out as `weights`
 
@@ -221,7 +229,7 @@ struct Kernels {
   void (*elu)(int threads, float alpha, const float* from, int64_t count, float* to);
 };
 
-// Of the processor. The bindings define it.
-extern const bool kHasVnni;
+// Of the processor. The bindings define them.
+extern const bool kHasVnni, kHasBfloat16;
 
 }  // namespace hmlgsn

@@ -27,12 +27,14 @@ void use_threads(uintptr_t parallel_for, uintptr_t openmp_parallel) {
 
 std::vector<InstructionSet> instruction_sets() {
   Torch::get();
-  return runnable();
+  std::vector<InstructionSet> sets = runnable();
+  for (InstructionSet& set : sets) set.bfloat16 = set.name == "avx512" && kHasBfloat16;
+  return sets;
 }
 
 }  // namespace
 
-const bool kHasVnni = machine_runs("avx512vnni");
+const bool kHasVnni = machine_runs("avx512vnni"), kHasBfloat16 = machine_runs("avx512bf16");
 
 void run_on_threads(int count, Workers workers, void* context) {
   if (torch_parallel_for) {
@@ -64,6 +66,7 @@ PYBIND11_MODULE(_cpu, module) {
   py::class_<InstructionSet>(module, "InstructionSet", py::module_local())
       .def_readonly("name", &InstructionSet::name)
       .def_readwrite("direct", &InstructionSet::direct)
+      .def_readwrite("bfloat16", &InstructionSet::bfloat16)
       .def("conv_forward", conv_forward)
       .def("conv_backward", conv_backward)
       .def("conv1d_forward", conv1d_forward)

@@ -2,7 +2,7 @@
 // the linker can never hand one set's code to another.
 #include "cpu/api.h"
 #include "cpu/conv/by_word.h"
-#include "cpu/conv/channels_first.h"
+#include "cpu/conv/parts.h"
 #include "cpu/conv1d/backward.h"
 #include "cpu/conv1d/forward.h"
 #include "cpu/rnn/cells.h"

@@ -8,6 +8,7 @@
 #include "common/parallel.h"
 #include "common/simd.h"
 #include "cpu/api.h"
+#include "cpu/halves.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -57,29 +58,34 @@ class Sentences {
 
 template <class T>
 struct Words {
+  using Value = std::remove_const_t<T>;
+
   explicit Words(const Array& array)
       : data(static_cast<T*>(array.data)),
         padded(array.dims == 3),
         positions(padded ? array.size[1] : 0),
         features(array.size[1 + padded]),
         sentence_stride(array.stride[0]),
-        word_stride(array.stride[padded]) {}
+        word_stride(array.stride[padded]),
+        storage(array.storage) {}
 
-  T* at(const Word& word) const {
-    return data + (padded ? word.sentence * sentence_stride + word.position * word_stride
-                          : word.index * word_stride);
+  // The first is not for halves.
+  T* at(const Word& word) const { return data + offset_of(word); }
+  Stored<Value> stored(const Word& word) const {
+    return Stored<Value>(data, storage) + offset_of(word);
   }
 
   // Readies an output, all but its real words. One that has padding is contiguous.
   void zero_padding(const Sentences& sentences, int workers) const {
     if (!data) return;
     const int64_t rows = padded ? sentences.count() * positions : sentences.words();
-    prefer_huge_pages(data, rows * features * sizeof(T));
+    prefer_huge_pages(data, Stored<Value>(data, storage).bytes(rows * features));
     if (rows == sentences.words()) return;
     parallel_parts(workers, sentences.count(), [&](int64_t first, int64_t end) {
       for (int64_t i = first; i < end; ++i) {
         const int64_t length = sentences.length(i);
-        std::fill_n(at(sentences.word(i, length)), (positions - length) * features, T{});
+        const Stored<Value> first = stored(sentences.word(i, length));
+        std::memset(first.data, 0, first.bytes((positions - length) * features));
       }
     });
   }
@@ -88,6 +94,13 @@ struct Words {
   bool padded;
   int64_t positions, features;
   int64_t sentence_stride, word_stride;
+  Storage storage;
+
+ private:
+  int64_t offset_of(const Word& word) const {
+    return padded ? word.sentence * sentence_stride + word.position * word_stride
+                  : word.index * word_stride;
+  }
 };
 
 template <class T>

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <string>
 
 #include "common/arguments.h"
@@ -24,11 +26,14 @@ class Shape {
   bool fits(const Array& array) const {
     return array.dims == dims && std::equal(size, size + dims, array.size);
   }
+  int64_t count() const {
+    return std::accumulate(size, size + dims, int64_t{1}, std::multiplies());
+  }
   bool is_empty() const { return std::count(size, size + dims, 0) > 0; }
 
   // Of contiguous values at `data`.
-  Array array(void* data) const {
-    Array array{data, dims};
+  Array array(void* data, Storage storage = Storage::kComputed) const {
+    Array array{data, dims, {}, {}, storage};
     for (int64_t dim = dims - 1, stride = 1; dim >= 0; stride *= size[dim--]) {
       array.size[dim] = size[dim], array.stride[dim] = stride;
     }

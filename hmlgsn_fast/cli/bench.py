@@ -66,6 +66,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="float32",
         help="(default: float32)",
     )
+    parser.add_argument(
+        "--autocast", action="store_true", help="run both under torch.autocast, in bfloat16"
+    )
     add_precision(parser, "time the layer")
     size(parser, "--threads", "(default: torch's)")
     size(parser, "--rounds", "of timing", 7)
@@ -84,6 +87,8 @@ def run(args: argparse.Namespace) -> None:
 
     if args.precision and (args.dtype != "float32" or args.device not in ("auto", "cpu")):
         raise ValueError("--precision freezes a float32 layer on a CPU; drop --dtype and --device")
+    if args.autocast and (args.precision or args.dtype != "float32"):
+        raise ValueError("--autocast lowers a float32 layer; drop --dtype and --precision")
     task, device = _task(args), resolve_device("cpu" if args.precision else args.device)
     threads = args.threads or torch.get_num_threads()
     try:
@@ -106,6 +111,8 @@ def run(args: argparse.Namespace) -> None:
             name.replace(" ", "_"): {"speedup": each.speedup(OURS, TORCH), "seconds": each.seconds}
             for name, each in passes.items()
         }
+        if args.autocast:
+            figures["autocast"] = "bfloat16"
         if args.precision:
             figures |= {"precision": args.precision, "error": passes["forward"].errors[OURS]}
         print(json.dumps({"machine": machine, "task": str(task), **setting, **figures}))
@@ -122,7 +129,7 @@ def run(args: argparse.Namespace) -> None:
         for name, timings in passes.items()
         for peer in filter(None, map(timings.fastest, (TORCH, ONNX_RUNTIME)))
     ]
-    kind = args.dtype
+    kind = "bfloat16 autocast" if args.autocast else args.dtype
     if args.precision:
         kind = f"frozen {args.precision} (relative error {passes['forward'].errors[OURS]:.1e})"
     print(f"{machine}\n{task}; {kind}, {device}, {threads} thread{'s' * (threads > 1)}\n")
@@ -130,20 +137,25 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _timings(trial: Trial, args: argparse.Namespace, backward: bool, threads: int) -> Timings:
+    import torch
+
     import hmlgsn_fast as hf
     from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Benchmark
-    from hmlgsn_fast.diagnostics.tasks import PRECISIONS
+    from hmlgsn_fast.diagnostics.tasks import PRECISIONS, tolerance
 
     layer = hf.freeze(trial.layer, precision=args.precision) if args.precision else trial.layer
     allowed = PRECISIONS.get(args.precision)
     if args.precision == "int8" and trial.task.layer == "HMLGSN":
         # Rounding follows a row's largest weight, which is twice as far out in its normal ones.
         allowed = 2 * PRECISIONS["int8"]
-    ours = trial.candidate(layer, backward, threads=threads, tolerance=allowed)
-    plain, on_gpu = trial.candidate(trial.twin, backward, threads=threads), trial.x.is_cuda
+    candidate = trial.candidate
+    if args.autocast:
+        candidate, trial.tolerance = trial.under_autocast, tolerance(torch.bfloat16)
+    ours = candidate(layer, backward, threads=threads, tolerance=allowed)
+    plain, on_gpu = candidate(trial.twin, backward, threads=threads), trial.x.is_cuda
     candidates = {OURS: ours, TORCH: plain}
     is_installed = find_spec("onnx") and find_spec("onnxruntime")
-    if is_installed and args.dtype == "float32" and not (backward or on_gpu):
+    if is_installed and args.dtype == "float32" and not (backward or on_gpu or args.autocast):
         from hmlgsn_fast.diagnostics import onnx_peers
 
         for name, form in onnx_peers.forms(ONNX_RUNTIME, trial.task).items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 
 MISMATCH = 1
 
@@ -29,6 +30,7 @@ def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.diagnostics.machine import describe_machine
     from hmlgsn_fast.ops import available_backends
 
+    logging.getLogger("hmlgsn_fast").setLevel(logging.WARNING)  # or `enable` notes each operator
     backends = available_backends()
     if args.precision and args.backend not in (None, "cpu"):
         raise ValueError(f"frozen layers run on a CPU; leave out --backend {args.backend}")
@@ -55,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
         for layer, own in tests(backend, device, args.precision):
             faults = {name: fault_in(test) for name, test in own.items()}
             verdicts = (f"{test} {'FAILED' if fault else 'ok'}" for test, fault in faults.items())
-            show(f"{backend:<8}{layer:<25}{', '.join(verdicts)}")
+            show(f"{backend:<8}{layer:<41}{', '.join(verdicts)}")
             for test, fault in faults.items():
                 checks.append({"backend": backend, "layer": layer, "test": test, "fault": fault})
                 if fault:

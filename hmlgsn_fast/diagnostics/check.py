@@ -69,6 +69,8 @@ def tests(
         yield "kernels", {"self-check": partial(_self_check, backend, device)}
     for name, task in TASKS.items():
         in_each_type = _by_type(_against_reference, task, device, backend)
+        if backend == "cpu":
+            in_each_type["bfloat16"] = partial(_under_autocast, task)
         yield name, in_each_type | {"gradcheck": partial(_gradcheck, task, device, backend)}
     for name in TORCH_LAYERS if backend == "cpu" else ():
         yield f"{name}, enabled", _by_type(_enabled, name)
@@ -112,6 +114,12 @@ def _against_reference(
     return _fault(trial.model(trial.layer), _exact(task)[0], trial.grad_outs)
 
 
+def _under_autocast(task: Task) -> str | None:
+    trial = Trial(task)
+    ours, allowed = trial.model(trial.layer).lowered(), tolerance(torch.bfloat16)
+    return _fault(ours, _exact(task)[0], trial.grad_outs, allowed=allowed)
+
+
 def _enabled(name: str, dtype: torch.dtype) -> str | None:
     def model(dtype: torch.dtype) -> Model:
         module, words = copy.deepcopy(layer).to(dtype), x.to(dtype, copy=True).requires_grad_()
@@ -150,7 +158,11 @@ def _frozen_fault(
 
 
 def _fault(
-    ours: Model, exact: Model, grad_outs: list[torch.Tensor], context: Any = nullcontext
+    ours: Model,
+    exact: Model,
+    grad_outs: list[torch.Tensor],
+    context: Any = nullcontext,
+    allowed: float | None = None,
 ) -> str | None:
     expected = exact.backward([grad.cpu().double() for grad in grad_outs])
     with context():
@@ -164,7 +176,9 @@ def _fault(
         "a gradient": (results[count:], expected[count:]),
     }
     for name, (actual, wanted) in comparisons.items():
-        if fault := disagreement([each.cpu() for each in actual], wanted, tolerance(dtype)):
+        if fault := disagreement(
+            [each.cpu() for each in actual], wanted, allowed or tolerance(dtype)
+        ):
             return f"{name} differs from the reference: {fault}"
     return None
 

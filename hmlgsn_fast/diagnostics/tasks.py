@@ -52,6 +52,11 @@ class Model:
         outputs = self.forward()
         return [*outputs, *torch.autograd.grad(outputs, self.leaves, grad_outs)]
 
+    def lowered(self) -> "Model":
+        """With its forward pass under autocast, in bfloat16."""
+        autocast = torch.autocast(self.leaves[0].device.type, torch.bfloat16)
+        return Model(autocast(self.run), self.leaves)
+
     @torch.no_grad()
     def random_gradients(self) -> list[Tensor]:
         generator = torch.Generator().manual_seed(1)
@@ -110,7 +115,16 @@ class Trial:
         return grads
 
     def candidate(self, module: Any, backward: bool = False, **options: Any) -> Candidate:
-        model = self.model(module)
+        return self._candidate(module, self.model(module), backward, **options)
+
+    def under_autocast(self, module: Any, backward: bool = False, **options: Any) -> Candidate:
+        """In bfloat16. Inference stays in one block, as a server's does, and so keeps its casts."""
+        if backward:
+            return self._candidate(module, self.model(module).lowered(), True, **options)
+        context = partial(torch.autocast, self.device.type, torch.bfloat16)
+        return self.candidate(module, context=context, **options)
+
+    def _candidate(self, module: Any, model: Model, backward: bool, **options: Any) -> Candidate:
         run = partial(model.backward, self.grad_outs) if backward else model.run
         if backward and hasattr(module, "by_width"):
             return Candidate(

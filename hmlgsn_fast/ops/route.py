@@ -30,8 +30,7 @@ class Coverage(NamedTuple):
 
     # The backend for a tensor that the CPU kernels do not serve, if there is one.
     elsewhere: Callable[[str, Tensor], ModuleType | None] | None = None
-    # It stands in for one of torch's operators. What is recorded must then be that operator, and
-    # the types of its results under autocast are that operator's own affair.
+    # It stands in for one of torch's operators. What is recorded must then be that operator.
     stands_in: bool = False
     # Its weights are packed, so it has no gradient, and nothing can record it.
     is_packed: bool = False
@@ -48,8 +47,10 @@ _RECORDED_IN_TORCH = _RECORDED._replace(way=TORCH)
 _TRANSFORMED = Route(TORCH, "it is being transformed, exported to ONNX or counted", is_eager=False)
 _REFERENCE = Route(TORCH, "its backend is the reference")
 _NO_GRADIENT = Route(TORCH, "its input needs a gradient")
-_HALF_TYPE = Route(TORCH, "it is in neither float32 nor float64")
+_HALF_TYPE = Route(TORCH, "it is in a half type, for which torch has AMX")
 _NO_KERNEL = Route(TORCH, "no kernel serves it on its device")
+
+HAS_AMX = getattr(torch.cpu, "_is_amx_tile_supported", lambda: True)()
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _FULL_TYPES = (torch.float32, torch.float64)
@@ -94,7 +95,7 @@ def choose(
         return _ON_CPU[KERNEL] if way == KERNEL else _NO_GRADIENT
     if backend == "reference":
         return _REFERENCE
-    if coverage.stands_in and (x.dtype not in _FULL_TYPES or torch_state.in_autocast()):
+    if HAS_AMX and coverage.stands_in and (x.dtype not in _FULL_TYPES or torch_state.in_autocast()):
         return _HALF_TYPE
     if dispatch.is_cpu(backend, x):
         return _ON_CPU[way]

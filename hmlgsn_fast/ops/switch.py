@@ -59,11 +59,11 @@ def _changing(overrule: bool = False) -> Iterator[None]:
 
 def plain_torch(taken: Route) -> AbstractContextManager[Any]:
     """Within it, this thread's calls run torch's own code, as the reference must."""
-    return _paused() if taken.is_eager and is_on else nullcontext()
+    return paused() if taken.is_eager and is_on else nullcontext()
 
 
 @contextmanager
-def _paused() -> Iterator[None]:
+def paused() -> Iterator[None]:
     was_paused, this_thread.is_paused = this_thread.is_paused, True
     cpu.pause_convolutions(True)
     try:

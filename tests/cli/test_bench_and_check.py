@@ -58,6 +58,8 @@ def spoil(monkeypatch, name, change):
         ("BiGRU --min-words 2 --dtype float64", "BiGRU(5) on"),
         ("GRU --num-layers 2", "GRU(5, hidden_size=128, num_layers=2) on"),
         ("LSTM --hidden-size 4 --bidirectional --min-words 2", "hidden_size=4, bidirectional=True"),
+        ("GRU --autocast", "GRU(5, hidden_size=128) on"),
+        ("HMLGSN --autocast --min-words 2", "HMLGSN(5) on"),
         ("HMLGSN --min-words 2", "HMLGSN(5) on"),
         ("HMLGSN --cell lstm", "HMLGSN(5, cell='lstm') on"),
         ("HMLGSN --cell paper-gru", "HMLGSN(5, cell='paper-gru') on"),
@@ -73,7 +75,7 @@ def test_bench_times_each_layer_at_the_sizes_asked_for(run, arguments, task):
         assert len(ours) == len(plain) == 2
         assert figures[name]["speedup"] == pytest.approx(sum(plain) / sum(ours))
     has_onnx = any(name.startswith(ONNX_RUNTIME) for name in figures["forward"]["seconds"])
-    assert (has_onnx, err) == ("--dtype" not in arguments, "")
+    assert (has_onnx, err) == ("--dtype" not in arguments and "--autocast" not in arguments, "")
 
 
 def test_bench_needs_no_onnx_runtime(run, monkeypatch):
@@ -120,6 +122,7 @@ def test_bench_gives_no_figure_for_a_wrong_kernel(run, monkeypatch):
         ("GRU --filters 3", "GRU has no --filters; it takes --hidden-size"),
         ("GRU --words 4 --min-words 5", "--words is only 4"),
         ("GroupCNN --widths 3,4", "width 4 is even"),
+        ("GRU --autocast --dtype float16", "lowers a float32 layer"),
         ("GRU --precision int8 --dtype float64", "freezes a float32 layer on a CPU"),
     ],
 )
@@ -135,11 +138,13 @@ def test_lengths_reach_both_ends():
 
 
 def test_check_passes_every_layer(run):
-    status, out, _ = run("check", "--backend cpu --json")
+    status, out, err = run("check", "--backend cpu --json")
     report = json.loads(out)
-    assert (status, report["passed"]) == (0, True), out
+    assert (status, report["passed"], err) == (0, True, ""), out
     assert {(each["layer"].split(",")[0], each["test"]) for each in report["checks"]} == {
-        (layer, test) for layer in bench.LAYERS for test in ("float32", "float64", "gradcheck")
+        (layer, test)
+        for layer in bench.LAYERS
+        for test in ("float32", "float64", "bfloat16", "gradcheck")
     } | {
         (layer.split(",")[0], test)
         for layer in checks.TORCH_LAYERS

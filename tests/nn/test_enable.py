@@ -77,7 +77,6 @@ LEFT = {
     ),
     "nor float64": lambda: (nn.Conv1d(4, 5, 3, dtype=torch.bfloat16), (3, 4, 6)),
     "projections": lambda: (nn.LSTM(4, 5, proj_size=2), (3, 6, 4)),
-    "neither float32": lambda: (nn.GRU(4, 5, dtype=torch.bfloat16), (3, 6, 4)),
 }
 
 
@@ -248,7 +247,7 @@ def in_onnx(model, x, dynamo=False):
 
 def in_autocast(model, x):
     with torch.autocast("cpu", torch.bfloat16):
-        return model.gru(model.conv(x).mT)[0], ""
+        return model.conv(x), ""
 
 
 def quantised(model, x):

@@ -89,6 +89,7 @@ inline FrozenConv freeze_conv(const InstructionSet& set, py::handle plain) {
 // Python's `Call`, with plain or packed weights: all of a convolution but its results.
 struct ConvCall : ConvFilters {
   static ConvCall read(Tensors& tensors, const InstructionSet& set, py::handle call) {
+    tensors.allow_mixing(HMLGSN_FIELD(call, autocast));
     const Array x = tensors.floats("x", HMLGSN_FIELD(call, x), Contiguous::kRowsOrColumns);
     const Array lengths = tensors.integers("lengths", HMLGSN_FIELD(call, lengths));
     count_words(x, lengths);
@@ -133,6 +134,8 @@ inline ConvByWord read_by_word(Tensors& tensors, py::handle call, bool is_gradie
   const Field filters = HMLGSN_FIELD(call, filters), weights = HMLGSN_FIELD(filters, weights);
   ConvByWord read;
   read.biases = tensors.all_floats("a parameter", HMLGSN_FIELD(filters, biases), Contiguous::kAll);
+  expect(!read.biases.empty() && !tensors.has_halves(),
+         "a table needs biases, in float32 or float64");
   read.taps = read_table(tensors, HMLGSN_FIELD(weights, table), is_gradient);
   read.lengths = tensors.integers("lengths", HMLGSN_FIELD(call, lengths));
   read.widths = HMLGSN_FIELD(weights, widths).cast<std::vector<int64_t>>();
@@ -160,7 +163,7 @@ inline py::tuple forward_by_word(const InstructionSet& set, py::handle record) {
   const py::object out = tensors.empty(shape, call.out);
   const py::object winner = tensors.empty(shape, call.winner, Type::kUint8);
   without_gil(tensors.of(*set.kernels).conv_by_word_forward, call);
-  return py::make_tuple(tensors.result(out), winner);
+  return py::make_tuple(out, winner);
 }
 
 // The output, and the winners if they are needed.
@@ -172,11 +175,12 @@ inline py::tuple conv_forward(const InstructionSet& set, py::handle record) {
   if (HMLGSN_FIELD(record, need_winner).flag() && call.pool != Pool::kNothing) {
     winner = tensors.empty(call.out_shape(), call.winner, call.winner_type());
   }
+  call.has_halves = tensors.has_halves();
   if (call.columns) {
     without_gil_if_long(call.multiply_adds(), tensors.of(call.kernels).conv_forward, call,
                         call.biases);
   }
-  return py::make_tuple(tensors.result(out), winner);
+  return py::make_tuple(out, winner);
 }
 
 // The gradients are added to the table.
@@ -214,20 +218,22 @@ inline py::tuple conv_backward(const InstructionSet& set, py::handle record) {
     expect_shape("winner", call.winner, call.out_shape());
     if (call.pool == Pool::kWords) call.check_winning_windows();
   }
-  if (HMLGSN_FIELD(record, need_x).flag()) grad_x = tensors.empty(Shape(call.x), grads.x);
+  if (HMLGSN_FIELD(record, need_x).flag())
+    grad_x = tensors.empty(Shape(call.x), grads.x, tensors.type_of(call.x));
   if (HMLGSN_FIELD(record, need_weights).flag()) {
     for (const Array& weight : call.weights) {
-      grad_weights.append(tensors.empty(Shape(weight), grads.weights.emplace_back()));
-      grad_biases.append(tensors.empty({weight.size[0]}, grads.biases.emplace_back()));
+      const Type type = tensors.type_of(weight);
+      grad_weights.append(tensors.empty(Shape(weight), grads.weights.emplace_back(), type));
+      grad_biases.append(tensors.empty({weight.size[0]}, grads.biases.emplace_back(), type));
     }
   }
+  call.has_halves = tensors.has_halves();
   if (call.columns) {
     without_gil(tensors.of(call.kernels).conv_backward, call, grads);
   } else if (grads.x.dims) {
     grad_x.attr("zero_")();
   }
-  return py::make_tuple(tensors.result(grad_x), tensors.results(grad_weights),
-                        tensors.results(grad_biases));
+  return py::make_tuple(grad_x, grad_weights, grad_biases);
 }
 
 }  // namespace hmlgsn

@@ -21,7 +21,7 @@ struct Conv1dWeights : Packed {
       matrix.emplace(rows, Packing::kForGood, 1);
       return;
     }
-    copy_row(rows.upper, shape.filters * depth,
+    copy_row(rows.upper.computed(), shape.filters * depth,
              copy_.emplace(shape.filters * depth, Lifetime::kLasting).data());
     matrix.emplace(Stacked<T>{shape.filters, depth, copy_->data()}, Packing::kNever, 1);
   }

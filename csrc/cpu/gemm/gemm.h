@@ -31,27 +31,33 @@ struct Matrix {
   const T* lines;
   int64_t stride, first, columns;
   int64_t out_stride = kLine<T>;
+  bool in_pairs = false;  // each value of both sides is two of bfloat16, and the depth counts those
 
   int64_t panels() const { return ceil_div(columns, kLine<T>); }
   Matrix part(int64_t panel, int64_t end) const {
-    return {lines + panel * stride, stride, first + panel * out_stride,
-            std::min(columns, end * kLine<T>) - panel * kLine<T>, out_stride};
+    return {lines + panel * stride,
+            stride,
+            first + panel * out_stride,
+            std::min(columns, end * kLine<T>) - panel * kLine<T>,
+            out_stride,
+            in_pairs};
   }
 };
 
 template <class T>
-Matrix<T> matrix_of(const Panels<T>& panels, int64_t first_row = 0) {
-  return {panels.line(0, first_row), panels.line(1, 0) - panels.line(0, 0), 0, panels.columns()};
+Matrix<T> matrix_of(const Panels<T>& panels, int64_t first_row = 0, bool in_pairs = false) {
+  const int64_t stride = panels.line(1, 0) - panels.line(0, 0);
+  return {panels.line(0, first_row), stride, 0, panels.columns(), kLine<T>, in_pairs};
 }
 
 // Sums over the depth from `begin` to `end`. A part after the first adds to `out`.
-template <int Rows, int PanelCount, class T>
-__attribute__((noinline)) void microkernel(const Row<T>* rows, int64_t step,
-                                           const Matrix<T>& matrix, int64_t begin, int64_t end) {
+template <class Format, int Rows, int PanelCount, class T>
+__attribute__((noinline)) void float_tile(const Row<T>* rows, int64_t step, const Matrix<T>& matrix,
+                                          int64_t begin, int64_t end) {
   constexpr int kVectors = PanelCount * kVectorsPerLine;
   const int64_t first = matrix.first, columns = matrix.columns, stride = matrix.stride;
   const int64_t out_stride = matrix.out_stride;
-  RegisterTile<Floats<T>, Rows, kVectors> tile;
+  RegisterTile<Format, Rows, kVectors> tile;
   // The far end of the loop needs these, and has nothing to do while it waits.
   HMLGSN_UNROLL
   for (int r = 0; r < Rows; ++r) {
@@ -80,6 +86,33 @@ __attribute__((noinline)) void microkernel(const Row<T>* rows, int64_t step,
       at.set(out, start ? at.of(start) + tile.sums[r][v] : tile.sums[r][v]);
     }
   }
+}
+
+// Only tests take pairs on a processor with no instruction for them, so a row at a time will do.
+template <class T>
+__attribute__((noinline)) void portable_pairs(const Row<T>* rows, int count, int64_t step,
+                                              const Matrix<T>& matrix, int64_t begin, int64_t end) {
+  for (int r = 0; r < count; ++r) {
+    for (int64_t p = 0; p < matrix.panels(); ++p) {
+      float_tile<Bfloat16Pairs<false>, 1, 1>(rows + r, step, matrix.part(p, p + 1), begin, end);
+    }
+  }
+}
+
+template <int Rows, int PanelCount, class T>
+HMLGSN_INLINE void microkernel(const Row<T>* rows, int64_t step, const Matrix<T>& matrix,
+                               int64_t begin, int64_t end) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (matrix.in_pairs) {
+#ifdef __AVX512BW__
+      if (kHasBfloat16) {
+        return float_tile<Bfloat16Pairs<true>, Rows, PanelCount>(rows, step, matrix, begin, end);
+      }
+#endif
+      return portable_pairs(rows, Rows, step, matrix, begin, end);
+    }
+  }
+  float_tile<Floats<T>, Rows, PanelCount>(rows, step, matrix, begin, end);
 }
 
 // How many of `left` things to take next, `most` at a time. A small tile waits on its own sums, so

@@ -2,13 +2,14 @@
 //
 // Weights that several products will read are packed once. Otherwise they are transposed as they
 // are needed, in registers or a few panels at a time; the bits are the same. Dot products, which
-// never transpose, give other bits.
+// never transpose, give other bits, and are never in bfloat16.
 #pragma once
 
 #include <optional>
 
 #include "cpu/gemm/dot_products.h"
 #include "cpu/gemm/integer.h"
+#include "cpu/gemm/staging.h"
 #include "cpu/gemm/transposing.h"
 
 namespace hmlgsn::HMLGSN_ISA {
@@ -21,9 +22,10 @@ enum class Packing { kForGood, kOnce, kAsNeeded, kNever };
 template <class T>
 struct Stacked {
   int64_t rows, features;
-  const T *upper, *lower = nullptr;
+  Stored<T> upper, lower = {};
   int bits = 0;
   const T *upper_scales = nullptr, *lower_scales = nullptr, *balance = nullptr;
+  bool in_bfloat16 = false;  // its products round both sides so
 };
 
 template <class T>
@@ -33,23 +35,27 @@ class Linear : Stacked<T> {
  public:
   // Once they are packed, it no longer reads `weights` afterwards.
   Linear(const Stacked<T>& weights, Packing packing, int workers)
-      : Stacked<T>(weights), columns_(lower ? 2 * rows : rows), packing_(packing) {
+      : Stacked<T>(weights),
+        columns_(lower ? 2 * rows : rows),
+        packing_(packing),
+        in_pairs_(weights.in_bfloat16 && packing != Packing::kNever) {
     if (packing > Packing::kOnce) return;
     if constexpr (std::is_same_v<T, float>) {
       if (weights.bits) {
         integers_.emplace(weights.bits, features, columns_, weights.balance, [&](int64_t at) {
           const T scale = at < rows ? weights.upper_scales[at] : weights.lower_scales[at - rows];
-          return std::pair(weights_of(at), scale);
+          return std::pair(weights_of(at).computed(), scale);
         });
         return;
       }
     }
-    packed_.emplace(features, columns_,
+    const Depth all{0, features, in_pairs_};
+    packed_.emplace(all.size(), columns_,
                     packing == Packing::kForGood ? Lifetime::kLasting : Lifetime::kCall);
     workers = gemm_workers(workers, 1, features, columns_);
     parallel_parts(workers, packed_->count(), [&](int64_t first, int64_t end) {
       for (int64_t panel = first; panel < end; ++panel) {
-        pack(panel, 0, features, packed_->line(panel, 0));
+        pack(panel, all, packed_->line(panel, 0));
       }
     });
   }
@@ -64,20 +70,23 @@ class Linear : Stacked<T> {
       for (int64_t d = 0; d < features; ++d) {
         *to++ = integers_ ? integers_->at(at, d)
                 : packed_ ? packed_->line(at / kLine<T>, d)[at % kLine<T>]
-                          : weights_of(at)[d];
+                          : weights_of(at).computed()[d];
       }
     }
   }
 
   // Multiplies by `depth` of the features, from `first_feature`. Writes the columns from the start
   // of `first_column`'s line to `end_column`. Calls that take turns to go `backward` each start on
-  // the weights that the last left in cache.
+  // the weights that the last left in cache. The rows' `in` point at values in `storage`.
   void apply(int workers, const Row<T>* given, int64_t count, int64_t first_feature, int64_t depth,
-             int64_t first_column, int64_t end_column, bool backward = false) const {
-    Operand in{given, count, first_feature, depth};
+             int64_t first_column, int64_t end_column, bool backward = false,
+             Storage storage = Storage::kComputed) const {
+    const Depth some{first_feature, depth, in_pairs_};
+    const StagedRows<T> staged(given, count, storage, some);
+    Operand in{staged.data(), count, some};
     if constexpr (std::is_same_v<T, float>) {
       if (integers_) {
-        in.quantised.emplace(given, count, depth, first_feature % 2,
+        in.quantised.emplace(in.rows, count, depth, first_feature % 2,
                              integers_->balance(first_feature));
       }
     }
@@ -102,65 +111,76 @@ class Linear : Stacked<T> {
  private:
   struct Operand {
     const Row<T>* rows;
-    int64_t count, first_feature, depth;
+    int64_t count;
+    Depth depth;
     std::optional<QuantisedRows> quantised = {};
   };
 
   // The columns from `first`, which starts a line, to `end`.
   void multiply(const Operand& in, int64_t first, int64_t end) const {
+    const Depth depth = in.depth;
     if constexpr (std::is_same_v<T, float>) {
       if (integers_) {
-        return integers_->multiply(*in.quantised, in.rows, in.count, in.first_feature, in.depth,
-                                   first, end);
+        return integers_->multiply(*in.quantised, in.rows, in.count, depth.first_feature,
+                                   depth.features, first, end);
       }
     }
     if (packed_) {
-      Matrix<T> matrix = matrix_of(*packed_, in.first_feature);
+      Matrix<T> matrix = matrix_of(*packed_, depth.first(), in_pairs_);
       matrix.columns = end;
-      return gemm(in.rows, in.count, 1, in.depth, matrix.part(first / kLine<T>, matrix.panels()));
+      return gemm(in.rows, in.count, 1, depth.size(),
+                  matrix.part(first / kLine<T>, matrix.panels()));
     }
-    auto weights = [&](int64_t column) { return weights_of(column) + in.first_feature; };
+    auto weights = [&](int64_t column) { return weights_of(column) + depth.first_feature; };
     if (packing_ == Packing::kNever) {
       for (const int64_t stop : {std::min(end, rows), std::min(end, columns_)}) {
-        dot_products(in.rows, in.count, weights(first), features, in.depth, first, stop);
+        dot_products(in.rows, in.count, weights(first), features, depth.features, first, stop);
         first = std::max(first, stop);
       }
       return;
     }
-    const Panels<T> few(in.depth, kNRPanels * kLine<T>);
-    const bool is_small = in.count > 0 && in.count <= kTransposingRows;
+    const Panels<T> few(depth.size(), kNRPanels * kLine<T>);
+    const bool is_small = in.count > 0 && in.count <= kTransposingRows && !is_staged();
     for (int64_t panels; first < end; first += panels * kLine<T>) {
       panels = is_small ? 1 : next_share(ceil_div(end - first, kLine<T>), kNRPanels);
       if (is_small && first + kLine<T> <= std::min(end, first < rows ? rows : columns_)) {
-        transposing_gemm(in.rows, in.count, in.depth, weights(first), features, first);
+        transposing_gemm(in.rows, in.count, depth.features, weights(first).computed(), features,
+                         first);
         continue;
       }
-      for (int64_t i = 0; i < panels; ++i) {
-        pack(first / kLine<T> + i, in.first_feature, in.depth, few.line(i, 0));
-      }
-      Matrix<T> matrix = matrix_of(few);
+      for (int64_t i = 0; i < panels; ++i) pack(first / kLine<T> + i, depth, few.line(i, 0));
+      Matrix<T> matrix = matrix_of(few, 0, in_pairs_);
       matrix.first = first, matrix.columns = std::min(panels * kLine<T>, end - first);
-      gemm(in.rows, in.count, 1, in.depth, matrix);
+      gemm(in.rows, in.count, 1, depth.size(), matrix);
     }
   }
 
-  const T* weights_of(int64_t column) const {
+  bool is_staged() const { return in_pairs_ || upper.is_half() || lower.is_half(); }
+
+  Stored<T> weights_of(int64_t column) const {
     return column < rows || !lower ? upper + column * features : lower + (column - rows) * features;
   }
 
-  void pack(int64_t panel, int64_t first_feature, int64_t depth, T* lines) const {
+  void pack(int64_t panel, Depth depth, T* lines) const {
     const int64_t first = panel * kLine<T>, count = std::min<int64_t>(kLine<T>, columns_ - first);
+    auto weights = [&](int64_t i) { return weights_of(first + i) + depth.first_feature; };
+    if (is_staged()) {
+      const int64_t stride = odd_lines<T>(depth.size());
+      const Buffer<T> staged(kLine<T> * stride);
+      for (int64_t i = 0; i < count; ++i) stage_row(weights(i), depth, &staged[i * stride]);
+      return pack_columns(staged.data(), stride, count, depth.size(), lines);
+    }
     const int64_t above = std::clamp<int64_t>(rows - first, 0, count);
-    if (above > 0) pack_columns(weights_of(first) + first_feature, features, above, depth, lines);
+    if (above > 0) pack_columns(weights(0).computed(), features, above, depth.features, lines);
     if (above < count) {
-      const T* below = weights_of(first + above) + first_feature;
-      transpose_matrix(below, features, count - above, depth, lines + above, kLine<T>,
-                       kLine<T> - above);
+      transpose_matrix(weights(above).computed(), features, count - above, depth.features,
+                       lines + above, kLine<T>, kLine<T> - above);
     }
   }
 
   int64_t columns_;
   Packing packing_;
+  bool in_pairs_;
   std::optional<Panels<T>> packed_;
   std::optional<IntegerWeights> integers_;
 };

@@ -79,14 +79,6 @@ class Panels {
     return values_.data() + panel * stride_ + row * kLine<T>;
   }
 
-  void set_row(int64_t row, const T* values) {
-    T* to = line(0, row);
-    for (int64_t left = columns_; left > 0; left -= kLine<T>, values += kLine<T>, to += stride_) {
-      HMLGSN_UNROLL
-      for (int i = 0; i < kLine<T>; i += kLanes<T>) store(to + i, load_up_to(values + i, left - i));
-    }
-  }
-
  private:
   int64_t stride_;  // an odd number of lines, so that a row's lines spread over the cache's sets
   int64_t columns_;

@@ -51,6 +51,31 @@ struct Int16Pairs {
   }
 };
 
+// The same in bfloat16, with sums in float32. A product of two is exact, so without the instruction
+// this rounds as it does, but for subnormal numbers.
+template <bool Native>
+struct Bfloat16Pairs {
+  using Lane = float;
+  static constexpr bool kIsInteger = false;
+
+  static HMLGSN_INLINE Vector<float> multiply_add(Vector<float> sums, Vector<float> a,
+                                                  Vector<float> b) {
+    if constexpr (!Native) return (sums + odd(a) * odd(b)) + even(a) * even(b);
+#ifdef __AVX512BW__
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#endif
+    return sums;
+  }
+
+ private:
+  static HMLGSN_INLINE Vector<float> even(Vector<float> pairs) {
+    return (Vector<float>)((Vector<uint32_t>)pairs << 16);
+  }
+  static HMLGSN_INLINE Vector<float> odd(Vector<float> pairs) {
+    return (Vector<float>)((Vector<uint32_t>)pairs & 0xffff0000);
+  }
+};
+
 HMLGSN_INLINE int32_t pair_at(const int16_t* values) {
   int32_t pair;
   std::memcpy(&pair, values, sizeof(pair));

@@ -22,13 +22,32 @@ class Tensors {
  public:
   Tensors() { held_.reserve(16); }
 
+  // From Python's `Autocast`, or None. Under it, float32 and the half types may be mixed.
+  void allow_mixing(py::handle autocast) {
+    if (autocast.is_none()) return;
+    result_ = torch_.type_of(HMLGSN_FIELD(autocast, result));
+    lower_ = torch_.type_of(HMLGSN_FIELD(autocast, lower));
+    expect(is_mixable(result_), "under autocast, a result must be float32 or a half type");
+    given_ = Type::kFloat32;
+  }
+
   // Each gives an absent array for None.
   Array floats(const Name& name, py::handle tensor, Contiguous layout = Contiguous::kRows) {
-    if (given_ == Type::kOther) return first(name, tensor, layout);
-    return read(name, tensor, given_, layout, is_half());
+    Array array;
+    if (like_ && tensor.is_none()) return array;
+    const Type type = describe(name, tensor, array);
+    if (given_ == Type::kOther && is_float(type)) result_ = given_ = type;
+    const bool fits = lower_ == Type::kOther ? type == given_ && is_float(type) : is_mixable(type);
+    if (!fits) refuse_kind(name, tensor, given_);
+    if (!like_) like_ = tensor, like_type_ = type;
+    array.storage = storage_of(type), has_halves_ |= is_half(type);
+    const bool takes_columns = layout == Contiguous::kRowsOrColumns && !is_half(type);
+    return conformed(
+        name, tensor, array,
+        layout != Contiguous::kRowsOrColumns || takes_columns ? layout : Contiguous::kRows);
   }
-  Array computed(const Name& name, py::handle tensor) {
-    return read(name, tensor, computed_type(), Contiguous::kAll);
+  Array computed(const Name& name, py::handle tensor, Contiguous layout = Contiguous::kAll) {
+    return read(name, tensor, computed_type(), layout);
   }
   Array integers(const Name& name, py::handle tensor, Type type = Type::kInt64) {
     return read(name, tensor, type, Contiguous::kAll);
@@ -51,36 +70,31 @@ class Tensors {
     return array;
   }
 
-  // A new contiguous tensor, of `type` or else of the computed type. `array` describes it.
+  // A new contiguous tensor, of `type` or else of the results' type. `array` describes it.
   py::object empty(const Shape& shape, Array& array, Type type = Type::kOther) {
-    py::object tensor;
-    if (type == Type::kOther) {
-      type = computed_type();
-      tensor = torch_.new_empty(like_, shape);
-    } else {
-      py::tuple sizes(shape.dims);
-      for (int dim = 0; dim < shape.dims; ++dim) sizes[dim] = shape.size[dim];
-      tensor = like_.attr("new_empty")(sizes, py::arg("dtype") = torch_.dtype(type));
-    }
+    if (type == Type::kOther) type = result_;
+    py::object tensor = torch_.new_empty(like_, shape, type == like_type_ ? Type::kOther : type);
     expect(torch_.describe(tensor, array) == type && shape.fits(array),
            "new_empty gave another tensor than it was asked for");
-    array = shape.array(array.data);
+    array = shape.array(array.data, storage_of(type)), has_halves_ |= is_half(type);
     return tensor;
   }
 
-  // In the type that the call was given.
-  py::object result(py::object tensor) const {
-    return is_half() && !tensor.is_none() ? tensor.attr("to")(torch_.dtype(given_)) : tensor;
+  // That of a gradient of `array`.
+  Type type_of(const Array& array) const {
+    if (array.storage == Storage::kComputed) return computed_type();
+    return array.storage == Storage::kBfloat16 ? Type::kBfloat16 : Type::kFloat16;
   }
-  py::list results(py::list tensors) const {
-    for (size_t i = 0; is_half() && i < tensors.size(); ++i) tensors[i] = result(tensors[i]);
-    return tensors;
-  }
+  Type computed_type() const { return is_half(given_) ? Type::kFloat32 : given_; }
+  bool has_halves() const { return has_halves_; }
+  bool allows_bfloat16() const { return given_ == Type::kBfloat16 || lower_ == Type::kBfloat16; }
 
   const TypedKernels& of(const Kernels& kernels) const {
     return given_ == Type::kFloat64 ? kernels.float64 : kernels.float32;
   }
-  int value_bytes() const { return given_ == Type::kFloat64 ? sizeof(double) : sizeof(float); }
+  int value_bytes(const Array& array) const {
+    return array.storage != Storage::kComputed ? 2 : given_ == Type::kFloat64 ? 8 : 4;
+  }
   int threads() const { return torch_.threads(); }
 
   void expect_float32() const {
@@ -90,8 +104,13 @@ class Tensors {
   }
 
  private:
-  bool is_half() const { return given_ == Type::kFloat16 || given_ == Type::kBfloat16; }
-  Type computed_type() const { return is_half() ? Type::kFloat32 : given_; }
+  static bool is_half(Type type) { return type == Type::kFloat16 || type == Type::kBfloat16; }
+  static bool is_mixable(Type type) { return is_half(type) || type == Type::kFloat32; }
+  static bool is_float(Type type) { return is_mixable(type) || type == Type::kFloat64; }
+  static Storage storage_of(Type type) {
+    if (!is_half(type)) return Storage::kComputed;
+    return type == Type::kBfloat16 ? Storage::kBfloat16 : Storage::kFloat16;
+  }
   static std::string printed(py::handle value) { return py::str(value); }
 
   Type describe(const Name& name, py::handle tensor, Array& array) {
@@ -128,32 +147,22 @@ class Tensors {
                       "; convert one with .to(dtype)");
   }
 
-  Array first(const Name& name, py::handle tensor, Contiguous layout) {
-    Array array;
-    const Type type = describe(name, tensor, array);
-    if (type < Type::kFloat16 || type > Type::kFloat64) refuse_kind(name, tensor, Type::kOther);
-    given_ = type;
-    array = conformed(name, tensor, array, layout, is_half());
-    like_ = held_.back();
-    return array;
-  }
-
-  Array read(const Name& name, py::handle tensor, Type type, Contiguous layout,
-             bool widen = false) {
+  Array read(const Name& name, py::handle tensor, Type type, Contiguous layout) {
     Array array;
     if (tensor.is_none()) return array;
     if (describe(name, tensor, array) != type) refuse_kind(name, tensor, type);
-    return conformed(name, tensor, array, layout, widen);
+    return conformed(name, tensor, array, layout);
   }
 
-  Array conformed(const Name& name, py::handle tensor, Array array, Contiguous layout, bool widen) {
-    if (widen) return read(name, tensor.attr("float")(), Type::kFloat32, layout);
+  Array conformed(const Name& name, py::handle tensor, Array array, Contiguous layout) {
     if (!is_contiguous(array, layout)) describe(name, tensor.attr("contiguous")(), array);
-    return layout == Contiguous::kAll ? Shape(array).array(array.data) : array;
+    return layout == Contiguous::kAll ? Shape(array).array(array.data, array.storage) : array;
   }
 
   const Torch& torch_ = Torch::get();
-  Type given_ = Type::kOther;
+  Type given_ = Type::kOther, result_ = Type::kOther, like_type_ = Type::kOther;
+  Type lower_ = Type::kOther;  // autocast's
+  bool has_halves_ = false;
   py::handle like_;
   std::vector<py::object> held_;  // copies, and what another thread might drop during the call
 };

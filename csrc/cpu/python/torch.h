@@ -43,6 +43,10 @@ class Torch {
     return strided_.is(py::object(tensor.attr("layout"))) && !tensor.attr("is_nested").cast<bool>();
   }
   py::handle dtype(Type type) const { return dtypes_[int(type)]; }
+  Type type_of(py::handle dtype) const {
+    const auto is_it = [&](const py::object& known) { return known.is(dtype); };
+    return Type(std::find_if(dtypes_.begin(), dtypes_.end(), is_it) - dtypes_.begin());
+  }
   int threads() const { return get_num_threads_().cast<int>(); }
 
   // kOther for a tensor that is not dense and on the CPU, or has no dimensions or too many.
@@ -68,13 +72,16 @@ class Torch {
     return address != 0 && address != offset * (kDLTypes[int(type)] & 0xff) / 8;
   }
 
-  py::object new_empty(py::handle like, const Shape& shape) const {
+  // Of `type`, or else of `like`'s.
+  py::object new_empty(py::handle like, const Shape& shape, Type type = Type::kOther) const {
     py::object sizes[Array::kMaxDims];
-    py::handle arguments[1 + Array::kMaxDims] = {like};
+    py::handle arguments[2 + Array::kMaxDims] = {like};
     for (int dim = 0; dim < shape.dims; ++dim) {
       arguments[1 + dim] = sizes[dim] = py::int_(shape.size[dim]);
     }
-    return call(new_empty_, arguments, 1 + shape.dims);
+    if (type == Type::kOther) return call(new_empty_, arguments, 1 + shape.dims);
+    arguments[1 + shape.dims] = dtype(type);
+    return call(new_empty_, arguments, 1 + shape.dims, dtype_keyword_.ptr());
   }
 
   bool use_dlpack = true;  // tests turn it off, to read as with an older torch
@@ -116,9 +123,10 @@ class Torch {
 
   static bool has_room(size_t dims) { return dims >= 1 && dims <= Array::kMaxDims; }
 
-  static py::object call(PyObject* method, const py::handle* arguments, size_t count) {
+  static py::object call(PyObject* method, const py::handle* arguments, size_t count,
+                         PyObject* keywords = nullptr) {
     PyObject* const result = PyObject_VectorcallMethod(
-        method, reinterpret_cast<PyObject* const*>(arguments), count, nullptr);
+        method, reinterpret_cast<PyObject* const*>(arguments), count, keywords);
     if (!result) throw py::error_already_set();
     return py::reinterpret_steal<py::object>(result);
   }
@@ -134,13 +142,12 @@ class Torch {
       array.size[dim] = shape[dim].cast<int64_t>();
       array.stride[dim] = strides[dim].cast<int64_t>();
     }
-    const py::object dtype = tensor.attr("dtype");
-    const auto is_its = [&](const py::object& known) { return known.is(dtype); };
-    return Type(std::find_if(dtypes_.begin(), dtypes_.end(), is_its) - dtypes_.begin());
+    return type_of(py::object(tensor.attr("dtype")));
   }
 
   py::object tensor_, strided_, get_num_threads_;
   std::vector<py::object> dtypes_;
+  const py::tuple dtype_keyword_ = py::make_tuple("dtype");
   PyObject* const new_empty_ = PyUnicode_InternFromString("new_empty");
   PyObject* const storage_offset_ = PyUnicode_InternFromString("storage_offset");
   int (*describe_)(void*, DLTensor*) = nullptr;

@@ -36,9 +36,9 @@ inline bool all_below(const int64_t* values, int64_t count, int64_t end) {
 // Python's `WordTable`. In a backward pass its values are gradients, which the kernels add to.
 inline WordTable read_table(Tensors& tensors, py::handle record, bool is_gradient) {
   const Field values = HMLGSN_FIELD(record, values);
-  const WordTable table{
-      is_gradient ? tensors.in_place("the table", values) : tensors.floats("the table", values),
-      tensors.integers("rows", HMLGSN_FIELD(record, rows))};
+  const WordTable table{is_gradient ? tensors.in_place("the table", values)
+                                    : tensors.computed("the table", values, Contiguous::kRows),
+                        tensors.integers("rows", HMLGSN_FIELD(record, rows))};
   expect(table.values.dims == 2 && table.rows.dims == 1 &&
              all_below(table.rows.at<int64_t>(), table.rows.size[0], table.values.size[0]),
          "each word must have a row in the table, whose shape is ", table.values);

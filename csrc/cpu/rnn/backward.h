@@ -34,21 +34,22 @@ struct RnnSums {
 template <class T>
 struct TransposedWeights {
   TransposedWeights(const LayerBackward& layer, int64_t direction, int workers)
-      : of_state(layer.gates, layer.hidden) {
-    auto pack = [&](Panels<T>& panels, const T* values, int64_t stride) {
+      : of_state(layer.depth_of(layer.gates).size(), layer.hidden) {
+    const Depth depth = layer.depth_of(layer.gates);
+    auto pack = [&](Panels<T>& panels, Stored<T> values, int64_t stride) {
       const int parts = gemm_workers(workers, 1, layer.gates, panels.columns());
-      parallel_parts(parts, layer.gates, [&](int64_t first, int64_t end) {
-        for (int64_t gate = first; gate < end; ++gate) panels.set_row(gate, values + gate * stride);
+      parallel_parts(parts, depth.size(), [&](int64_t first, int64_t end) {
+        pack_rows([=](int64_t gate) { return values + gate * stride; }, depth, first, end, panels);
       });
     };
     pack(of_state, layer.of<T>(layer.call.weights, direction, kWeightHh), layer.hidden);
-    const T* values = layer.of<T>(layer.call.weights, direction, kWeightIh);
+    Stored<T> values = layer.of<T>(layer.call.weights, direction, kWeightIh);
     for (size_t part = 0; part < layer.inputs.size(); ++part) {
       const int64_t features = Words<T>(layer.inputs[part]).features;
       auto& panels = of_inputs.emplace_back();
       if (layer.grad_inputs[part].dims)
-        pack(panels.emplace(layer.gates, features), values, layer.features);
-      values += features;
+        pack(panels.emplace(depth.size(), features), values, layer.features);
+      values = values + features;
     }
   }
 
@@ -73,6 +74,7 @@ class RnnReverse : LayerBackward {
         stride_(odd_lines<T>(term_offset_ + gates)),
         room_(std::min(kMostRows, sentences.words())),
         grad_gates_(room_ * stride_),
+        paired_(call.in_bfloat16 ? depth_of(room_).size() * stride_ : 0),
         rows_(room_) {}
 
   void run(const Cohort& cohort) {
@@ -104,13 +106,8 @@ class RnnReverse : LayerBackward {
     const int64_t count = words_.size();
     if (count == 0 && started_) return;
     for (size_t part = 0; part < grad_inputs.size(); ++part) {
-      if (!weights_.of_inputs[part]) continue;
-      const Words<T> grad(grad_inputs[part]);
-      for (int64_t i = 0; i < count; ++i) {
-        T* out = grad.at(words_[i]);
-        rows_[i] = {grad_gates(i), direction_ ? out : nullptr, out};
-      }
-      gemm(workers_, rows_.data(), count, gates, matrix_of(*weights_.of_inputs[part]));
+      if (weights_.of_inputs[part])
+        input_gradient(*weights_.of_inputs[part], Words<T>(grad_inputs[part]));
     }
     for (int64_t i = 0; sums_.gates.data && i < count; ++i) {
       T* entry = entry_of<T>(sums_.gates, call.gates.rows, words_[i].index);
@@ -150,28 +147,50 @@ class RnnReverse : LayerBackward {
   }
 
   void multiply_by_state_weights(int64_t running, int64_t first_gate, int64_t count) const {
-    Matrix<T> matrix = matrix_of(weights_.of_state, first_gate);
-    matrix.columns = lines_;
-    gemm(workers_, rows_.data(), running, count, matrix);
+    multiply(running, {first_gate, count, call.in_bfloat16}, weights_.of_state, lines_);
+  }
+
+  void multiply(int64_t rows, Depth depth, const Panels<T>& weights, int64_t columns) const {
+    Matrix<T> matrix = matrix_of(weights, depth.first(), depth.in_pairs);
+    matrix.columns = columns;
+    const StagedRows<T> staged(rows_.data(), rows, Storage::kComputed, depth);
+    gemm(workers_, staged.data(), rows, depth.size(), matrix);
+  }
+
+  // The second direction adds to the first's.
+  void input_gradient(const Panels<T>& weights, const Words<T>& grad) const {
+    const int64_t count = words_.size(), stride = odd_lines<T>(grad.features);
+    const bool is_half = grad.storage != Storage::kComputed;
+    const Buffer<T> sums(is_half ? count * stride : 0);
+    for (int64_t i = 0; i < count; ++i) {
+      T* const out = is_half ? &sums[i * stride] : grad.at(words_[i]);
+      if (is_half && direction_) convert_row<T>(grad.stored(words_[i]), grad.features, out);
+      rows_[i] = {grad_gates(i), direction_ ? out : nullptr, out};
+    }
+    multiply(count, depth_of(gates), weights, grad.features);
+    for (int64_t i = 0; is_half && i < count; ++i) {
+      convert_row<T>(rows_[i].out, grad.features, grad.stored(words_[i]));
+    }
   }
 
   void add_output_gradients(const Word& word, int64_t length, T* grad_state) const {
-    auto add = [&](const T* given, T share) HMLGSN_INLINE_LAMBDA {
+    auto add = [&](Stored<T> given, T share) HMLGSN_INLINE_LAMBDA {
       for_each_vector<T>(hidden, [&](Lanes at) HMLGSN_INLINE_LAMBDA {
         T* sum = grad_state + at.first;
-        store(sum, load(sum) + at.of(given + direction_ * hidden) * share);
+        store(sum, load(sum) + (given + direction_ * hidden).get(at) * share);
       });
     };
-    if (grad_outputs.states.data) add(Words<const T>(grad_outputs.states).at(word), 1);
+    if (grad_outputs.states.data) add(Words<const T>(grad_outputs.states).stored(word), 1);
     if (grad_outputs.mean.data) add(grad_outputs.mean.at<T>(word.sentence), T{1} / length);
   }
 
   void add_weight_gradients() const {
+    if (call.in_bfloat16) pair_words();
     int64_t first_feature = 0;
     for (const Array& input : inputs) {
       const Words<const T> part(input);
       add_product(
-          0, gates, part.features, [&](const Word& word) { return part.at(word); },
+          0, gates, part.features, [&](const Word& word) { return part.stored(word); },
           sums_.weights[kWeightIh] + first_feature, features);
       first_feature += part.features;
     }
@@ -190,17 +209,37 @@ class RnnReverse : LayerBackward {
     add_bias_gradient(term_offset_, sums_.weights[kBiasHh]);
   }
 
+  // The weights' gradients sum over the words, so there neighbouring words make the pairs.
+  void pair_words() const {
+    const Depth depth = depth_of(words_.size());
+    parallel_parts(gemm_workers(workers_, depth.features, 8, gates), depth.size(),
+                   [&](int64_t first, int64_t end) {
+                     for (int64_t pair = first; pair < end; ++pair) {
+                       T* const to = &paired_[pair * stride_];
+                       for (const int64_t offset : {int64_t{0}, term_offset_}) {
+                         stage_across<T>(
+                             [&](int64_t i) { return grad_gates(i) + offset; }, depth, pair, gates,
+                             [=](int64_t at, Vector<T> pairs)
+                                 HMLGSN_INLINE_LAMBDA { store(to + offset + at, pairs); });
+                         if (!term_offset_) break;
+                       }
+                     }
+                   });
+  }
+
   // sums [count, columns] += `count` of the gates' gradients, transposed, . each word's values
   template <class ValuesOf>
   void add_product(int64_t first_gate, int64_t count, int64_t columns, const ValuesOf& values_of,
                    T* sums, int64_t sum_stride) const {
-    const int64_t depth = words_.size();
-    const int workers = gemm_workers(workers_, depth, count, columns);
+    const Depth depth = depth_of(words_.size());
+    const T* const grads = (depth.in_pairs ? paired_ : grad_gates_).data() + first_gate;
+    const int workers = gemm_workers(workers_, depth.features, count, columns);
     parallel_parts(workers, count, [&](int64_t first, int64_t end) {
-      Panels<T> values(depth, columns);  // each thread packs its own, into its own cache
-      for (int64_t i = 0; i < depth; ++i) values.set_row(i, values_of(words_[i]));
-      gemm_transposed(grad_gates(0) + first_gate + first, stride_, end - first, depth,
-                      matrix_of(values), sums + first * sum_stride, sum_stride, started_);
+      Panels<T> values(depth.size(), columns);  // each thread packs its own, into its own cache
+      pack_rows([&](int64_t i) { return values_of(words_[i]); }, depth, 0, depth.size(), values);
+      gemm_transposed(grads + first, stride_, end - first, depth.size(),
+                      matrix_of(values, 0, depth.in_pairs), sums + first * sum_stride, sum_stride,
+                      started_);
     });
   }
 
@@ -228,6 +267,7 @@ class RnnReverse : LayerBackward {
   const int64_t term_offset_;  // to the gradients of the state's terms, where those differ
   const int64_t stride_, room_;
   const Buffer<T> grad_gates_;  // a row for each of words_
+  const Buffer<T> paired_;      // the same, a row for each two of them
   const Buffer<Row<T>> rows_;
   std::vector<Word> words_;
   bool started_ = false;

@@ -24,6 +24,7 @@ struct RnnStack : Rnn {
                int64_t(given.size()) == count * directions * each,
            "there are ", given.size(), " weights for ", count, " layers in ", directions,
            " directions, but each takes ", each);
+    in_bfloat16 = set.bfloat16 && tensors.allows_bfloat16();
     const std::string_view name = HMLGSN_FIELD(stack, cell).text();
     cell = tensors.of(kernels).cell_named(name);
     expect(cell, "there is no cell named ", name);
@@ -56,6 +57,7 @@ struct RnnCall : RnnStack {
 
   static RnnCall read(Tensors& tensors, const InstructionSet& set, py::handle call,
                       bool is_backward) {
+    tensors.allow_mixing(HMLGSN_FIELD(call, autocast));
     Arrays inputs = tensors.all_floats("x", HMLGSN_FIELD(call, inputs), Contiguous::kRows);
     expect(!inputs.empty(), "there is no input");
     const Field stack = HMLGSN_FIELD(call, stack), weights = HMLGSN_FIELD(call, weights);
@@ -83,8 +85,7 @@ struct RnnCall : RnnStack {
         layout(HMLGSN_FIELD(stack, layout).choice<Layout>({"by sentence", "by step", "one step"})),
         keep(HMLGSN_FIELD(stack, keep).choice<Keep>({"states", "mean", "last"})),
         finals(HMLGSN_FIELD(stack, finals).integer()),
-        word_shape(parts[0]),
-        value_bytes_(tensors.value_bytes()) {
+        word_shape(parts[0]) {
     expect(keep == Keep::kStates || layers() == 1, "of several layers, all states must be kept");
     expect(finals >= 0 && first_final() + finals <= cell->states, "the cell has only ",
            cell->states, " states");
@@ -100,7 +101,9 @@ struct RnnCall : RnnStack {
     expect(given_features == features(), "x has ", given_features,
            " features, but the layer takes ", features());
     count_sentences();
-    masks = tensors.all_floats("a dropout mask", HMLGSN_FIELD(call, masks), Contiguous::kRows);
+    for (const py::handle mask : py::tuple(HMLGSN_FIELD(call, masks))) {
+      masks.push_back(tensors.computed("a dropout mask", mask, Contiguous::kRows));
+    }
     expect(masks.empty() || int64_t(masks.size()) == layers() - 1, "a dropout mask is missing");
     for (Array& mask : masks) mask = words_of("a dropout mask", mask, directions * hidden());
     if (layout == Layout::kOneStep) expect(layers() * directions == 1, "a cell is one layer");
@@ -149,21 +152,25 @@ struct RnnCall : RnnStack {
   }
 
   // Puts what is kept, or its gradient, where the kernels look for it.
-  void place_kept(const Array& kept, RnnOutputs& outputs) const {
+  void place_kept(const Tensors& tensors, const Array& kept, RnnOutputs& outputs) const {
     expect_shape("the output", kept, kept_shape());
     if (keep == Keep::kStates) {
       outputs.states = words_of("the output", kept, directions * hidden());
     } else if (keep == Keep::kMean) {
       outputs.mean = kept;
     } else {  // a view of them as final states, whose directions come in the other order
-      char* const forward = kept.at<char>() + (directions - 1) * hidden() * value_bytes_;
-      outputs.final[0] = {
-          forward, 3, {directions, sentences, hidden()}, {-hidden(), kept.stride[0], 1}};
+      char* const forward =
+          kept.at<char>() + (directions - 1) * hidden() * tensors.value_bytes(kept);
+      outputs.final[0] = {forward,
+                          3,
+                          {directions, sentences, hidden()},
+                          {-hidden(), kept.stride[0], 1},
+                          kept.storage};
     }
   }
 
-  py::object new_states(Tensors& tensors, Array& array) const {
-    py::object states = tensors.empty(state_shape(), array);
+  py::object new_states(Tensors& tensors, Array& array, Type type = Type::kOther) const {
+    py::object states = tensors.empty(state_shape(), array, type);
     array = states_of("a state", array);
     return states;
   }
@@ -176,7 +183,7 @@ struct RnnCall : RnnStack {
 
  private:
   static Array with_one_more_dimension(const Array& rows) {
-    return {rows.data, 3, {1, rows.size[0], rows.size[1]}, {0, rows.stride[0], 1}};
+    return {rows.data, 3, {1, rows.size[0], rows.size[1]}, {0, rows.stride[0], 1}, rows.storage};
   }
 
   void count_sentences() {
@@ -205,7 +212,6 @@ struct RnnCall : RnnStack {
     sentences = *first;
   }
 
-  const int64_t value_bytes_;
   std::unique_ptr<int64_t[]> full_steps_;
 };
 

@@ -35,17 +35,17 @@ inline py::object rnn_forward(const InstructionSet& set, py::handle record,
   RnnOutputs outputs;
   Array kept;
   results.append(tensors.empty(call->kept_shape(), kept));
-  call->place_kept(kept, outputs);
+  call->place_kept(tensors, kept, outputs);
   for (int64_t i = 0; i < call->finals; ++i) {
     results.append(call->new_states(tensors, outputs.final[call->first_final() + i]));
   }
   py::object saved;
   if (saved_rows) {
-    saved =
-        tensors.empty({std::max(call->words, *saved_rows), call->saved_per_word()}, call->saved);
+    saved = tensors.empty({std::max(call->words, *saved_rows), call->saved_per_word()}, call->saved,
+                          tensors.computed_type());
   }
+  call->has_halves = tensors.has_halves();
   without_gil_if_long(call->multiply_adds(), tensors.of(call->kernels).rnn_forward, *call, outputs);
-  results = tensors.results(results);
   if (saved_rows) results.append(saved);
   return std::move(results);
 }
@@ -66,7 +66,7 @@ inline py::tuple rnn_backward(const InstructionSet& set, py::handle record) {
   expect(int64_t(given.size()) == 1 + call.finals && need_inputs.size() == call.inputs.size(),
          "there must be a gradient or None for each result, and a need for each input");
   RnnOutputs grad_outputs;
-  if (given[0].dims) call.place_kept(given[0], grad_outputs);
+  if (given[0].dims) call.place_kept(tensors, given[0], grad_outputs);
   for (int64_t i = 0; i < call.finals; ++i) {
     if (!given[1 + i].dims) continue;
     grad_outputs.final[call.first_final() + i] = call.states_of("a gradient", given[1 + i]);
@@ -77,24 +77,26 @@ inline py::tuple rnn_backward(const InstructionSet& set, py::handle record) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const int64_t features = call.inputs[i].last();
     Array& grad = wanted.inputs[i];
-    grad_inputs.append(need_inputs[i] ? tensors.empty(call.word_shape.with_last(features), grad)
+    grad_inputs.append(need_inputs[i] ? tensors.empty(call.word_shape.with_last(features), grad,
+                                                      tensors.type_of(call.inputs[i]))
                                       : py::none());
     if (need_inputs[i]) grad = call.words_of("a gradient", grad, features);
   }
   const bool need_weights = HMLGSN_FIELD(record, need_weights).flag();
   for (size_t i = 0; i < call.weights.size(); ++i) {
     if (!call.weights[i].dims) continue;
-    grad_weights.append(need_weights ? tensors.empty(Shape(call.weights[i]), wanted.weights[i])
+    grad_weights.append(need_weights ? tensors.empty(Shape(call.weights[i]), wanted.weights[i],
+                                                     tensors.type_of(call.weights[i]))
                                      : py::none());
   }
   if (HMLGSN_FIELD(record, need_initial).flag()) {
     for (int i = 0; i < call.cell->states; ++i) {
-      grad_initial.append(call.new_states(tensors, wanted.initial[i]));
+      const Type type = tensors.type_of(call.initial.empty() ? call.inputs[0] : call.initial[i]);
+      grad_initial.append(call.new_states(tensors, wanted.initial[i], type));
     }
   }
   without_gil(tensors.of(call.kernels).rnn_backward, call, grad_outputs, wanted);
-  return py::make_tuple(tensors.results(grad_inputs), tensors.results(grad_weights),
-                        tensors.results(grad_initial));
+  return py::make_tuple(grad_inputs, grad_weights, grad_initial);
 }
 
 // A stack whose weights are packed once. It keeps no other copy of them. `matrices` has Python's

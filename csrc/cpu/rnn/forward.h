@@ -150,9 +150,9 @@ class RnnForward : RnnLayer {
     int64_t first_feature = 0;
     for (const Array& input : inputs_) {
       const Words<const T> part(input);
-      for (int64_t i = 0; i < count; ++i) rows[i].in = part.at(words[i]);
+      for (int64_t i = 0; i < count; ++i) rows[i].in = part.stored(words[i]).computed();
       weights_->of_inputs.apply(inner_workers_, rows.data(), count, first_feature, part.features,
-                                task.first_direction * gates, end);
+                                task.first_direction * gates, end, false, part.storage);
       for (int64_t i = 0; i < count; ++i) rows[i].start = rows[i].out;
       first_feature += part.features;
     }
@@ -167,15 +167,19 @@ class RnnForward : RnnLayer {
     if (member.length == 0) finish(recurrence, m, member, d);
   }
 
+  Stored<T> state_of(const Word& word, int64_t d) const {
+    return states_.stored(word) + d * hidden;
+  }
+
   // They are far from the cache, and the step's product hides the wait.
   void prefetch_outputs(const Word& word, int64_t d) const {
     if (call.saved.data) prefetch(saved_at<T>(word.index, d), saved_size);
-    if (states_.data) prefetch(states_.at(word) + d * hidden, hidden);
+    if (states_.data) prefetch(state_of(word, d).computed(), hidden);
   }
 
   void write_word(const Recurrence<T>& recurrence, int64_t m, const Word& word, int64_t d) const {
     if (call.saved.data) recurrence.save(m, saved_at<T>(word.index, d));
-    if (states_.data) copy_row(recurrence.state(m), hidden, states_.at(word) + d * hidden);
+    if (states_.data) convert_row<T>(recurrence.state(m), hidden, state_of(word, d));
     if (outputs_.mean.data) {
       add_row(recurrence.state(m), hidden, outputs_.mean.at<T>(word.sentence) + d * hidden);
     }

@@ -31,9 +31,12 @@ struct RnnLayer {
     return (index * directions + direction) * kPerDirection;
   }
   template <class T>
-  T* of(const Arrays& weights, int64_t direction, RnnWeight which) const {
-    return weights[first_weight(direction) + which].at<T>();
+  Stored<T> of(const Arrays& weights, int64_t direction, RnnWeight which) const {
+    return Stored<T>(weights[first_weight(direction) + which]);
   }
+
+  // The whole depth of a product, in the call's format.
+  Depth depth_of(int64_t values) const { return {0, values, call.in_bfloat16}; }
 
   // In initial or final states, or their gradients.
   template <class T>

@@ -3,6 +3,7 @@
 
 #include "cpu/rnn/backward.h"
 #include "cpu/rnn/forward.h"
+#include "cpu/widened.h"
 
 namespace hmlgsn::HMLGSN_ISA {
 
@@ -54,7 +55,7 @@ class Between {
 };
 
 template <class T>
-void rnn_forward(const Rnn& call, const RnnOutputs& outputs) {
+void forward_by_layers(const Rnn& call, const RnnOutputs& outputs) {
   const Sentences sentences = sentences_of(call);
   const Between<T> between(call, sentences, !call.saved.data);
   Arrays below;
@@ -70,7 +71,8 @@ void rnn_forward(const Rnn& call, const RnnOutputs& outputs) {
 }
 
 template <class T>
-void rnn_backward(const Rnn& call, const RnnOutputs& grad_outputs, const RnnGradients& grads) {
+void backward_by_layers(const Rnn& call, const RnnOutputs& grad_outputs,
+                        const RnnGradients& grads) {
   const Sentences sentences = sentences_of(call);
   const Between<T> between(call, sentences, true);
   RnnOutputs given = grad_outputs;
@@ -80,6 +82,34 @@ void rnn_backward(const Rnn& call, const RnnOutputs& grad_outputs, const RnnGrad
     between.drop_out(given.states = wanted[0], layer - 1);
   }
   layer_backward<T>({{call, 0}, sentences, call.inputs, given, grads.inputs, grads});
+}
+
+// Words and weights are read and written as they are stored. These two widen the rest: each
+// sentence's states, and the sums that are the weights' gradients.
+template <class T>
+void rnn_forward(const Rnn& given, const RnnOutputs& wanted) {
+  if (!given.has_halves) return forward_by_layers<T>(given, wanted);
+  Rnn call = given;
+  RnnOutputs outputs = wanted;
+  Widened<T> widened(call.threads);
+  for (Array& state : call.initial) widened.read(state);
+  for (Array& state : outputs.final) widened.write(state);
+  widened.write(outputs.mean);
+  forward_by_layers<T>(call, outputs);
+  widened.finish();
+}
+
+template <class T>
+void rnn_backward(const Rnn& call, const RnnOutputs& given, const RnnGradients& wanted) {
+  RnnOutputs grad_outputs = given;
+  RnnGradients grads = wanted;
+  Widened<T> widened(call.threads);
+  for (Array& state : grad_outputs.final) widened.read(state);
+  widened.read(grad_outputs.mean);
+  for (Array& state : grads.initial) widened.write(state);
+  for (Array& weight : grads.weights) widened.write(weight);
+  backward_by_layers<T>(call, grad_outputs, grads);
+  widened.finish();
 }
 
 }  // namespace hmlgsn::HMLGSN_ISA

@@ -14,8 +14,8 @@ Buffer<T> biases_of(const RnnLayer& layer, RnnWeight which, int64_t first, int64
   auto biases = Buffer<T>::zeros(with_overrun<T>(count * layer.gates),
                                  layer.call.formats.empty() ? Lifetime::kCall : Lifetime::kLasting);
   for (int64_t d = 0; d < count; ++d) {
-    const T* values = layer.of<T>(layer.call.weights, first + d, which);
-    if (values) copy_row(values, layer.gates, &biases[d * layer.gates]);
+    const Stored<T> values = layer.of<T>(layer.call.weights, first + d, which);
+    if (values) convert_row<T>(values, layer.gates, &biases[d * layer.gates]);
   }
   return biases;
 }
@@ -27,7 +27,8 @@ Stacked<T> rows_of(const RnnLayer& layer, RnnWeight which, int64_t direction, bo
   const Rnn& call = layer.call;
   const int64_t features = which == kWeightIh ? layer.features : layer.hidden;
   Stacked<T> rows{count, features, layer.of<T>(call.weights, direction, which) + first * features,
-                  both ? layer.of<T>(call.weights, 1, which) : nullptr};
+                  both ? layer.of<T>(call.weights, 1, which) : Stored<T>()};
+  rows.in_bfloat16 = call.in_bfloat16;
   if (call.formats.empty()) return rows;
   const MatrixFormat& format = call.formats[layer.first_weight(direction) + which];
   if (!(rows.bits = format.bits)) return rows;
@@ -45,8 +46,9 @@ struct StateWeights {
       : of_state(rows_of<T>(layer, kWeightHh, direction, false, 0, layer.state_gates), packing,
                  workers),
         bias(biases_of<T>(layer, kBiasHh, direction, 1)),
-        finite(check_finite && all_finite(layer.of<T>(layer.call.weights, direction, kWeightHh),
-                                          layer.gates * layer.hidden)) {
+        finite(check_finite &&
+               all_stored_finite(layer.of<T>(layer.call.weights, direction, kWeightHh),
+                                 layer.gates * layer.hidden)) {
     if (const int64_t inner = layer.gates - layer.state_gates) {
       of_inner.emplace(rows_of<T>(layer, kWeightHh, direction, false, layer.state_gates, inner),
                        packing, workers);
@@ -98,8 +100,8 @@ inline void unpack_rnn(const Rnn& stack) {
     const LayerWeights<float>& own = static_cast<const PackedRnn<float>&>(*stack.packed).layers[i];
     for (int64_t d = 0; d < layer.directions; ++d) {
       own.of_inputs.unpack(d * layer.gates, layer.gates,
-                           layer.of<float>(stack.weights, d, kWeightIh));
-      float* const to = layer.of<float>(stack.weights, d, kWeightHh);
+                           layer.of<float>(stack.weights, d, kWeightIh).computed());
+      float* const to = layer.of<float>(stack.weights, d, kWeightHh).computed();
       own.of_states[d]->of_state.unpack(0, layer.state_gates, to);
       if (!own.of_states[d]->of_inner) continue;
       own.of_states[d]->of_inner->unpack(0, layer.gates - layer.state_gates,

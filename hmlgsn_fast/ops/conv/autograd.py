@@ -8,7 +8,7 @@ from torch import Tensor
 from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.backends import operators
 from hmlgsn_fast.ops.backends import torch as torch_backend
-from hmlgsn_fast.ops.conv.call import Backward, Call, Filters
+from hmlgsn_fast.ops.conv.call import Backward, Call, Filters, in_type
 from hmlgsn_fast.ops.derivatives import direct_apply, returned
 
 
@@ -28,7 +28,7 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, kernels: Any, call: Call, *_tracked: Tensor) -> tuple[Tensor, Any]:
-        filters, x, lengths, _ = call
+        filters, x, lengths, _, ctx.autocast = call
         out, winner = kernels.conv_forward(call)
         ctx.kernels, ctx.options, ctx.backend = kernels, filters.options, filters.backend
         ctx.has_biases = bool(filters.biases)
@@ -43,10 +43,13 @@ class _Convolution(torch.autograd.Function):
             return returned(ctx, [])
         out, winner, lengths, x, *weights = ctx.saved_tensors
         _, _, need_x, *need_parameters = ctx.needs_input_grad
-        call = Call(Filters(weights, (), ctx.options, ctx.backend), x, lengths)
+        filters, autocast = Filters(weights, (), ctx.options, ctx.backend), ctx.autocast
         out = grad_out if out is None else out  # its values then go unused
         way = route.way_back([grad_out], [x, *weights])
         kernels = {route.OPERATOR: operators, route.TORCH: torch_backend}.get(way, ctx.kernels)
+        if autocast and kernels is not ctx.kernels:
+            (filters, x), autocast = in_type(autocast.result, filters, x), None
+        call = Call(filters, x, lengths, autocast=autocast)
         grad_x, grad_weights, grad_biases = kernels.conv_backward(
             Backward(call, grad_out, out, winner, need_x, any(need_parameters))
         )

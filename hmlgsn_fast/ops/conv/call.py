@@ -6,7 +6,10 @@ The GPU backends have only the max over widths, on plain weights.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
+
+from hmlgsn_fast.ops.autocast import Autocast
 
 PADDINGS: tuple[str, ...] = ("valid", "same")
 
@@ -34,6 +37,7 @@ class Call(NamedTuple):
     x: Any  # words; only the CPU kernels take unpadded ones, and weights by word need none
     lengths: Any
     need_winner: bool = False
+    autocast: Autocast | None = None  # only for the CPU kernels
 
 
 class Backward(NamedTuple):
@@ -45,3 +49,14 @@ class Backward(NamedTuple):
     winner: Any
     need_x: bool
     need_weights: bool
+
+
+def in_type(dtype: torch.dtype, filters: Filters, x: Tensor) -> tuple[Filters, Tensor]:
+    """As autocast would cast them, for what cannot mix types."""
+
+    def cast(tensor: Any) -> Any:
+        is_cast = isinstance(tensor, Tensor) and tensor.dtype is not torch.float64
+        return tensor.to(dtype) if is_cast else tensor
+
+    weights, biases = [cast(each) for each in filters.weights], [cast(b) for b in filters.biases]
+    return Filters(weights, biases, filters.options, filters.backend), cast(x)

@@ -10,11 +10,12 @@ from torch import Tensor
 from hmlgsn_fast import reference
 from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast.ops import dispatch, route, switch, torch_state
+from hmlgsn_fast.ops.autocast import Autocast
 from hmlgsn_fast.ops.backends import cpu, operators
 from hmlgsn_fast.ops.backends import torch as torch_backend
 from hmlgsn_fast.ops.checks import check_alike, check_filters, check_words
 from hmlgsn_fast.ops.conv.autograd import differentiable
-from hmlgsn_fast.ops.conv.call import Call, Filters, Options
+from hmlgsn_fast.ops.conv.call import Call, Filters, Options, in_type
 from hmlgsn_fast.ops.conv.packed import PackedFilters
 from hmlgsn_fast.ops.lengths import Lengths, for_cpu_kernels, lengths_for
 from hmlgsn_fast.ops.packed import outside_the_graph
@@ -51,8 +52,7 @@ def convolve(
     filters: Filters, x: Tensor, lengths: Lengths, need_winner: bool = False
 ) -> tuple[Tensor, Any]:
     """The output, and the winners if they are needed."""
-    if torch_state.in_autocast():
-        filters, x = _in_autocast_type(filters, x)
+    lower = torch_state.autocast_dtype(x) if torch_state.in_autocast() else None
     if is_packed := type(filters.weights) is PackedFilters:
         taken = route.choose((x,), "cpu", route.PACKED)
     else:
@@ -60,10 +60,15 @@ def convolve(
         taken = route.choose(tensors, filters.backend, COVERAGE[filters.options.pool])
     if taken.kernels is cpu:
         need_winner |= taken.way == route.FUNCTION
-        call = Call(filters, x, for_cpu_kernels(x, lengths), need_winner)
+        autocast = None
+        if lower and x.dtype is not torch.float64:
+            autocast = Autocast(lower, result=torch.float32 if is_packed else lower)
+        call = Call(filters, x, for_cpu_kernels(x, lengths), need_winner, autocast)
     elif is_packed:
         return outside_the_graph(convolve, taken)(filters, x, lengths, need_winner)
     else:
+        if lower:
+            filters, x = in_type(lower, filters, x)
         call = _checked(filters, x, lengths)
 
     if taken.way == route.KERNEL:
@@ -87,20 +92,6 @@ COVERAGE = {
     "words": route.Coverage(),
     "nothing": route.Coverage(),
 }
-
-
-def _in_autocast_type(filters: Filters, x: Tensor) -> tuple[Filters, Tensor]:
-    if (dtype := torch_state.autocast_dtype(x)) is None:
-        return filters, x
-    if type(filters.weights) is PackedFilters:
-        return filters, x.float()
-
-    def cast(tensor: Any) -> Any:
-        is_cast = isinstance(tensor, Tensor) and tensor.dtype is not torch.float64
-        return tensor.to(dtype) if is_cast else tensor
-
-    weights, biases = [cast(each) for each in filters.weights], [cast(b) for b in filters.biases]
-    return Filters(weights, biases, filters.options, filters.backend), cast(x)
 
 
 def _checked(filters: Filters, x: Tensor, lengths: Lengths) -> Call:

@@ -39,6 +39,7 @@ class _Recurrence(torch.autograd.Function):
             return None
         *results, saved = outputs
         ctx.kernels, ctx.stack, ctx.backend = kernels, call.stack, call.backend
+        ctx.autocast = call.autocast
         ctx.sizes = len(call.inputs), len(call.weights), len(call.initial)
         ctx.unread = _unread_weights(call) if call.stack.stands_in else {}
         ctx.set_materialize_grads(False)
@@ -74,6 +75,7 @@ class _Recurrence(torch.autograd.Function):
             initial,
             masks=masks,
             backend=ctx.backend,
+            autocast=ctx.autocast,
         )
         grads, tracked = grads[: 1 + ctx.stack.finals], Tracked(inputs, weights, initial)
         way = route.way_back(grads, joined(tracked))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from hmlgsn_fast.cells import CELLS
+from hmlgsn_fast.ops.autocast import Autocast
 
 # Layouts. By step, words are [positions, sentences, features], or a PackedSequence's. In one step,
 # as in torch's cells, neither words nor states have that first dimension.
@@ -52,6 +53,7 @@ class Call(NamedTuple):
     dropout: float = 0  # between layers
     masks: Sequence[Tensor] = ()  # the dropout, once it has been drawn
     backend: str = "auto"
+    autocast: Autocast | None = None  # only for the CPU kernels
 
 
 class Backward(NamedTuple):

@@ -11,6 +11,17 @@ from hmlgsn_fast.ops.weights import directions_of, flattened, with_biases
 
 
 def recur(call: Call) -> tuple[Tensor, ...]:
+    result = call.autocast.result if call.autocast else call.inputs[0].dtype
+    computed = torch.promote_types(result, torch.float32)
+    inputs, weights, initial = (
+        [each.to(computed) for each in tensors]
+        for tensors in (call.inputs, call.weights, call.initial)
+    )
+    results = _in_one_type(call._replace(inputs=inputs, weights=weights, initial=initial))
+    return tuple(each.to(result) for each in results)
+
+
+def _in_one_type(call: Call) -> tuple[Tensor, ...]:
     stack, inputs, initial, lengths = call.stack, call.inputs, call.initial, call.lengths
     by_step = stack.layout != BY_SENTENCE
     if stack.layout == ONE_STEP:

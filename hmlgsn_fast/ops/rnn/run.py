@@ -12,6 +12,7 @@ from hmlgsn_fast import reference
 from hmlgsn_fast._support.checks import check_choice
 from hmlgsn_fast.cells import CELLS
 from hmlgsn_fast.ops import dispatch, route, switch, torch_state
+from hmlgsn_fast.ops.autocast import Autocast
 from hmlgsn_fast.ops.backends import cpu, operators
 from hmlgsn_fast.ops.backends import torch as torch_backend
 from hmlgsn_fast.ops.checks import check_alike
@@ -21,14 +22,14 @@ from hmlgsn_fast.ops.rnn import onnx
 from hmlgsn_fast.ops.rnn.autograd import differentiable
 from hmlgsn_fast.ops.rnn.call import Call
 from hmlgsn_fast.ops.rnn.packed import PackedStack
+from hmlgsn_fast.ops.rnn.result_type import result_type
 from hmlgsn_fast.ops.weights import directions_of
 
 
 def recur(call: Call) -> Any:
     """The call's results. None if it stands in for torch's operator, which should then run."""
-    if torch_state.in_autocast():
-        call = _in_the_weights_type(call)
-    stack, inputs, weights, lengths, _, initial, dropout, _, backend = call
+    stack, inputs, weights, lengths, _, initial, dropout, _, backend, _ = call
+    lower = torch_state.autocast_dtype(inputs[0]) if torch_state.in_autocast() else None
     if is_packed := type(weights) is PackedStack:
         taken = route.choose((*inputs, *initial), "cpu", route.PACKED)
     else:
@@ -36,6 +37,12 @@ def recur(call: Call) -> Any:
         taken = route.choose((*inputs, *initial, *weights), backend, coverage)
 
     if taken.kernels is cpu:
+        if lower and stack.stands_in and not is_packed:
+            if (result := result_type(call, lower)) is None:
+                return None
+            call = _giving(result, call, lower)
+        elif lower:
+            call = _giving(torch.float32 if is_packed else weights[0].dtype, call, lower)
         if lengths is not None and (readable := for_cpu_kernels(inputs[0], lengths)) is not lengths:
             call = call._replace(lengths=readable)
         if dropout:
@@ -46,7 +53,7 @@ def recur(call: Call) -> Any:
     if stack.stands_in:
         return None
 
-    call = _checked(call)
+    call = _checked(_with_inputs_in(weights[0].dtype, call) if lower else call)
     if taken.way == route.OPERATOR:
         # A trace is checked against one in inference.
         is_trained = torch_state.needs_gradient((*inputs, *weights)) and not torch.jit.is_tracing()
@@ -79,23 +86,23 @@ def _in_cudnn_or_torch(call: Call, taken: route.Route) -> Sequence[Tensor]:
     return torch_backend.recur(*arguments, run=reference.packed_rnn)
 
 
-def _in_the_weights_type(call: Call) -> Call:
-    """Under autocast, which may have lowered what other layers gave."""
-    is_packed = type(call.weights) is PackedStack
-    if torch_state.autocast_dtype(call.inputs[0]) is None or (
-        call.stack.stands_in and not is_packed
-    ):
-        return call
-    dtype = torch.float32 if is_packed else call.weights[0].dtype
-    inputs, initial = ([t.to(dtype) for t in each] for each in (call.inputs, call.initial))
-    return call._replace(inputs=inputs, initial=initial)
+def _giving(result: torch.dtype, call: Call, lower: torch.dtype) -> Call:
+    if result is torch.float64:  # which autocast leaves alone
+        return _with_inputs_in(result, call)
+    return call._replace(autocast=Autocast(lower, result))
+
+
+def _with_inputs_in(dtype: torch.dtype, call: Call) -> Call:
+    """Autocast may have lowered what other layers gave."""
+    return call._replace(inputs=[part.to(dtype) for part in call.inputs])
 
 
 def _with_masks(call: Call) -> Call:
     """Drawn as torch draws them, so that a seed gives the same."""
     stack, words = call.stack, call.inputs[0]
     hidden = directions_of(call.weights, stack.has_biases)[0].weight_hh.shape[-1]
-    ones = words.new_ones(*words.shape[:-1], stack.directions * hidden)
+    computed = torch.promote_types(words.dtype, torch.float32)
+    ones = words.new_ones(*words.shape[:-1], stack.directions * hidden, dtype=computed)
     masks = [functional.dropout(ones, call.dropout) for _ in range(stack.layers - 1)]
     return call._replace(masks=masks)
 
