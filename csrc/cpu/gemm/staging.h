@@ -19,10 +19,22 @@ struct Depth {
   int64_t size() const { return in_pairs ? ceil_div(first_feature % 2 + features, 2) : features; }
 };
 
-// `from` is at the first of the features.
+// `from` is at the first of the features. `to` has room for whole lines.
 template <class T>
 HMLGSN_INLINE void stage_row(Stored<T> from, Depth depth, T* to) {
   if (!depth.in_pairs) return convert_row<T>(from, depth.features, to);
+#ifdef __AVX512BW__
+  if (kHasBfloat16 && !from.is_half() && depth.first_feature % 2 == 0) {
+    for (int64_t d = 0; d < depth.features; d += 2 * kLanes<T>, to += kLanes<T>) {
+      const Vector<T> low = from.get({d, depth.features - d});
+      const Vector<T> high = from.get({d + kLanes<T>, depth.features - d - kLanes<T>});
+      Vector<T> pairs;
+      asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(pairs) : "v"(high), "v"(low));
+      store(to, pairs);
+    }
+    return;
+  }
+#endif
   if (depth.size() == 0) return;
   to[0] = to[depth.size() - 1] = 0;
   convert_row(from, depth.features, Stored<T>(to, Storage::kBfloat16) + depth.first_feature % 2);

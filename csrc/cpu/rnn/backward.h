@@ -133,7 +133,7 @@ class RnnReverse : LayerBackward {
       own.inputs = grad_gates(words_.size()), own.terms = own.inputs + term_offset_;
       const Word word = words_.emplace_back(cohort.word(sentences, m, step, direction_));
       own.saved = saved(word);
-      if (step > 0) prefetch(saved(cohort.word(sentences, m, step - 1, direction_)), saved_size);
+      if (step > 0) prefetch_word(cohort.word(sentences, m, step - 1, direction_));
       add_output_gradients(word, cohort.members[m].length, own.states[0]);
       cell_.step_backward(own, hidden);
       rows_[m] = {own.terms + state_gates, nullptr, own.inner};
@@ -144,6 +144,13 @@ class RnnReverse : LayerBackward {
       rows_[m] = {steps[m].terms, steps[m].states[0], steps[m].states[0]};
     }
     if (step > 0 || grads.initial[0].data) multiply_by_state_weights(running, 0, state_gates);
+  }
+
+  void prefetch_word(const Word& word) const {
+    prefetch(saved(word), saved_size);
+    if (!grad_outputs.states.data) return;
+    const Stored<T> grad = Words<const T>(grad_outputs.states).stored(word) + direction_ * hidden;
+    prefetch(static_cast<const char*>(grad.data), grad.bytes(hidden));
   }
 
   void multiply_by_state_weights(int64_t running, int64_t first_gate, int64_t count) const {
