@@ -54,6 +54,6 @@ chmod +x "$work/python"
 if [ $# -eq 0 ]; then
   # Here baseline is neon again. Emulated, long texts and torch's compiler take minutes.
   set -- -k 'not (baseline or longest or repeat_themselves or opcheck or compil)' tests/nn/test_freeze.py \
-    tests/inference/test_{int16,folded}.py tests/ops/test_{cpu_threads,gru,conv_max_values,conv1d}.py
+    tests/inference/test_{int16,folded}.py tests/ops/test_{cpu_threads,gru,conv_max_values,conv1d,halves}.py
 fi
 OMP_NUM_THREADS=1 "$work/python" -m pytest -m 'not slow' "$@"

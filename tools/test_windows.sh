@@ -59,7 +59,7 @@ if [ $# -eq 0 ]; then
   # Export needs onnx, and a worker needs fork.
   # The Hub's cache needs symbolic links, which Wine 8 only pretends to make.
   set -- -k 'not (export or in_onnx or in_a_worker or a_name_loads or a_revision or loads_offline)' \
-    tests/ops/test_{conv_max_values,conv1d,gru,cpu_threads}.py tests/inference/test_{folded,int16}.py \
+    tests/ops/test_{conv_max_values,conv1d,gru,halves,cpu_threads}.py tests/inference/test_{folded,int16}.py \
     tests/nn/test_{enable,freeze,freeze_models}.py tests/storage tests/text/test_vector_cache.py \
     tests/cli/test_{main,score,encode_and_search,train}.py
 fi

@@ -19,6 +19,7 @@ KERNEL_TESTS = [
     "tests/ops/test_conv1d.py",
     "tests/ops/test_gru.py",
     "tests/ops/test_torch_rnn.py",
+    "tests/ops/test_halves.py",
     "tests/ops/test_by_word.py",
     "tests/ops/test_routes.py",
     "tests/ops/test_misfits.py",
