@@ -27,7 +27,7 @@ class _Kind(NamedTuple):
 def result_type(call: Call, lower: torch.dtype) -> torch.dtype | None:
     """None if torch would raise, or give several types."""
     stack, words, sizes = call.stack, call.inputs[0], call.batch_sizes
-    states = tuple(getattr(state, "dtype", torch.bool) for state in call.initial)
+    states = tuple(state.dtype for state in call.initial)
     return _ask(
         _Kind(
             stack.cell,

@@ -87,7 +87,7 @@ def _in_cudnn_or_torch(call: Call, taken: route.Route) -> Sequence[Tensor]:
 
 
 def _giving(result: torch.dtype, call: Call, lower: torch.dtype) -> Call:
-    if result is torch.float64:  # which autocast leaves alone
+    if torch.float64 in (result, call.inputs[0].dtype):  # which the kernels mix with no other
         return _with_inputs_in(result, call)
     return call._replace(autocast=Autocast(lower, result))
 
