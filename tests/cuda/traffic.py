@@ -97,8 +97,8 @@ def network_counts(copies: str, *, backward: bool) -> dict[str, tuple[int, float
     x = torch.ones(SENTENCES, WORDS, FEATURES, dtype=torch.bfloat16)
     lengths = torch.full((SENTENCES,), WORDS)
 
-    def on_a_gpu(*arguments: Any, recur: Any = cudnn.recur) -> tuple[Tensor, Tensor]:
-        return recur(*arguments[:-1], copies)
+    def on_a_gpu(*arguments: Any, recur: Any = cudnn.recur, backend: str) -> tuple[Tensor, Tensor]:
+        return recur(*arguments, backend=copies)
 
     def count(run: Callable[..., Tensor], module: torch.nn.Module, *shape: int) -> Traffic:
         grad = x.new_ones(shape)

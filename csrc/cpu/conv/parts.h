@@ -49,7 +49,9 @@ inline std::vector<Part> parts_of(const Conv& call, int64_t wanted) {
       parts.push_back({i, i, last.end_word, last.end_word});
     }
     ++parts.back().end;
-    parts.back().end_word += padded ? call.x.size[1] : *call.lengths.at<int64_t>(i);
+    int64_t& end = parts.back().end_word;
+    end +=
+        padded ? call.x.size[1] : std::clamp<int64_t>(*call.lengths.at<int64_t>(i), 0, words - end);
   }
   return parts;
 }

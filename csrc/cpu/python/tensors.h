@@ -38,7 +38,7 @@ class Tensors {
     const Type type = describe(name, tensor, array);
     if (given_ == Type::kOther && is_float(type)) result_ = given_ = type;
     const bool fits = lower_ == Type::kOther ? type == given_ && is_float(type) : is_mixable(type);
-    if (!fits) refuse_kind(name, tensor, given_);
+    if (!fits) refuse_kind(name, tensor, like_ || is_float(type) ? given_ : Type::kOther);
     if (!like_) like_ = tensor, like_type_ = type;
     array.storage = storage_of(type), has_halves_ |= is_half(type);
     const bool takes_columns = layout == Contiguous::kRowsOrColumns && !is_half(type);

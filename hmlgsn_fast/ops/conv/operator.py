@@ -8,19 +8,18 @@ import torch
 from torch import Tensor
 
 from hmlgsn_fast.ops import route, torch_state
-from hmlgsn_fast.ops.backends import operators
+from hmlgsn_fast.ops.backends import cpu, operators
 from hmlgsn_fast.ops.backends import torch as torch_backend
 from hmlgsn_fast.ops.conv.autograd import differentiable
 from hmlgsn_fast.ops.conv.call import Backward, Call, Filters, Options
-from hmlgsn_fast.ops.conv.run import COVERAGE
+from hmlgsn_fast.ops.conv.run import COVERAGE, is_empty
 from hmlgsn_fast.ops.library import define
 
 
 def _kernels(call: Call) -> Any:
     filters = call.filters
-    return (
-        route.kernels_for(call.x, filters.backend, COVERAGE[filters.options.pool]) or torch_backend
-    )
+    kernels = route.kernels_for(call.x, filters.backend, COVERAGE[filters.options.pool])
+    return kernels if kernels is cpu or (kernels and not is_empty(call)) else torch_backend
 
 
 def _forward(call: Call) -> tuple[Tensor, Tensor]:

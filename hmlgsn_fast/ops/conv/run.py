@@ -70,6 +70,8 @@ def convolve(
         if lower:
             filters, x = in_type(lower, filters, x)
         call = _checked(filters, x, lengths)
+        if taken.kernels is not None and is_empty(call):
+            taken = route.choose(tensors, "reference", COVERAGE[filters.options.pool])
 
     if taken.way == route.KERNEL:
         return taken.kernels.conv_forward(call)
@@ -83,7 +85,12 @@ def convolve(
 
 def _on_gpu(backend: str, x: Tensor) -> ModuleType | None:
     kernels = dispatch.kernels(backend, x.device)
-    return kernels if kernels is not torch_backend and x.numel() else None
+    return kernels if kernels is not torch_backend else None
+
+
+def is_empty(call: Call) -> bool:
+    """A GPU's kernels cannot be launched on nothing."""
+    return not (call.x.numel() and call.filters.weights[0].numel())
 
 
 # By what the max is over.
