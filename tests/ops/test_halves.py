@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import hmlgsn_fast as hf
+from hmlgsn_fast.diagnostics.tasks import tensors
 from hmlgsn_fast.ops import route
 from hmlgsn_fast.ops.backends import cpu
 
@@ -208,7 +209,7 @@ def test_errors_are_no_larger_than_torchs_own(products, kind, form, weights):
 
 def outcome(call):
     try:
-        return [each.dtype for each in torch.utils._pytree.tree_leaves(call()) if each is not None]
+        return [each.dtype for each in tensors(call())]
     except (RuntimeError, ValueError) as error:
         return type(error)
 
