@@ -49,11 +49,10 @@ C
 "$work/host/bin/python" -m ziglang cc -target x86_64-windows-gnu -O2 -s -shared "$work/random.c" \
   -ladvapi32 -o "$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll"
 
+# From a folder where the installed package is the only one to be found, by pip too.
+rm -rf "$work/run" && mkdir "$work/run" && cd "$work/run"
 python -m pip uninstall --quiet --yes hmlgsn_fast
 install "$work"/dist/*.whl
-
-# From a folder where the installed package is the only one to be found.
-rm -rf "$work/run" && mkdir "$work/run" && cd "$work/run"
 cp -r "$source"/{tests,examples,pyproject.toml,NOTICE,LICENSES} .
 if [ $# -eq 0 ]; then
   # Export needs onnx, and a worker needs fork.
