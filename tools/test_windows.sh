@@ -51,7 +51,7 @@ C
 
 # From a folder where the installed package is the only one to be found, by pip too.
 rm -rf "$work/run" && mkdir "$work/run" && cd "$work/run"
-python -m pip uninstall --quiet --yes hmlgsn_fast
+rm -rf "$work"/python/Lib/site-packages/hmlgsn_fast* # under Wine, pip finds no file to uninstall
 install "$work"/dist/*.whl
 cp -r "$source"/{tests,examples,pyproject.toml,NOTICE,LICENSES} .
 if [ $# -eq 0 ]; then
