@@ -247,3 +247,23 @@ def test_a_second_derivative_under_autocast():
     expected = penalty_gradients(x.float())
     with lowered():
         assert error_of(penalty_gradients(x), expected) < 4 * torch.finfo(torch.bfloat16).eps
+
+
+@products_in("bfloat16")
+@pytest.mark.parametrize("hidden", [20, 300], ids=["sharing cohorts", "sharing products"])
+def test_sixteen_threads_give_the_outputs_of_one(products, hidden):
+    torch.manual_seed(0)
+    net, lengths = hf.HMLGSN(70, hidden_size=hidden).eval(), torch.randint(0, 20, (60,))
+    x, found, before = torch.randn(60, 20, 70).bfloat16(), [], torch.get_num_threads()
+    net.forward = net.encode
+    try:
+        for count in (1, 16):
+            torch.set_num_threads(count)
+            with lowered():
+                found.append(with_gradients(net, x, lengths))
+    finally:
+        torch.set_num_threads(before)
+    (alone, *expected), (out, *grads) = found
+    assert_same_bits([out], [alone])
+    for grad, right in zip(grads, expected, strict=True):
+        assert error_of(grad, right) < 1e-4  # they are summed in another order
