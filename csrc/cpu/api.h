@@ -147,7 +147,7 @@ struct Conv1dGradients {
   Array x, weight, bias;
 };
 
-// Channels whose whole numbers share a scale, in a frozen conv1d. ops/packed.py has the same
+// Channels whose whole numbers share a scale, in a frozen conv1d. ops/conv1d/packed.py has the same
 // number.
 constexpr int64_t kScaledChannels = 512;
 

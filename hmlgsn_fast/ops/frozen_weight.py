@@ -54,9 +54,8 @@ class FrozenWeight(Tensor):
         served = aten.FUNCTIONS.get(func) or _WITHOUT_AN_OPERATOR.get(func)
         if served and (result := served(*args, **kwargs)) is not None:
             return result
-        if (
-            torch.jit.is_tracing()
-        ):  # which records a convolution only from inside torch's own kernel
+        # A trace records a convolution only from inside torch's own kernel.
+        if torch.jit.is_tracing():
             args, kwargs = tree_map_only(cls, lambda each: each.plain, (args, kwargs))
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **kwargs)

@@ -50,7 +50,7 @@ _NO_GRADIENT = Route(TORCH, "its input needs a gradient")
 _HALF_TYPE = Route(TORCH, "it is in a half type, for which torch has AMX")
 _NO_KERNEL = Route(TORCH, "no kernel serves it on its device")
 
-HAS_AMX = getattr(torch.cpu, "_is_amx_tile_supported", lambda: True)()
+HAS_AMX = torch_state.has_amx()
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _FULL_TYPES = (torch.float32, torch.float64)

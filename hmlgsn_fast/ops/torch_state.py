@@ -30,6 +30,7 @@ in_trace = _private("_C._get_tracing_state")
 is_zero_tensor = _private("Tensor._is_zerotensor")
 is_batched = _private("_C._functorch.is_legacy_batchedtensor")
 in_autocast = _private("_C._is_any_autocast_enabled")
+has_amx = _private("cpu._is_amx_tile_supported")
 in_profiler = _private("autograd._profiler_enabled")
 below_autograd = _private("_C._AutoDispatchBelowAutograd", nullcontext)
 # As Triton and Inductor do: `torch.cuda.current_stream` builds an object on each call.

@@ -20,50 +20,43 @@ using Sizes = const int64_t*;
 using BoxedKernel = void (*)(Value* stack, uint64_t arguments, uint64_t results);
 
 // Each function's name in torch, and its type.
-#define HMLGSN_STABLE_FUNCTIONS(each)                                                              \
-  each(aoti_torch_library_init_impl,                                                               \
-       Status(const char*, const char*, const char*, uint32_t,                                     \
-              Handle*)) each(aoti_torch_library_init_fragment,                                     \
-                             Status(const char*, const char*, uint32_t, Handle*))                  \
-      each(aoti_torch_library_def, Status(Handle, const char*)) each(                              \
-          aoti_torch_call_dispatcher, Status(const char*, const char*, Value*))                    \
-          each(aoti_torch_library_impl, Status(Handle, const char*, BoxedKernel)) each(            \
-              aoti_torch_check, void(bool, const char*, const char*, uint32_t, const char*))       \
-              each(torch_exception_get_what_without_backtrace, const char*()) each(                \
-                  torch_delete_stable_ivalue, Status(Value*)) each(torch_list_size,                \
-                                                                   Status(Handle, size_t*))        \
-                  each(torch_list_get_item, Status(Handle, size_t, Value*)) each(                  \
-                      torch_delete_list, Status(Handle)) each(aoti_torch_is_defined,               \
-                                                              Status(Handle, bool*))               \
-                      each(aoti_torch_get_dim, Status(Handle, int64_t*)) each(                     \
-                          aoti_torch_get_sizes, Status(Handle, int64_t**))                         \
-                          each(aoti_torch_get_strides, Status(Handle, int64_t**)) each(            \
-                              aoti_torch_get_dtype, Status(Handle, int32_t*))                      \
-                              each(torch_get_const_data_ptr, Status(Handle, const void**)) each(   \
-                                  aoti_torch_dtype_float32,                                        \
-                                  int32_t()) each(aoti_torch_dtype_float64, int32_t())             \
-                                  each(aoti_torch_device_type_cpu, int32_t()) each(                \
-                                      aoti_torch_empty_strided,                                    \
-                                      Status(int64_t, Sizes, Sizes, int32_t, int32_t, int32_t,     \
-                                             Handle*)) each(aoti_torch_new_uninitialized_tensor,   \
-                                                            Status(Handle*))                       \
-                                      each(aoti_torch_delete_tensor_object, Status(Handle))        \
-                                          each(torch_get_num_threads, Status(uint32_t*)) each(     \
-                                              aoti_record_function_start,                          \
-                                              Status(const char*, Handle, const Handle*, uint64_t, \
-                                                     Handle*))                                     \
-                                              each(aoti_record_function_end, Status(Handle)) each( \
-                                                  aoti_torch_cpu_convolution,                      \
-                                                  Status(Handle, Handle, Handle*, Sizes, int64_t,  \
-                                                         Sizes, int64_t, Sizes, int64_t, int32_t,  \
-                                                         Sizes, int64_t, int64_t, Handle*))        \
-                                                  each(aoti_torch_cpu_convolution_backward,        \
-                                                       Status(Handle, Handle, Handle, Sizes*,      \
-                                                              int64_t, Sizes, int64_t, Sizes,      \
-                                                              int64_t, Sizes, int64_t, int32_t,    \
-                                                              Sizes, int64_t, int64_t,             \
-                                                              const int32_t*, int64_t, Handle*,    \
-                                                              Handle*, Handle*))
+// clang-format off
+#define HMLGSN_STABLE_FUNCTIONS(each) \
+  each(aoti_torch_library_init_impl, Status(const char*, const char*, const char*, uint32_t, \
+       Handle*)) \
+  each(aoti_torch_library_init_fragment, Status(const char*, const char*, uint32_t, Handle*)) \
+  each(aoti_torch_library_def, Status(Handle, const char*)) \
+  each(aoti_torch_call_dispatcher, Status(const char*, const char*, Value*)) \
+  each(aoti_torch_library_impl, Status(Handle, const char*, BoxedKernel)) \
+  each(aoti_torch_check, void(bool, const char*, const char*, uint32_t, const char*)) \
+  each(torch_exception_get_what_without_backtrace, const char*()) \
+  each(torch_delete_stable_ivalue, Status(Value*)) \
+  each(torch_list_size, Status(Handle, size_t*)) \
+  each(torch_list_get_item, Status(Handle, size_t, Value*)) \
+  each(torch_delete_list, Status(Handle)) \
+  each(aoti_torch_is_defined, Status(Handle, bool*)) \
+  each(aoti_torch_get_dim, Status(Handle, int64_t*)) \
+  each(aoti_torch_get_sizes, Status(Handle, int64_t**)) \
+  each(aoti_torch_get_strides, Status(Handle, int64_t**)) \
+  each(aoti_torch_get_dtype, Status(Handle, int32_t*)) \
+  each(torch_get_const_data_ptr, Status(Handle, const void**)) \
+  each(aoti_torch_dtype_float32, int32_t()) \
+  each(aoti_torch_dtype_float64, int32_t()) \
+  each(aoti_torch_device_type_cpu, int32_t()) \
+  each(aoti_torch_empty_strided, Status(int64_t, Sizes, Sizes, int32_t, int32_t, int32_t, \
+       Handle*)) \
+  each(aoti_torch_new_uninitialized_tensor, Status(Handle*)) \
+  each(aoti_torch_delete_tensor_object, Status(Handle)) \
+  each(torch_get_num_threads, Status(uint32_t*)) \
+  each(aoti_record_function_start, Status(const char*, Handle, const Handle*, uint64_t, \
+       Handle*)) \
+  each(aoti_record_function_end, Status(Handle)) \
+  each(aoti_torch_cpu_convolution, Status(Handle, Handle, Handle*, Sizes, int64_t, Sizes, \
+       int64_t, Sizes, int64_t, int32_t, Sizes, int64_t, int64_t, Handle*)) \
+  each(aoti_torch_cpu_convolution_backward, Status(Handle, Handle, Handle, Sizes*, int64_t, \
+       Sizes, int64_t, Sizes, int64_t, Sizes, int64_t, int32_t, Sizes, int64_t, int64_t, const \
+       int32_t*, int64_t, Handle*, Handle*, Handle*))
+// clang-format on
 
 #define HMLGSN_DECLARE(name, ...) inline std::add_pointer_t<__VA_ARGS__> name = nullptr;
 HMLGSN_STABLE_FUNCTIONS(HMLGSN_DECLARE)

@@ -226,7 +226,7 @@ inline py::object elu_forward(const InstructionSet& set, py::handle input, float
   }
   if (!is_contiguous(x)) return py::none();
   py::object result = tensors.empty(Shape(x), out);
-  const int64_t count = out.size[0] * out.stride[0];
+  const int64_t count = Shape(out).count();
   without_gil_if_long(32.0 * count, set.kernels->elu, tensors.threads(), alpha, x.at<float>(),
                       count, out.at<float>());
   return result;

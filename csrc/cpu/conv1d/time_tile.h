@@ -28,13 +28,6 @@ struct TimeTile {
   int64_t out_stride, columns;
 };
 
-template <class Lane>
-HMLGSN_INLINE Lane lane_at(const Lane* from) {
-  Lane value;
-  std::memcpy(&value, from, sizeof(Lane));  // pairs were written as int16
-  return value;
-}
-
 template <int Rows, int Vectors, class Format, class T>
 HMLGSN_INLINE void write_sums(const TimeTile<Format, T>& work,
                               const Vector<T> (&sums)[Rows][Vectors]) {
@@ -77,7 +70,7 @@ __attribute__((noinline)) void time_microkernel(const TimeTile<Format, T>& work)
     const int64_t weight_step = work.weight_step, input_step = work.input_step;
     int64_t left = work.channels;
     do {
-      tile.add_products([&](int r) HMLGSN_INLINE_LAMBDA { return lane_at(weights + r); },
+      tile.add_products([&](int r) HMLGSN_INLINE_LAMBDA { return lane_at<Lane>(weights + r); },
                         [&](int v) HMLGSN_INLINE_LAMBDA { return load(input + v * kLanes<T>); });
       weights += weight_step, input += input_step;
     } while (--left);

@@ -52,7 +52,8 @@ __attribute__((noinline)) void microkernel(const IntegerRow* rows, int64_t,
   const Weight* lines = matrix.lines + begin * kStep;
 #pragma GCC unroll 2
   for (int64_t pair = begin; pair < end; ++pair, lines += kStep) {
-    tile.add_products([&](int r) HMLGSN_INLINE_LAMBDA { return pair_at(rows[r].in + 2 * pair); },
+    tile.add_products([&](int r)
+                          HMLGSN_INLINE_LAMBDA { return lane_at<int32_t>(rows[r].in + 2 * pair); },
                       [&](int v) HMLGSN_INLINE_LAMBDA {
                         return (Ints)load_pairs(lines + v / kVectorsPerLine * stride +
                                                 v % kVectorsPerLine * kLanes<int16_t>);

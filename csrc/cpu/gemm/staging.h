@@ -99,7 +99,7 @@ HMLGSN_INLINE void stage_across(const RowAt& row_at, Depth depth, int64_t row, i
 // The same, into rows `first` to `end` of panels.
 template <class T, class RowAt>
 void pack_rows(const RowAt& row_at, Depth depth, int64_t first, int64_t end, Panels<T>& panels) {
-  const int64_t stride = panels.line(1, 0) - panels.line(0, 0);
+  const int64_t stride = matrix_of(panels).stride;
   for (int64_t row = first; row < end; ++row) {
     T* const line = panels.line(0, row);
     stage_across<T>(row_at, depth, row, panels.columns(),

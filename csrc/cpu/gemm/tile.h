@@ -76,10 +76,11 @@ struct Bfloat16Pairs {
   }
 };
 
-HMLGSN_INLINE int32_t pair_at(const int16_t* values) {
-  int32_t pair;
-  std::memcpy(&pair, values, sizeof(pair));
-  return pair;
+template <class Lane>
+HMLGSN_INLINE Lane lane_at(const void* from) {
+  Lane value;
+  std::memcpy(&value, from, sizeof(Lane));  // pairs were written as int16
+  return value;
 }
 
 // Calls body(has_vnni), with a compile-time constant.

@@ -13,7 +13,7 @@ from hmlgsn_fast.nn.convolutions import Convolutions
 from hmlgsn_fast.nn.freezing import guards, layers
 from hmlgsn_fast.nn.recurrent import Recurrent
 from hmlgsn_fast.ops.conv.packed import PackedFilters
-from hmlgsn_fast.ops.conv1d.call import Layer, Settings
+from hmlgsn_fast.ops.conv1d.call import Layer
 from hmlgsn_fast.ops.conv1d.packed import pack_conv1d
 from hmlgsn_fast.ops.frozen_weight import FrozenWeight, frozen_parameter
 from hmlgsn_fast.ops.packed import Packed
@@ -75,12 +75,7 @@ def _stand_in(layer: Any, packed: Packed, places: Mapping[str, int], shapes: Seq
 
 def _freeze_conv1d(layer: Any, dtype: torch.dtype) -> Packed:
     [weight] = _checked_weights(layer, ["weight"], dtype)
-    settings = None
-    if not isinstance(layer, nn.Linear):
-        output_padding = layer.output_padding if layer.transposed else None
-        settings = Settings(
-            layer.stride, layer.padding, layer.dilation, layer.groups, output_padding
-        )
+    settings = None if isinstance(layer, nn.Linear) else layers.settings_of(layer)
     fold = _fold_of(layer) if isinstance(layer, nn.Conv2d) else "none"
     packed = None
     if weight.numel() and weight.dim() == 2 + len(getattr(layer, "kernel_size", ())):

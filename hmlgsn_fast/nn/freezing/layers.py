@@ -16,6 +16,11 @@ from hmlgsn_fast.ops.conv1d.run import convolve, elu
 from hmlgsn_fast.ops.rnn import stand_in
 
 
+def settings_of(conv: Any) -> Settings:
+    output_padding = conv.output_padding if conv.transposed else None
+    return Settings(conv.stride, conv.padding, conv.dilation, conv.groups, output_padding)
+
+
 class _Frozen(nn.Module):
     def extra_repr(self) -> str:
         packed = getattr(next(self.parameters(), None), "packed", None)
@@ -31,9 +36,8 @@ class _FrozenProduct(_Frozen):
         """None where torch's code should run."""
         if self.padding_mode != "zeros":
             return None
-        output_padding, held = self.output_padding if self.transposed else None, self._parameters
-        settings = Settings(self.stride, self.padding, self.dilation, self.groups, output_padding)
-        return convolve(x, held.get("weight"), held["bias"], settings, ending)
+        held = self._parameters
+        return convolve(x, held.get("weight"), held["bias"], settings_of(self), ending)
 
 
 class FrozenLinear(_FrozenProduct, nn.Linear):
