@@ -26,7 +26,7 @@ def results():
 
 
 def test_this_torch_has_them_all():
-    assert len(NAMES) == 10
+    assert len(NAMES) == 11
     for name in NAMES:
         assert "cuda" in name or attrgetter(name)(torch)
 
