@@ -59,7 +59,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resume", action="store_true", help="go on with the unfinished run in --out"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace the model in --out")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace the model or the unfinished run in --out"
+    )
     options.add_device(parser)
     options.add_pair_options(parser)
 

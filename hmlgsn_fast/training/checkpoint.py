@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import logging
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,7 +34,14 @@ class Checkpoints:
     Only rank 0 reads and writes, and it sends what it reads to the others.
     """
 
-    def __init__(self, out: Path | None, group: ProcessGroup, *, resume: bool = False) -> None:
+    def __init__(
+        self,
+        out: Path | None,
+        group: ProcessGroup,
+        *,
+        resume: bool = False,
+        overwrite: bool = False,
+    ) -> None:
         # Says which run this is: a state saved under another identity is not resumed.
         self.identity: dict[str, Any] = {}
         self.folder = None if out is None else out / FOLDER
@@ -51,11 +57,10 @@ class Checkpoints:
                 )
             if not self._saved:
                 logger.info("there is no unfinished run in %s, so training starts afresh", out)
-        elif found and group.is_main:
-            warnings.warn(
-                f"{out} holds an unfinished run, which this one will replace after its first "
-                "epoch; to go on with that run, stop now and add --resume",
-                stacklevel=2,
+        elif group.any(bool(found)) and not overwrite:
+            raise FileExistsError(
+                f"{out} holds an unfinished run; go on with it with --resume, or replace it with "
+                "--overwrite (resume=True or overwrite=True in Python)"
             )
 
     @property

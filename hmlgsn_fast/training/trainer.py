@@ -97,13 +97,13 @@ def train(
         torch.enable_grad(),
         torch.autocast(where.type, enabled=False),
     ):
+        checkpoints = Checkpoints(folder, group, resume=resume, overwrite=overwrite)
         is_taken = folder is not None and group.is_main and holds_model(folder)
         if group.any(is_taken) and not (overwrite or resume):
             raise FileExistsError(
                 f"{out} already holds a model; choose another folder, or replace it with "
                 "--overwrite (overwrite=True in Python)"
             )
-        checkpoints = Checkpoints(folder, group, resume=resume)
         old_run = OldRun.of(checkpoints.saved_identity)
         is_ranked = has_classes or (
             not (teacher or pretrain) and old_run.ranks_matches and matches.all_match(files)

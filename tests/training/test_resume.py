@@ -57,8 +57,11 @@ def unfinished(fit, steps, tmp_path):
 def test_another_runs_state_is_refused(fit, sample, unfinished):
     with pytest.raises(ValueError, match="differs from this one in its recipe and pairs"):
         fit({"training.clip": 3}, pairs=sample[:20], out=unfinished, resume=True)
-    with pytest.warns(UserWarning, match="holds an unfinished run"):
+    states = {path: path.read_bytes() for path in (unfinished / "training-state").iterdir()}
+    with pytest.raises(FileExistsError, match="holds an unfinished run"):
         fit(out=unfinished)
+    assert {path: path.read_bytes() for path in states} == states
+    fit(out=unfinished, overwrite=True)
 
 
 @pytest.mark.parametrize(
