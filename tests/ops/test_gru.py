@@ -121,8 +121,21 @@ def test_gradgradcheck():
     assert gradgradcheck(*as_function(), fast_mode=True)
 
 
-def test_a_sentence_does_not_depend_on_its_batch():
-    gru, lengths, (x, *_) = make([(3 * i) % 11 + 1 for i in range(20)], 20, 18)
+SHORT = [(3 * i) % 13 + 1 for i in range(20)]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "features", "hidden"),
+    [
+        # Alone, weights are transposed in registers, and the last vectors of gates overlap.
+        *((SHORT, 20, hidden) for hidden in (5, 6, 11, 16, 18, 27)),
+        (SHORT, 1031, 7),  # in several parts of the depth
+        # Together they are too long for the two directions to share a product; alone they are not.
+        ([700, 300, 190], 5, 6),
+    ],
+)
+def test_a_sentence_does_not_depend_on_its_batch(lengths, features, hidden):
+    gru, lengths, (x, *_) = make(lengths, features, hidden)
     states, final = fused_gru(gru, x, lengths)
     for i, length in enumerate(lengths):
         alone = fused_gru(gru, x[i : i + 1, :length], None)

@@ -139,15 +139,17 @@ class Linear : Stacked<T> {
       }
       return;
     }
-    const Panels<T> few(depth.size(), kNRPanels * kLine<T>);
-    const bool is_small = in.count > 0 && in.count <= kTransposingRows && !is_staged();
-    for (int64_t panels; first < end; first += panels * kLine<T>) {
-      panels = is_small ? 1 : next_share(ceil_div(end - first, kLine<T>), kNRPanels);
-      if (is_small && first + kLine<T> <= std::min(end, first < rows ? rows : columns_)) {
-        transposing_gemm(in.rows, in.count, depth.features, weights(first).computed(), features,
-                         first);
-        continue;
+    if (in.count > 0 && in.count <= kTransposingRows && rows >= kLanes<T> && !is_staged()) {
+      const TransposingGemm<T> product(in.rows, in.count, depth.features);
+      for (int64_t top = 0; top < std::min(end, columns_); top += rows) {
+        product.multiply(weights(top).computed(), features, std::max<int64_t>(first - top, 0),
+                         std::min(end - top, rows), top);
       }
+      return;
+    }
+    const Panels<T> few(depth.size(), kNRPanels * kLine<T>);
+    for (int64_t panels; first < end; first += panels * kLine<T>) {
+      panels = next_share(ceil_div(end - first, kLine<T>), kNRPanels);
       for (int64_t i = 0; i < panels; ++i) pack(first / kLine<T> + i, depth, few.line(i, 0));
       Matrix<T> matrix = matrix_of(few, 0, in_pairs_);
       matrix.first = first, matrix.columns = std::min(panels * kLine<T>, end - first);
