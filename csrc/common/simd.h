@@ -111,16 +111,22 @@ HMLGSN_INLINE Vector<float> square_root(Vector<float> values) {
 #endif
 }
 
-// Joins the halves of a vector, and then those of the result, down to one lane.
-template <class V, class Join>
-HMLGSN_INLINE auto reduce_lanes(V values, Join join) {
-  if constexpr (sizeof(V) == 2 * sizeof(values[0])) {
-    return join(values[0], values[1]);
+// Joins the halves of a vector, and then those of the result, down to `Bytes`.
+template <int Bytes, class V, class Join>
+HMLGSN_INLINE auto folded(V values, Join join) {
+  if constexpr (sizeof(V) == Bytes) {
+    return values;
   } else {
     typename VectorOf<std::decay_t<decltype(values[0])>, sizeof(V) / 2>::Type halves[2];
     std::memcpy(halves, &values, sizeof(V));
-    return reduce_lanes(join(halves[0], halves[1]), join);
+    return folded<Bytes>(join(halves[0], halves[1]), join);
   }
+}
+
+template <class V, class Join>
+HMLGSN_INLINE auto reduce_lanes(V values, Join join) {
+  const auto pair = folded<2 * sizeof(values[0])>(values, join);
+  return join(pair[0], pair[1]);
 }
 
 template <class V>
@@ -256,27 +262,27 @@ HMLGSN_INLINE void store_part(T* to, Vector<T> values, int part) {
 }
 
 // In each part, takes lanes of a and b in turn, from the lower half or from the upper.
-template <int Upper, class T, size_t... Lane>
-HMLGSN_INLINE Vector<T> interleave(Vector<T> a, Vector<T> b, std::index_sequence<Lane...>) {
+template <int Upper, class T, class V, size_t... Lane>
+HMLGSN_INLINE V interleave(V a, V b, std::index_sequence<Lane...>) {
   constexpr int kPart = kPartLanes<T>;
 #define HMLGSN_SOURCE \
-  (Lane / kPart * kPart + (Upper * kPart + Lane % kPart) / 2 + Lane % 2 * kLanes<T>)
+  (Lane / kPart * kPart + (Upper * kPart + Lane % kPart) / 2 + Lane % 2 * sizeof...(Lane))
 #ifdef __clang__
   return __builtin_shufflevector(a, b, HMLGSN_SOURCE...);
 #else
-  return __builtin_shuffle(a, b, Mask<T>{HMLGSN_SOURCE...});
+  return __builtin_shuffle(a, b, decltype(a < b){HMLGSN_SOURCE...});
 #endif
 #undef HMLGSN_SOURCE
 }
 
 // Transposes the square that each part of kPartLanes vectors makes.
-template <class T>
-HMLGSN_INLINE void transpose_parts(Vector<T>* rows) {
+template <class T, class V>
+HMLGSN_INLINE void transpose_parts(V* rows) {
   constexpr int kPart = kPartLanes<T>;
-  constexpr auto kEachLane = std::make_index_sequence<kLanes<T>>();
+  constexpr auto kEachLane = std::make_index_sequence<sizeof(V) / sizeof(T)>();
   HMLGSN_UNROLL
   for (int round = 0; round < kPart / 2; ++round) {
-    Vector<T> mixed[kPart];
+    V mixed[kPart];
     HMLGSN_UNROLL
     for (int i = 0; i < kPart / 2; ++i) {
       mixed[2 * i] = interleave<0, T>(rows[i], rows[i + kPart / 2], kEachLane);
@@ -298,6 +304,16 @@ HMLGSN_INLINE auto sums_of_lanes(Vector<T>* rows) {
   HMLGSN_UNROLL
   for (int i = 1; i < kVectorBytes / kPartBytes; ++i) parts[0] += parts[i];
   return parts[0];
+}
+
+// Lane i is `reduce_lanes(rows[i], join)`, to the bit.
+template <class Join>
+HMLGSN_INLINE auto reduce_each(const Vector<float>* rows, Join join) {
+  VectorOf<float, kPartBytes>::Type parts[kPartLanes<float>];
+  HMLGSN_UNROLL
+  for (int i = 0; i < kPartLanes<float>; ++i) parts[i] = folded<kPartBytes>(rows[i], join);
+  transpose_parts<float>(parts);
+  return join(join(parts[0], parts[2]), join(parts[1], parts[3]));
 }
 
 // Calls body(value) with `value`, from 1 to Most, as a compile-time constant.

@@ -54,36 +54,56 @@ class QuantisedRows {
   bool is_left_out(int64_t row) const { return rows_[row].scale == 0; }
 
  private:
-  // Two passes, so that no row waits for its own scale.
+  static constexpr int kTogether = kLanes<float>;
+
+  // A vector's worth of rows at a time: their scales are then found together, and they are still in
+  // L1 for the second pass.
   template <class Read>
   void fill(const Row<float>* given, int64_t count, int64_t depth, int64_t skipped,
             const Read read) {
-    for (int64_t r = 0; r < count; ++r) {
-      if (r + 2 < count) prefetch(given[r + 2].in, depth);
-      Vector<float> squares = {}, largest = {};
-      for_each_vector<float>(depth, [&, in = given[r].in](Lanes at) HMLGSN_INLINE_LAMBDA {
-        const Vector<float> values = read(at, in);
-        squares += values * values;
-        largest = larger(largest, magnitude(values));
-      });
-      const float square = sum_of_lanes(squares);
-      const float unit = unit_of(square, std::sqrt(square), max_of_lanes(largest), depth);
-      rows_[r] = {&values_[r * stride_], unit, given[r].start, given[r].out};
-    }
-    for (int64_t r = 0; r < count; ++r) {
-      int16_t* const to = &values_[r * stride_] + skipped;
-      to[-skipped] = 0;
-      if (rows_[r].scale > 0) {
-        const Vector<float> scale = broadcast(1 / rows_[r].scale);
-        for_each_vector<float>(depth, [=, in = given[r].in](Lanes at) HMLGSN_INLINE_LAMBDA {
-          using Half = VectorOf<int16_t, kVectorBytes / 2>::Type;
-          store(to + at.first, __builtin_convertvector(rounded(read(at, in), scale), Half));
-        });
-      } else {
-        std::fill_n(to, depth, 0);
+    for (int64_t first = 0; first < count; first += kTogether) {
+      const int64_t some = std::min<int64_t>(kTogether, count - first);
+      const Vector<float> units = units_of(given + first, some, depth, read), scales = 1 / units;
+      for (int64_t i = 0, r = first; i < some; ++i, ++r) {
+        if (r + kTogether < count) prefetch(given[r + kTogether].in, depth);
+        rows_[r] = {&values_[r * stride_], units[i], given[r].start, given[r].out};
+        int16_t* const to = &values_[r * stride_] + skipped;
+        to[-skipped] = 0;
+        if (units[i] > 0) {
+          const Vector<float> scale = broadcast(scales[i]);
+          for_each_vector<float>(depth, [=, in = given[r].in](Lanes at) HMLGSN_INLINE_LAMBDA {
+            using Half = VectorOf<int16_t, kVectorBytes / 2>::Type;
+            store(to + at.first, __builtin_convertvector(rounded(read(at, in), scale), Half));
+          });
+        } else {
+          std::fill_n(to, depth, 0);
+        }
+        to[depth] = 0;
       }
-      to[depth] = 0;
     }
+  }
+
+  template <class Read>
+  static HMLGSN_INLINE Vector<float> units_of(const Row<float>* given, int64_t count, int64_t depth,
+                                              const Read read) {
+    constexpr int kPart = kPartLanes<float>;
+    float square[kTogether] = {}, most[kTogether] = {};
+    for (int64_t first = 0; first < count; first += kPart) {
+      Vector<float> squares[kPart] = {}, largest[kPart] = {};
+      with_constant<kPart>(count - first, [&](auto kRows) HMLGSN_INLINE_LAMBDA {
+        for_each_vector<float>(depth, [&](Lanes at) HMLGSN_INLINE_LAMBDA {
+          HMLGSN_UNROLL
+          for (int r = 0; r < kRows.value; ++r) {
+            const Vector<float> values = read(at, given[first + r].in);
+            squares[r] += values * values;
+            largest[r] = larger(largest[r], magnitude(values));
+          }
+        });
+      });
+      store(square + first, reduce_each(squares, [](auto a, auto b) { return a + b; }));
+      store(most + first, reduce_each(largest, [](auto a, auto b) { return larger(a, b); }));
+    }
+    return unit_of(load(square), square_root(load(square)), load(most), depth);
   }
 
   const int64_t stride_;
