@@ -1,6 +1,7 @@
 // A recurrent layer's forward pass. A task takes one cohort in one direction. One product gives the
 // gate inputs of a hundred or so of its words, and the recurrence reads them while they are still
-// in cache. A short cohort of a small layer takes both directions, which share that product.
+// in cache. A cohort of a small layer, unless it is very long, takes both directions, which share
+// that product.
 //
 // Threads take tasks. Where there are too few, they share the products of each task instead.
 #pragma once
@@ -46,6 +47,9 @@ class RnnForward : RnnLayer {
  private:
   // Words in one product: enough to pay for reading the weights, and few enough to stay in L2.
   static constexpr int64_t kEnoughRows = 96, kMostRows = 192;
+  // Two directions that share a product also share its rounding of the words, and its last line of
+  // columns. That pays for gate inputs that spill from L2.
+  static constexpr int64_t kMostSharedRows = 1024, kMostSharedBytes = 3 << 19;
 
   struct Task {
     const Cohort* cohort;
@@ -75,8 +79,11 @@ class RnnForward : RnnLayer {
 
   std::vector<Task> tasks_for(const std::vector<Cohort>& cohorts) const {
     const bool plenty = workers_ == 1 || int64_t(cohorts.size()) >= 4 * workers_;
+    const int64_t shared =
+        std::min<int64_t>(kMostSharedRows, kMostSharedBytes / (width_ * sizeof(T)));
+    const int64_t most = directions == 2 ? std::max(shared, kMostRows) : kMostRows;
     auto takes_both = [&](const Cohort& cohort) {
-      return plenty && stay_in_cache<T>(word_cost()) && cohort.rows <= kMostRows;
+      return plenty && stay_in_cache<T>(word_cost()) && cohort.rows <= most;
     };
     std::vector<Task> tasks;
     for (int64_t d = 0; d < directions; ++d) {
@@ -103,7 +110,7 @@ class RnnForward : RnnLayer {
 
   void run_task(const Task& task) const {
     const Cohort& cohort = *task.cohort;
-    const bool at_once = cohort.rows <= kMostRows;
+    const bool at_once = cohort.rows <= kMostRows || task.end_direction - task.first_direction > 1;
     const Buffer<T> gate_inputs((at_once ? cohort.rows : kEnoughRows + cohort.size()) * width_);
     if (at_once) project(cohort.words(sentences_), task, gate_inputs.data());
 
