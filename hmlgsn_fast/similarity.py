@@ -235,6 +235,7 @@ class SentenceSimilarity:
         settings: Mapping[str, Any] | None = None,
         vectors: StrPath | WordVectors | None = None,
         teacher: str | None = None,
+        unlabelled: StrPath | Iterable[str] | None = None,
         seed: int = 0,
         out: StrPath | None = None,
         resume: bool = False,
@@ -246,8 +247,9 @@ class SentenceSimilarity:
         `pairs` and `dev` are anything that `load_pairs` takes or returns; without `dev`, a share is
         held out. Triplets, and pairs with no labels or all one label, are taken to match, and are
         learnt by ranking. Given `vectors`, or a `recipe` that describes a network, a new model is
-        trained and takes this one's place. The other options are those of `hmlgsn train`. If
-        training fails, the model is unchanged.
+        trained and takes this one's place. `unlabelled` is texts for the `teacher` to explain,
+        or a file with one on each line. The other options are those of `hmlgsn train`. If training
+        fails, the model is unchanged.
         """
         from hmlgsn_fast.data import Classes, load_pairs
         from hmlgsn_fast.text.vectors import load_vectors
@@ -266,6 +268,7 @@ class SentenceSimilarity:
             start=None if has_network or vectors is not None else encoder.parts,
             vectors=load_vectors(vectors) if isinstance(vectors, str | os.PathLike) else vectors,
             teacher=teacher,
+            unlabelled=unlabelled,
             seed=seed,
             out=out,
             resume=resume,

@@ -55,6 +55,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--pretrain", nargs="+", default=[], metavar="FILE", help="pairs to train on first"
     )
     parser.add_argument("--teacher", metavar="NAME", help="a sentence-transformers model to distil")
+    parser.add_argument(
+        "--unlabelled",
+        metavar="FILE",
+        help="more texts for the teacher to explain: a text a line, or a table",
+    )
+    parser.add_argument(
+        "--unlabelled-column",
+        action="append",
+        metavar="NAME",
+        help="read --unlabelled as a table, with the texts in this column",
+    )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     parser.add_argument(
         "--resume", action="store_true", help="go on with the unfinished run in --out"
@@ -72,7 +83,9 @@ def run(args: argparse.Namespace) -> None:
     from hmlgsn_fast.text.vectors import load_vectors
     from hmlgsn_fast.training import train
 
-    sharding.refuse_shared_streams(*args.files, *args.pretrain, args.dev, args.vectors)
+    sharding.refuse_shared_streams(
+        *args.files, *args.pretrain, args.dev, args.vectors, args.unlabelled
+    )
     settings = dict(args.set) | ({"training.epochs": args.epochs} if args.epochs else {})
     load = options.example_reader(args)
     parts = train(
@@ -84,6 +97,7 @@ def run(args: argparse.Namespace) -> None:
         vectors=None if args.vectors is None else load_vectors(args.vectors),
         pretrain=[load_pairs(path, **options.pair_options(args)) for path in args.pretrain],
         teacher=args.teacher,
+        unlabelled=_unlabelled(args),
         seed=args.seed,
         out=args.out,
         resume=args.resume,
@@ -93,6 +107,17 @@ def run(args: argparse.Namespace) -> None:
     )
     if torchrun.rank() == 0:
         print(json.dumps({"model": args.out, "dev": parts.history["dev"]}))
+
+
+def _unlabelled(args: argparse.Namespace) -> list[str] | None:
+    from hmlgsn_fast.training import unlabelled
+
+    if args.unlabelled is None:
+        if args.unlabelled_column:
+            raise ValueError("--unlabelled-column names a column of --unlabelled FILE")
+        return None
+    with options.open_corpus(args.unlabelled, args, "unlabelled_column") as column:
+        return unlabelled.read(column.texts)
 
 
 def _setting(text: str) -> tuple[str, Any]:

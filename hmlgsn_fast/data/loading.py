@@ -85,7 +85,8 @@ def open_texts(path: StrPath, *, encoding: str | None = None) -> Iterator[Iterat
         if binary_tables.reader_of(signature):
             raise ValueError(
                 f"{name}: this is Parquet, a workbook or a zip archive, not lines of text; "
-                "a table needs --column NAME, or --input-column NAME for the queries of search"
+                "a table needs --column NAME, --input-column NAME for the queries of search, "
+                "or --unlabelled-column NAME in train"
             )
         lines = within_limit(decode(stream, encoding, name))
         yield _iter_prefixing_errors(name, (line.rstrip("\r\n") for line in lines))

@@ -16,6 +16,11 @@ ROWS_PER_PASS = 1024
 # A few examples are repeated, or an epoch would be a step or two.
 MIN_EPOCH_SIZE = 2048
 MAX_REPEATS = 8
+# An epoch repeats the labelled pairs until it has one for every few unlabelled texts. For every few
+# pairs, a step draws one of those texts, and some of its neighbours.
+UNLABELLED_PER_PAIR = 4
+PAIRS_PER_ANCHOR = 4
+NEIGHBOURS_PER_ANCHOR = 3
 
 
 class Loss(nn.Module):
@@ -46,22 +51,32 @@ class PairLoss(Loss):
 class TeacherLoss(PairLoss):
     """Adds near neighbours of a batch's sentences, and matches the teacher on every two of them.
 
-    Row i of `teacher_vectors` is the teacher's unit vector for the student's sentence i.
+    Row i of `teacher_vectors` is the teacher's unit vector for the student's sentence i. The
+    `unlabelled` sentences are drawn too, since many are no labelled sentence's neighbour.
     """
 
     def __init__(
-        self, student: Student, examples: Examples, teacher_vectors: Tensor, settings: Teacher
+        self,
+        student: Student,
+        examples: Examples,
+        teacher_vectors: Tensor,
+        settings: Teacher,
+        unlabelled: Tensor,
     ) -> None:
         super().__init__(student, examples)
+        self.size *= max(1, -(-len(unlabelled) // (UNLABELLED_PER_PAIR * self.size)))
+        self.unlabelled = unlabelled
         self.teacher_vectors = teacher_vectors
         self.nearest = nearest(teacher_vectors, settings.neighbour_pool)
         self.settings = settings
 
     def forward(self, batch: Tensor) -> Tensor:
-        own = self.examples.sentences[batch].flatten()
+        batch = batch % len(self.examples.labels)
+        own, anchors = self.examples.sentences[batch].flatten(), self._anchors(len(batch))
         around = own[torch.arange(self.settings.neighbours) % len(own)]
+        around = torch.cat([around, anchors.repeat(NEIGHBOURS_PER_ANCHOR)])
         picks = torch.randint(self.nearest.shape[1], around.shape, generator=self.student.generator)
-        sentences = torch.cat([own, self.nearest[around, picks]])
+        sentences = torch.cat([own, anchors, self.nearest[around, picks]])
         vectors = self.student(sentences)
         teacher_vectors = self.teacher_vectors[sentences].to(vectors.device)
         targets = (teacher_vectors @ teacher_vectors.T).clamp(0, 1)
@@ -71,6 +86,12 @@ class TeacherLoss(PairLoss):
         matching = (weights * errors).sum() / weights.sum().clamp(min=1e-6)
         labelled = self._pair_loss(vectors[: len(own)].unflatten(0, (-1, 2)), batch)
         return labelled + self.settings.weight * matching
+
+    def _anchors(self, pairs: int) -> Tensor:
+        if not len(self.unlabelled):
+            return self.unlabelled
+        count, generator = -(-pairs // PAIRS_PER_ANCHOR), self.student.generator
+        return self.unlabelled[torch.randint(len(self.unlabelled), (count,), generator=generator)]
 
 
 class RankingLoss(Loss):

@@ -63,7 +63,7 @@ class Training:
 class Teacher:
     weight: float = 0.0  # 0 uses no teacher
     epochs: int = 0
-    learning_rate: float = 1e-4
+    learning_rate: float = 0.0  # 0 suits it to the teacher's size
     neighbours: int = 96
     neighbour_pool: int = 30
     splices: int = 2

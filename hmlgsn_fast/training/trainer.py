@@ -2,8 +2,9 @@
 
 import logging
 import random
+import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from hmlgsn_fast.storage.folder import check_destination, holds_model
 from hmlgsn_fast.text.vectors import WordVectors
 from hmlgsn_fast.training import distributed, initialize, matches, overlap
 from hmlgsn_fast.training import teacher as teaching
+from hmlgsn_fast.training import unlabelled as unlabelled_texts
 from hmlgsn_fast.training.augment import splices
 from hmlgsn_fast.training.checkpoint import Checkpoints, State
 from hmlgsn_fast.training.evaluation import Predictions
@@ -30,7 +32,6 @@ from hmlgsn_fast.training.losses import Loss, PairLoss, RankingLoss, TeacherLoss
 from hmlgsn_fast.training.matches import Matches
 from hmlgsn_fast.training.recipe import Recipe, load_recipe
 from hmlgsn_fast.training.routing import fit_router
-from hmlgsn_fast.training.seeding import global_seed
 from hmlgsn_fast.training.splits import (
     Splits,
     calibration_pairs,
@@ -68,6 +69,7 @@ def train(
     vectors: WordVectors | None = None,
     pretrain: Sequence[Pairs] = (),
     teacher: Teacher | None = None,
+    unlabelled: StrPath | Iterable[str] | None = None,
     seed: int = 0,
     out: StrPath | None = None,
     resume: bool = False,
@@ -83,6 +85,9 @@ def train(
     has_classes = any(isinstance(file, Classes) for file in files)
     if has_classes and (teacher or pretrain):
         raise ValueError("a teacher and pre-training need labelled pairs, not classes")
+    if unlabelled is not None and teacher is None:
+        raise ValueError("unlabelled texts need a teacher to explain them; give --teacher")
+    extra = [] if unlabelled is None else unlabelled_texts.read(unlabelled)
     folder = None if out is None else as_path(out)
     if folder is not None:
         check_destination(folder)
@@ -111,7 +116,7 @@ def train(
         if recipe is None:
             continued = "ranking" if is_ranked else "fine-tune"
             recipe = "distilled" if teacher else continued if vectors is None else "tuned"
-        chosen = load_recipe(recipe, settings)
+        chosen = load_recipe(recipe, {**old_run.settings, **(settings or {})})
         _check_arguments(chosen, start, vectors, pretrain, teacher, seed)
         if start is not None or chosen.network is None:
             start = _starting_model(start, checkpoints)
@@ -126,6 +131,7 @@ def train(
         else:
             assert not isinstance(dev, Classes)
             splits = old_run.adapted_splits(make_splits(files, dev, pretrain, seed))
+            extra = unlabelled_texts.unseen(extra, splits.train, splits.dev)
 
         if start is None:
             parts = initialize.new_model(chosen, vectors, seed)
@@ -139,13 +145,14 @@ def train(
             "pairs": splits.digest(),
             START_DIGEST: initialize.digest(parts),
             "teacher": teacher if isinstance(teacher, str) else None,
+            "unlabelled texts": unlabelled_texts.digest(extra),
             **old_run.identity,
         }
         run = _Run(chosen, splits.validation, start, teacher, seed, group, checkpoints, progress)
         if isinstance(splits, Matches):
             parts = run.fit_matches(parts, splits)
         else:
-            parts = run.fit_pairs(parts, splits)
+            parts = run.fit_pairs(parts, splits, extra)
         if start is not None:
             parts = replace(_better_of(parts, start, run.validation), precision=start.precision)
         if has_classes:
@@ -176,13 +183,14 @@ class _Run:
     checkpoints: Checkpoints
     show_bar: bool
 
-    def fit_pairs(self, parts: ModelParts, splits: Splits) -> ModelParts:
+    def fit_pairs(self, parts: ModelParts, splits: Splits, unlabelled: list[str]) -> ModelParts:
         recipe, settings, teacher = self.recipe, self.recipe.training, self.teacher
         pairs = splits.train + synonym_copies(splits.train, settings.synonyms, self.seed)
         texts = sentences(pairs)
         if teacher is not None:
             # The same splices for every seed, so that a caller can cache the teacher's work.
             texts += splices(texts, recipe.teacher.splices * len(texts), random.Random(0))
+            texts = list(dict.fromkeys(texts + unlabelled))
         student = self._student(parts, texts + sentences(splits.dev, splits.pretrain))
         examples, dev = student.examples(pairs), student.examples(splits.dev)
         _warn_if_saturated(student, dev, "before training")
@@ -198,7 +206,8 @@ class _Run:
             loss = PairLoss(student, examples)
         else:
             teacher_vectors = self._teacher_vectors(teacher, splits.train, texts)
-            loss = TeacherLoss(student, examples, teacher_vectors, recipe.teacher)
+            anchors = student.indices(unlabelled)
+            loss = TeacherLoss(student, examples, teacher_vectors, recipe.teacher, anchors)
         best_epoch = self._stage("training", loss, settings.epochs)
 
         calibrates = settings.calibrate and splits.suits_calibration
@@ -212,6 +221,7 @@ class _Run:
             "train": len(splits.train),
             "synonyms": len(pairs) - len(splits.train),
             "pretrain": len(splits.pretrain),
+            "unlabelled": len(unlabelled),
         }
         seen = splits.train + splits.pretrain
         return self._with_history(trained, best_epoch, counts, seen)
@@ -296,12 +306,10 @@ class _Run:
             return state.tensors["vectors"]
         if callable(teacher):
             return teacher(texts)
-        settings, device = self.recipe.teacher, self.group.device
-        with global_seed(device, self.seed):
-            model = teaching.load(teacher, str(device))
-            teaching.fine_tune(model, pairs, settings.epochs, settings.learning_rate)
+        model = teaching.fine_tuned(teacher, pairs, self.recipe.teacher, self.group.device)
         logger.info("the teacher is encoding %d sentences", len(texts))
-        vectors = teaching.embed(model, texts)
+        has_bar = self.show_bar and self.group.is_main and sys.stderr.isatty()
+        vectors = teaching.embed(model, texts, exact=False, bar=has_bar)
         self.checkpoints.save("teacher", State({"vectors": vectors}, {}))
         return vectors
 

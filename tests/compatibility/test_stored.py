@@ -171,7 +171,7 @@ def recorded_run(home, run):
 )
 def test_an_interrupted_run_is_finished(home, run, tmp_path, monkeypatch, capsys):
     is_like_writer = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if run == "new" and not (is_like_writer and platform.system() == "Linux"):
+    if run in ("new", "distilled") and not (is_like_writer and platform.system() == "Linux"):
         pytest.skip("a state names its starting weights, and torch draws others on this machine")
     out = shutil.copytree(home / "interrupted" / run, tmp_path / "out")
     arguments, scores = recorded_run(home, run)

@@ -15,7 +15,7 @@ from hmlgsn_fast.model.parts import ModelParts, load_model
 from hmlgsn_fast.storage.folder import ROUTER, read_folder
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.training import routing
-from tests.compatibility.test_stored import V1, V3, expected, recorded_run
+from tests.compatibility.test_stored import V1, V3, V4, expected, recorded_run
 from tests.training.conftest import press_ctrl_c, steps  # noqa: F401
 
 TEXTS = ["a dog", "ನನ್ನ ಕಾರ್ಡ್ ಕಳೆದುಹೋಗಿದೆ", "ಇಂದು ಹವಾಮಾನ ಚೆನ್ನಾಗಿದೆ"]
@@ -63,10 +63,10 @@ def test_a_run_reads_unknown_scripts_as_it_began_to(began_in, is_hashed):
     assert OldRun(began_in).adapted_lexicon(Lexicon.default()).hashes_scripts == is_hashed
 
 
-@pytest.mark.parametrize("run", ["matches", "yes-or-no"])
-def test_a_run_of_format_1_can_be_stopped_again(run, steps, tmp_path, monkeypatch):  # noqa: F811
-    out = shutil.copytree(V1 / "interrupted" / run, tmp_path / "out")
-    arguments, scores = recorded_run(V1, run)
+@pytest.mark.parametrize(("home", "run"), [(V1, "matches"), (V1, "yes-or-no"), (V4, "continued")])
+def test_an_older_run_can_be_stopped_again(home, run, steps, tmp_path, monkeypatch):  # noqa: F811
+    out = shutil.copytree(home / "interrupted" / run, tmp_path / "out")
+    arguments, scores = recorded_run(home, run)
     monkeypatch.chdir(V1)
     steps.actions[1] = press_ctrl_c
     assert [main([*arguments, "--out", str(out), "--resume"]) for _ in range(2)] == [130, 0]

@@ -21,6 +21,7 @@ from hmlgsn_fast.text.vectors.subwords import MAX_NGRAM
 from hmlgsn_fast.text.vectors.table_builder import MAX_DIM, MAX_WORD_BYTES
 from hmlgsn_fast.text.vectors.text_format import MAX_LINE_BYTES
 from hmlgsn_fast.text.vectors.vocabulary import MAX_WORDS
+from hmlgsn_fast.training.unlabelled import MAX_TEXTS
 
 
 class Endless(io.RawIOBase):
@@ -107,6 +108,7 @@ def test_readers_in_threads_leave_the_csv_limit_alone(long_cells):
         ("one text", MAX_TEXT_CHARACTERS),
         ("one line, row or JSON value", MAX_ROW_CHARACTERS),
         ("combining marks in a row", MAX_MARKS),
+        ("unlabelled texts", MAX_TEXTS),
         ("columns", MAX_COLUMNS),
         ("title rows above a header", MAX_TITLE_ROWS),
         ("rows that decide the delimiter and the columns", SAMPLE_ROWS),

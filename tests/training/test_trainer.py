@@ -110,7 +110,7 @@ def test_a_paper_recipe_says_what_it_had_to_leave_out(fit, monkeypatch):
     messages = " ".join(str(warning.message) for warning in caught)
     assert "no WordNet" in messages
     assert "--pretrain" in messages
-    assert parts.history["pairs"] == {"train": 24, "synonyms": 0, "pretrain": 0}
+    assert parts.history["pairs"] == {"train": 24, "synonyms": 0, "pretrain": 0, "unlabelled": 0}
     assert parts.network.rnn.bias_ih_l0[6:12].tolist() == pytest.approx([2.5] * 6, abs=0.01)
 
 
