@@ -77,6 +77,9 @@ data: $(VENV)/.installed
 data/words.bin: | $(VENV)/.dev
 	$(BIN)/python -m experiments.word_vectors $@
 
+data/captions.txt: | $(VENV)/.dev
+	$(BIN)/python -m experiments.captions --data $(DATA) $@
+
 reproduce: $(VENV)/.dev $(VECTORS)
 	$(BIN)/python -m experiments.reproduce --data $(DATA) --vectors $(VECTORS) $(ARGS)
 

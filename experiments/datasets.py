@@ -11,6 +11,7 @@ from hmlgsn_fast.data import Pair, Pairs, load_pairs, open_column
 from hmlgsn_fast.training.overlap import without
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
 
 # SemEval's test sets that STS Benchmark did not draw on.
 GENERAL = ("2012/OnWN", "2012/SMTeuroparl", "2012/SMTnews", "2013/FNWN", "2013/OnWN")

@@ -27,6 +27,7 @@ def main() -> None:
         results = {name: report.measure(name, datasets) for name in report.TABLES["models"]}
         write_results(RESULTS / "bundled.json", results)
         update_page("model-card.md", report.blocks(results))
+        update_page("../README.md", report.readme_blocks(results))
 
 
 if __name__ == "__main__":

@@ -22,11 +22,13 @@ class Row(NamedTuple):
 
 def read(folder: Path) -> dict[str, list[Row]]:
     """Each corpus by name. A sentence that stands alone is paired with itself."""
-    corpora = {name: list(_pairs(folder / name, layout)) for name, layout in LAYOUTS.items()}
-    for name, rows in corpora.items():
-        if not rows:
-            raise FileNotFoundError(f"{folder / name} holds no text; run `make data`")
-    return corpora
+    return {name: read_one(folder, name) for name in LAYOUTS}
+
+
+def read_one(folder: Path, name: str) -> list[Row]:
+    if not (rows := list(_pairs(folder / name, LAYOUTS[name]))):
+        raise FileNotFoundError(f"{folder / name} holds no text; run `make data`")
+    return rows
 
 
 def detokenized(text: str) -> str:

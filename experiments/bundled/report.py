@@ -57,12 +57,21 @@ def _intents(encode: Encode, train: list[list[str]], test: list[list[str]]) -> d
 
 
 def blocks(results: Results) -> dict[str, str]:
-    def block(name: str, style: str) -> str:
-        figures = [
-            {"row": label, "column": heading, "value": functools.reduce(getitem, keys, results[m])}
-            for label, keys in TABLES[name].items()
-            for m, heading in TABLES["models"].items()
-        ]
-        return pivot(figures, style)
+    """The model card's."""
+    styles = {"public": ".3f", "model-labelled": ".0%"}
+    return {name: _table(results, TABLES[name], TABLES["models"], styles[name]) for name in styles}
 
-    return {"public": block("public", ".3f"), "model-labelled": block("model-labelled", ".0%")}
+
+def readme_blocks(results: Results) -> dict[str, str]:
+    rows = {label: TABLES["public"][label] for label in TABLES["readme"]["rows"]}
+    models = {name: TABLES["models"][name] for name in TABLES["readme"]["models"]}
+    return {"bundled": _table(results, rows, models, ".3f")}
+
+
+def _table(results: Results, rows: dict[str, list[str]], models: dict[str, str], style: str) -> str:
+    figures = [
+        {"row": label, "column": heading, "value": functools.reduce(getitem, keys, results[name])}
+        for label, keys in rows.items()
+        for name, heading in models.items()
+    ]
+    return pivot(figures, style)

@@ -24,10 +24,12 @@ def publish(results: Results) -> None:
 
 
 def blocks(results: Results) -> dict[str, str]:
-    header = ("model", "seeds", "Pearson", "Spearman", "MSE", "the paper's claim")
+    header = ("model", "seeds", "Pearson", "Spearman", "MSE")
+    claim = ["the 2020 paper's claim", "", *ROWS["claim"]]
     return {
-        "sick": table(header, _metric_rows(results, ROWS["sick"])),
-        "widths": table(header, _metric_rows(results, ROWS["widths"])),
+        "sick": table(header, [claim, *_metric_rows(results, ROWS["sick"])]),
+        "taught": table(header, _metric_rows(results, ROWS["taught"])),
+        "widths": table((*header, "the paper's claim"), _metric_rows(results, ROWS["widths"])),
         "general": table(("model", "STS Benchmark", *GENRES, "MSRvid"), _general_rows(results)),
     }
 
@@ -46,10 +48,10 @@ def _cell(values: Sequence[float]) -> str:
 
 
 def _metric_rows(results: Results, rows: list[list[str]]) -> Iterator[list[str]]:
-    for label, name, claim in rows:
+    for label, name, *claim in rows:
         if seeds := len(_values(results, name, "pearson")):
             cells = (_cell(_values(results, name, metric)) for metric in METRICS)
-            yield [label, str(seeds), *cells, claim]
+            yield [label, str(seeds), *cells, *claim]
 
 
 def _general_rows(results: Results) -> Iterator[list[str]]:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from experiments.datasets import MINILM, MPNET
+
+TEACHERS = {"minilm": MINILM, "mpnet": MPNET}
 ENCODERS = {
     "Bi-GRU": ("gru", True),
     "GRU": ("gru", False),
@@ -23,6 +26,8 @@ class Run:
     settings: dict[str, Any] = field(default_factory=dict)
     seeds: int = 1
     default_vectors: bool = False
+    teacher: str = ""  # a key of TEACHERS
+    captions: bool = False  # as unlabelled text
 
     @property
     def name(self) -> str:

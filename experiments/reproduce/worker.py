@@ -13,19 +13,21 @@ import filelock
 import torch
 
 from experiments import scorers, teachers
+from experiments.captions import captions
 from experiments.datasets import MINILM, Datasets, Split
 from experiments.publishing import Results, read_json, write
-from experiments.reproduce.runs import RUNS, Run
+from experiments.reproduce.runs import RUNS, TEACHERS, Run
 from hmlgsn_fast.data import Pairs
 from hmlgsn_fast.text.lexicon import Lexicon
 from hmlgsn_fast.text.vectors import WordVectors, load_vectors
 from hmlgsn_fast.training import evaluate, teacher, train
 from hmlgsn_fast.training.overlap import without
 from hmlgsn_fast.training.recipe import load_recipe
-from hmlgsn_fast.training.seeding import global_seed
 from hmlgsn_fast.training.splits import normalised
 
 logger = logging.getLogger(__name__)
+
+TEXTS_PER_FILE = 5000
 
 
 class Worker:
@@ -47,10 +49,8 @@ class Worker:
         for run in RUNS:
             for seed in range(run.seeds):
                 jobs[f"{run.name}.{seed}"] = functools.partial(self._train, run, seed)
-            if run.recipe == "distilled":
-                jobs["sick-teacher.0"] = functools.partial(
-                    self._measure, "sick", lambda: scorers.transformer(str(self._teacher()))
-                )
+            if run.teacher:
+                jobs[f"{_teacher_name(run)}.0"] = functools.partial(self._measure_teacher, run)
         return jobs
 
     def do(self, name: str, job: Callable[[], Results]) -> None:
@@ -71,6 +71,9 @@ class Worker:
     def _measure(self, data: str, encoder: Callable[[], scorers.Encode]) -> Results:
         return scorers.correlations(scorers.cosines(encoder()), getattr(self.datasets, data).test)
 
+    def _measure_teacher(self, run: Run) -> Results:
+        return self._measure(run.data, lambda: scorers.transformer(str(self._teacher(run))))
+
     def _train(self, run: Run, seed: int) -> Results:
         split: Split = getattr(self.datasets, run.data)
         recipe, semeval = load_recipe(run.recipe, run.settings), self.datasets.semeval_2013
@@ -83,7 +86,8 @@ class Worker:
             settings=run.settings,
             vectors=None if run.default_vectors else self._vectors,
             pretrain=[pretrain] if recipe.training.pretrain_epochs else [],
-            teacher=self._teacher_vectors if recipe.teacher.weight else None,
+            teacher=functools.partial(self._teacher_vectors, run) if run.teacher else None,
+            unlabelled=captions(self.datasets) if run.captions else None,
             seed=seed,
             out=out,
             resume=True,
@@ -100,26 +104,35 @@ class Worker:
             "pairs": parts.history["pairs"],
         }
 
-    def _teacher(self) -> Path:
-        """The teacher that `--recipe distilled` makes, made once for all the seeds."""
-        settings, folder = load_recipe("distilled").teacher, self.work / "sick-teacher"
-        with self._lock("teacher"):
+    def _teacher(self, run: Run) -> Path:
+        """The teacher that `hmlgsn train` would make, made once for all the runs that share it."""
+        folder = self.work / _teacher_name(run)
+        with self._lock(folder.name):
             if not folder.exists():
-                model, pairs = teacher.load(MINILM), normalised([self.datasets.sick.train])
-                with global_seed(torch.device("cpu"), 0):
-                    teacher.fine_tune(model, pairs, settings.epochs, settings.learning_rate)
+                pairs = normalised([getattr(self.datasets, run.data).train])
+                settings, cpu = load_recipe(run.recipe, run.settings).teacher, torch.device("cpu")
+                model = teacher.fine_tuned(TEACHERS[run.teacher], pairs, settings, cpu)
                 model.save(str(partial := folder.with_suffix(".partial")))
                 partial.rename(folder)
         return folder
 
-    def _teacher_vectors(self, texts: Sequence[str]) -> torch.Tensor:
-        folder = self._teacher()
-        with self._lock("teacher"):
-            return teachers.vectors(str(folder), texts, self.work, torch.float32)
+    def _teacher_vectors(self, run: Run, texts: Sequence[str]) -> torch.Tensor:
+        """In parts, so that runs with and without captions share the first ones."""
+        folder = self._teacher(run)
+        parts = (texts[at : at + TEXTS_PER_FILE] for at in range(0, len(texts), TEXTS_PER_FILE))
+        vectors = functools.partial(
+            teachers.vectors, work=folder, stored=torch.float32, exact=False
+        )
+        with self._lock(folder.name):
+            return torch.cat([vectors(str(folder), part) for part in parts])
 
     def _lock(self, name: str) -> filelock.BaseFileLock:
         """The system frees the lock when its holder dies, so a kill leaves nothing to clean up."""
         return filelock.FileLock(self.work / f".{name}.lock")
+
+
+def _teacher_name(run: Run) -> str:
+    return f"{run.data}-teacher-{run.teacher}"
 
 
 def finished(work: Path) -> Results:
