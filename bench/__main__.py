@@ -28,6 +28,7 @@ from . import (
     sweep,
     sweep_conv1d,
     text,
+    threads,
 )
 from .case import Case, Reading, Row, Unavailable
 
@@ -39,6 +40,7 @@ SECTIONS: dict[str, Sequence[Case | Reading]] = {
     "autocast": autocast.CASES,
     "models": models.CASES,
     "serving": [*serving.CASES, *processes.FROZEN_SIZES],
+    "threads": threads.CASES,
     "sweep": [*sweep.CASES, *sweep_conv1d.CASES],
     "text": [*text.CASES, *processes.SCORING],
     "limits": limits.CASES,

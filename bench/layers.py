@@ -35,14 +35,12 @@ _OF_2018 = {"groups": 300, "widths": (5,)}
 _WIDE = {"hidden_size": 512, "num_layers": 2}
 UNPACKED = "Bi-LSTM, 2 layers of 128, 64 x 32 words unpacked"
 TEXT_CNN = "text CNN, 100 filters of widths 3, 4, 5, 64 x 32 words"
-HEADLINES = {
+DROP_INS = {
     "Bi-GRU, 2 layers of 128, 64 packed sentences": Task("GRU", sick_lengths(64), 300, _STACK),
     "Bi-LSTM, 2 layers of 128, 64 packed sentences": Task("LSTM", sick_lengths(64), 300, _STACK),
     "GRU of 128, one sequence of 500 words": Task("GRU", [500], 128, {"hidden_size": 128}),
     UNPACKED: Task("LSTM", [32] * 64, 300, _STACK),  # where torch's LSTM runs in oneDNN
     TEXT_CNN: Task("ConvBank", [32] * 64, 300, {"filters": 100, "widths": (3, 4, 5)}),
-}
-_DROP_INS = HEADLINES | {
     "LSTM of 128, one sequence of 500 words": Task("LSTM", [500], 128, {"hidden_size": 128}),
     "LSTM, 2 layers of 200, 20 x 35 words unpacked": Task(
         "LSTM", [35] * 20, 200, {"hidden_size": 200, "num_layers": 2}
@@ -176,8 +174,8 @@ ENCODER_CASES = [
     *(other_cell(cell, both) for cell in ("lstm", "paper-gru") for both in (False, True)),
 ]
 DROP_IN_CASES = [
-    *(forward(DROP_IN, row, task) for row, task in (_DROP_INS | STREAMS).items()),
-    *(backward(DROP_IN, row, task) for row, task in _DROP_INS.items()),
+    *(forward(DROP_IN, row, task) for row, task in (DROP_INS | STREAMS).items()),
+    *(backward(DROP_IN, row, task) for row, task in DROP_INS.items()),
 ]
 FROZEN_CASES = [
     case

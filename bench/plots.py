@@ -9,34 +9,50 @@ from hmlgsn_fast.diagnostics.benchmark import TORCH
 
 from . import sweep
 from .case import Row
-from .report import PLOTS, rows_of
-from .tables import TIMES, speedup
+from .headlines import Headline, headlines
+from .report import PLOTS
+from .tables import TIMES, best_peer, rows_of, speedup, times
+
+HEADLINES = "headlines.png"  # the README's
 
 
 def draw(results: Results, folder: Path) -> None:
     """Writes each plot that has any rows, and removes the others."""
+    figures = {HEADLINES: _bars(few) if (few := headlines(results)) else None}
     for name, (titles, _) in PLOTS.items():
         if not (rows := rows_of(results, *titles)):
+            figures[name] = None
+        elif sweep.TABLE in titles:
+            figures[name] = _scatter(rows)
+        else:
+            figures[name] = _bars(list(map(_over_best_peer, rows)))
+    for name, figure in figures.items():
+        if figure is None:
             (folder / name).unlink(missing_ok=True)
             continue
-        figure = _scatter(rows) if sweep.TABLE in titles else _bars(rows)
         figure.text(0.5, -0.01, results["machine"], fontsize=7, ha="center", va="top")
         figure.savefig(folder / name, dpi=100, bbox_inches="tight")
 
 
-def _bars(rows: list[Row]) -> Figure:
-    figure = Figure(figsize=(12, 1.2 + 0.27 * len(rows)), layout="constrained")
+def _over_best_peer(row: Row) -> Headline:
+    return Headline(f"{row['table']}: {row['row']}", speedup(row), best_peer(row))
+
+
+def _bars(bars: list[Headline]) -> Figure:
+    """From 1 on a logarithmic axis, so that a loss looks as large as a like gain."""
+    figure = Figure(figsize=(12, 1 + 0.27 * len(bars)), layout="constrained")
     axes = figure.subplots()
-    titles = list(dict.fromkeys(row["table"] for row in rows))
-    for place, row in enumerate(rows):
-        bar = axes.barh(place, speedup(row), color=f"C{titles.index(row['table'])}")
-        axes.bar_label(bar, fmt="%.2f", padding=3)
-    labels = [f"{row['table']}: {row['row']}".replace("`", "") for row in rows]
-    axes.set_yticks(range(len(rows)), labels, fontsize=9)
+    for place, (_, ratio, peer) in enumerate(bars):
+        axes.barh(place, ratio - 1, left=1, color="C0" if ratio >= 1 else "C3")
+        label = f"  {times(ratio)} {peer}"
+        axes.text(max(ratio, 1), place, label, fontsize=9, va="center")
+    axes.set_yticks(range(len(bars)), [bar.work.replace("`", "") for bar in bars], fontsize=9)
     axes.invert_yaxis()
     axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter(f"{{x:g}}{TIMES}")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("times as fast as the best peer (float32, one thread)")
+    axes.set_xlabel("speed over the peer, on one thread")
     return figure
 
 

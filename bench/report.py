@@ -4,13 +4,13 @@ import statistics
 from collections.abc import Iterator
 
 from experiments.publishing import Results
-from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH
+from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, TORCH
 
-from . import layers, limits, peers, serving, sweep, text
+from . import layers, limits, peers, serving, sweep
 from . import tables as view
 from .case import Row
-from .tables import Cells, markdown, speedup, times
-from .workloads import ONE, SMALL
+from .headlines import headlines
+from .tables import markdown, rows_of, speedup, times
 
 _LAYERS = (layers.LAYER, layers.ENCODER, layers.DROP_IN)
 FORWARD = [name + layers.FORWARD for name in _LAYERS]
@@ -21,11 +21,6 @@ PLOTS = {
     "sweep.png": ([sweep.TABLE], "The speed-up over eager torch at each shape of the sweep"),
 }
 FAR_BELOW = 0.8  # of the limit
-_IN_README = (ONE, SMALL, *layers.HEADLINES, *list(layers.STREAMS)[::2])
-
-
-def rows_of(results: Results, *titles: str) -> list[Row]:
-    return [row for row in results["rows"] if row["table"] in titles]
 
 
 def summary(row: Row) -> str:
@@ -44,10 +39,14 @@ def blocks(results: Results) -> dict[str, str]:
     )
     machine = f"On one core of {results['machine'].partition(';')[0]}:\n\n"
     others = "".join(f"- {sentence}\n" for sentence in _others(results))
+    few = (
+        {"work": work, "speed-up": times(ratio), "over": peer}
+        for work, ratio, peer in headlines(results)
+    )
     return {
-        "summary": f"{machine}{markdown(_spreads(results))}\n{others}",
+        "summary": machine + others,
         "figures": "".join(pictures) + tables(results),
-        "speed": f"{machine}{markdown(_headlines(results))}\n{others}",
+        "speed": machine + markdown(few),
     }
 
 
@@ -68,33 +67,10 @@ def _frozen(results: Results) -> list[Row]:
     return [row for row in rows_of(results, *FORWARD) if sweep.FROZEN in row["seconds"]]
 
 
-def _headlines(results: Results) -> Iterator[Cells]:
-    trained = {view.name_of(row): row for row in rows_of(results, *BACKWARD)}
-    for row in (row for row in rows_of(results, *FORWARD) if row["row"] in _IN_README):
-        name, is_frozen = view.name_of(row), sweep.FROZEN in row["seconds"]
-        yield {
-            "over the best peer": name,
-            "forward": times(speedup(row)),
-            "frozen": times(speedup(row, ours=sweep.FROZEN)) if is_frozen else "",
-            "that peer": view.best_peer(row),
-            "with backward": times(speedup(trained[name])) if name in trained else "",
-        }
-
-
 def _spread(ratios: list[float]) -> str:
     low, middle, high = map(times, (min(ratios), statistics.median(ratios), max(ratios)))
     lost = f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} lose"
     return f"{low} to {high}, median {middle}; {lost}"
-
-
-def _spreads(results: Results) -> Iterator[Cells]:
-    titles = (name + ending for name in _LAYERS for ending in (layers.FORWARD, layers.BACKWARD))
-    ratios = {title: list(map(speedup, rows_of(results, title))) for title in titles}
-    for name in peers.FROZEN.values():
-        ratios[name] = [speedup(row, ours=name) for row in _frozen(results)]
-    for work, found in ratios.items():
-        if found:
-            yield {"work": work, "over the best float32 peer": _spread(found)}
 
 
 def _others(results: Results) -> Iterator[str]:
@@ -106,14 +82,7 @@ def _others(results: Results) -> Iterator[str]:
         yield f"The same models under `hf.enable()`, over eager torch: {_spread(ratios)}."
     if rows := rows_of(results, sweep.TABLE):
         ratios = [speedup(row, TORCH) for row in rows]
-        worst = rows[ratios.index(min(ratios))]["row"]
-        yield f"A sweep of shapes, over eager torch: {_spread(ratios)}. The worst is `{worst}`."
-    for row in rows_of(results, text.TABLE):
-        if row["row"] == text.HEADLINE:
-            rates = view.sentence_rates(row)
-            ours = rates.pop(OURS)
-            others = (f"{times(ours / rate)} {name}'s {rate:,.0f}" for name, rate in rates.items())
-            yield f"`en-small` encodes {ours:,.0f} sentences a second: {', '.join(others)}."
+        yield f"A sweep of shapes, over eager torch: {_spread(ratios)}."
     for rates in map(view.product_rates, rows_of(results, limits.LIMIT)):
         name, most = next(iter(rates.items()))
         share = rates[limits.MM] / most

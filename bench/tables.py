@@ -5,15 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from experiments.publishing import Results
 from hmlgsn_fast._support.markdown import table
 from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Timings, duration
 
-from . import autocast, layers, limits, models, peers, serving, sweep, text
+from . import autocast, layers, limits, models, peers, serving, sweep, text, threads
 from .case import Row
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 Cells = dict[str, str]
 _QUANTISED = (peers.ONNX_INT8, peers.TORCH_INT8)
+
+
+def rows_of(results: Results, *titles: str) -> list[Row]:
+    return [row for row in results["rows"] if row["table"] in titles]
 
 
 def timings(row: Row) -> Timings:
@@ -112,6 +117,15 @@ def served(row: Row) -> Cells:
     return cells
 
 
+def threaded(row: Row) -> Cells:
+    return {
+        "work": row["row"],
+        ONNX_RUNTIME: duration(_fastest(row, ONNX_RUNTIME)),
+        "float32": times(speedup(row, ONNX_RUNTIME)),
+        peers.FROZEN["int16"]: times(speedup(row, ONNX_RUNTIME, peers.FROZEN["int16"])),
+    }
+
+
 def shape_of(row: Row) -> str:
     return f"`{row['row'].rsplit(', ', 2)[0]}`"
 
@@ -138,10 +152,10 @@ def swept(rows: list[Row]) -> Iterator[Cells]:
 
 def losses(rows: list[Row]) -> Iterable[Cells]:
     lost: dict[str, list[str]] = {}
-    for row, setting, ratio in _comparisons(rows):
+    for row, setting, ratio in sorted(_comparisons(rows), key=lambda found: found[2]):
         if ratio < 1:
-            lost.setdefault(shape_of(row), []).append(f"{setting}: {times(ratio)}")
-    return ({"shape": shape, "loses": "; ".join(found)} for shape, found in lost.items())
+            lost.setdefault(setting, []).append(f"{times(ratio)} {shape_of(row)}")
+    return ({"loses": setting, "shapes": "; ".join(found)} for setting, found in lost.items())
 
 
 def sentence_rates(row: Row) -> dict[str, float]:
@@ -151,8 +165,8 @@ def sentence_rates(row: Row) -> dict[str, float]:
 def texts(row: Row) -> Cells:
     rates = sentence_rates(row)
     ours = rates.pop(OURS)
-    cells = {"sentences a second": row["row"], "ours": f"{ours:,.0f}"}
-    return cells | {name: f"{r:,.0f} (**{times(ours / r)}**)" for name, r in rates.items()}
+    cells = {"sentences a second (`en-small`'s speed-up)": row["row"], "`en-small`": f"{ours:,.0f}"}
+    return cells | {name: f"{rate:,.0f} ({times(ours / rate)})" for name, rate in rates.items()}
 
 
 def product_rates(row: Row) -> dict[str, float]:
@@ -182,6 +196,7 @@ _VIEWS: dict[str, Callable[[list[Row]], Iterable[Cells]]] = {
     autocast.TABLE: lambda rows: map(lowered, rows),
     models.TABLE: whole_models,
     serving.TABLE: lambda rows: map(served, rows),
+    threads.TABLE: lambda rows: map(threaded, rows),
     sweep.TABLE: swept,
     text.TABLE: lambda rows: map(texts, rows),
     limits.LIMIT: lambda rows: map(limit, rows),

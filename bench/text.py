@@ -1,9 +1,10 @@
-"""Text to vectors with `en-small`, unless a row names another model; tokenising included.
+"""Text to vectors with the bundled models, which take turns with the peers; tokenising included.
 
 Each candidate warms up on the train files of STS Benchmark and SICK. It is then timed on the
 sentences of their dev and test files that it has not seen, each once.
 """
 
+import gc
 import random
 import string
 from collections.abc import Callable
@@ -31,6 +32,7 @@ TIMED_FILES = [
 TABLE, HEADLINE = "Text to vectors", "unseen sentences"
 MODEL2VEC, WORDLLAMA, MINILM = "model2vec", "WordLlama", "all-MiniLM-L6-v2"
 STRIDES = {MINILM: 20}  # the transformer takes every 20th sentence, or it would need minutes
+RECYCLED_BYTES = 256 << 20
 
 Encode = Callable[[list[str]], Any]
 
@@ -99,7 +101,12 @@ def _from_hub_cache(load: Callable[..., Any], **options: str) -> Any:
         raise Unavailable(f"run `hf download {name}` first") from error
 
 
+FIRST = "`en-first`"
 LOADERS: dict[str, Any] = {
+    OURS: partial(load_ours, "en-small", "int16"),
+    "`en-small`, float32": partial(load_ours, "en-small", "float32"),
+    FIRST: partial(load_ours, "en-first", "float32"),
+    f"{FIRST}, int16": partial(load_ours, "en-first", "int16"),
     MODEL2VEC: load_model2vec,
     WORDLLAMA: load_wordllama,
     MINILM: load_minilm,
@@ -117,6 +124,10 @@ def candidate(
         loaded[:] = [load()]
         if warm:  # the transformer keeps nothing between calls, so a short warm-up is as good
             loaded[0](sentences()[0][:: stride * stride])
+        # Either would slow the one timed call at random: a full collection, or a virtual machine
+        # that has given its free pages back to the host.
+        gc.collect()
+        np.ones(RECYCLED_BYTES, np.uint8)
 
     return Candidate(lambda: list(map(loaded[0], calls)), outputs=None, setup=setup)
 
@@ -130,29 +141,22 @@ class TextCase(Case):
 
 def _case(
     row: str,
-    peers: tuple[str, ...] = (MODEL2VEC,),
+    others: tuple[str, ...] = (MODEL2VEC,),
     texts: Callable[[], list[str]] = lambda: sentences()[1],
-    model: tuple[str, str] = ("en-small", "int16"),
     warm: bool = True,
     singly: bool = False,
 ) -> Case:
-    loaders = {OURS: partial(load_ours, *model)} | {name: LOADERS[name] for name in peers}
     makers = {
-        name: partial(candidate, load, STRIDES.get(name, 1), warm, singly)
-        for name, load in loaders.items()
+        name: partial(candidate, LOADERS[name], STRIDES.get(name, 1), warm, singly)
+        for name in (OURS, *others)
     }
-    return TextCase(TABLE, row, texts, makers, rounds=3)
+    return TextCase(TABLE, row, texts, makers)
 
 
-_FIRST = ("en-first", "float32")
 CASES = [
     _case(HEADLINE, tuple(LOADERS)),
-    _case("in float32", model=("en-small", "float32")),
     _case("sorted by length", (MODEL2VEC, WORDLLAMA), lambda: sorted(sentences()[1], key=len)),
     _case("with no warm-up", warm=False),
     _case("sentences of only new words", texts=new_sentences),
-    _case("one sentence a call", singly=True),
-    _case("`en-first`", model=_FIRST),
-    _case("`en-first`, int16", model=("en-first", "int16")),
-    _case("`en-first`, one sentence a call", model=_FIRST, singly=True),
+    _case("one sentence a call", (FIRST, MODEL2VEC), singly=True),
 ]

@@ -1,5 +1,6 @@
 """The benchmarks' figures, from a run to the docs. No test here looks at a real time."""
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 import torch
 
 from bench import __main__ as program
-from bench import layers, limits, peers, report, results, sweep, tables, text
+from bench import layers, limits, peers, report, results, serving, sweep, tables, text, threads
 from bench.case import Case
 from experiments.publishing import BLOCK, filled
 from hmlgsn_fast.diagnostics.benchmark import ONNX_RUNTIME, OURS, TORCH, Candidate
@@ -35,7 +36,7 @@ def assert_pages_show_the_data(root):
         text = (root / page).read_text(encoding="utf-8")
         assert filled(text, blocks) == text, f"{page} differs from {results.PUBLISHED}"
         marked |= {match[2] for match in BLOCK.finditer(text)}
-    assert marked == blocks.keys()
+    assert marked - {"bundled"} == blocks.keys()  # which tests/experiments checks
 
 
 def timed(case, others, ours=1.0, errors=(), **facts):
@@ -71,7 +72,7 @@ def test_publishing_merges_rows_of_one_machine_only(root):
     assert program.main(["-k", f"{cell}$", "--quick", "--publish"]) == 0
     assert [row["row"] for row in results.load(root)["rows"]] == [cell, swept.row]
     assert_pages_show_the_data(root)
-    assert swept.row in (root / "README.md").read_text(encoding="utf-8")
+    assert f"| {cell} |" in (root / "docs/performance.md").read_text(encoding="utf-8")
     assert (root / "docs/sweep.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(SystemExit, match="publish a whole run"):
         program.main(["sweep", "--publish"])
@@ -98,10 +99,10 @@ def test_a_row_whose_candidates_disagree_fails_the_run_and_has_no_figure(root, m
 @pytest.mark.parametrize("best", peers.PEERS)
 def test_any_peer_can_be_the_best_but_not_a_quantised_one(best):
     others = dict.fromkeys(peers.PEERS, 8) | {f"{best}, a form": 4, peers.TORCH_INT8: 0.5}
-    row = timed(layers.LAYER_CASES[0], others, errors={peers.TORCH_INT8: 0.02})
+    row = timed(layers.LAYER_CASES[1], others, errors={peers.TORCH_INT8: 0.02})
     assert f"| 4 s ({best}) | **4.0x** (one round) |" in block("figures", row)
     assert "| 0.50x (2e-02) |" in block("figures", row)
-    assert f"| 4.0x |  | {best} |" in block("speed", row)
+    assert f"| 4.0x | {best} |" in block("speed", row)
 
 
 def test_our_own_layer_is_not_called_a_peer():
@@ -120,13 +121,36 @@ def test_frozen_layers_are_over_the_best_peer_and_never_a_peer():
     assert f"| 2 s ({TORCH}) | **2.0x** " in figures
 
 
-def test_the_sentence_on_text_multiplies_out():
+def test_text_rates_count_each_candidates_own_sentences():
     others = {text.MODEL2VEC: 0.5, text.MINILM: 5}
     counts = {OURS: 2000, text.MODEL2VEC: 2000, text.MINILM: 100}
-    speed = block("speed", timed(text.CASES[0], others, ours=2, sentences=counts))
-    assert (
-        "1,000 sentences a second: 0.25x model2vec's 4,000, 50.0x all-MiniLM-L6-v2's 20." in speed
-    )
+    row = timed(text.CASES[0], others, ours=2, sentences=counts)
+    assert "| 1,000 | 4,000 (0.25x) | 20 (50.0x) |" in block("figures", row)
+    assert "| 0.25x | model2vec |" in block("speed", row)
+
+
+def test_every_model_and_precision_of_ours_takes_turns_in_one_row():
+    loaders = map(text.LOADERS.get, text.CASES[0].makers)
+    found = {load.args for load in loaders if getattr(load, "func", None) is text.load_ours}
+    assert found == set(itertools.product(("en-small", "en-first"), ("int16", "float32")))
+
+
+def test_with_two_threads_each_side_has_two(monkeypatch):
+    import onnxruntime
+
+    counts, session = [], onnxruntime.InferenceSession
+
+    def counted(model, options, providers):
+        counts.append(options.intra_op_num_threads)
+        return session(model, options, providers)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", counted)
+    for case in (threads.CASES[0], threads.CASES[-1]):
+        benchmark = case.benchmark(case.makers)
+        assert benchmark.compare()[0] == {}
+        ours = (benchmark.candidates[name] for name in (OURS, peers.FROZEN["int16"]))
+        counts += [candidate.threads for candidate in ours]
+    assert counts == [2] * 7
 
 
 @pytest.mark.parametrize(("rate", "is_far_below"), [(50, True), (95, False)])
@@ -140,10 +164,15 @@ def test_the_limit_is_the_fastest_product(rate, is_far_below):
     assert "| 60 | 100 (our tile) | 60% |" in block("figures", *rows)
 
 
-def test_the_readme_gives_the_worst_of_the_sweep():
-    pairs = zip(sweep.CASES, (3, 0.8, 2), strict=False)
-    speed = block("speed", *(timed(case, {TORCH: time}) for case, time in pairs))
-    assert f"median 2.0x; 1 of 3 lose. The worst is `{sweep.CASES[1].row}`" in speed
+def test_the_readme_gives_the_median_whole_model_and_the_worst():
+    frozen = {peers.FROZEN["float32"]: 1, peers.FROZEN["int16"]: 0.5}
+    cases = zip(serving.CASES, (3, 0.8, 2), strict=False)
+    rows = (timed(case, {ONNX_RUNTIME: time, TORCH: 5, **frozen}) for case, time in cases)
+    speed = block("speed", *rows)
+    assert "| 3 whole models, frozen float32, median | 2.0x | ONNX Runtime |" in speed
+    assert "| 3 whole models, frozen int16, median | 4.0x | ONNX Runtime |" in speed
+    assert f"median | 5.0x | {TORCH} |" in speed
+    assert f"{serving.CASES[1].row} | 0.80x | ONNX Runtime |" in speed
 
 
 def test_each_shape_that_loses_is_listed():
@@ -154,8 +183,9 @@ def test_each_shape_that_loses_is_listed():
     ]
     losses = block("figures", *rows).partition("sweep that lose")[2]
     assert [tables.shape_of(row) in losses for row in rows] == [True, True, False]
-    assert "| frozen, over ONNX Runtime: 0.50x |" in losses
-    assert "| forward, 1 thread: 0.90x; frozen, over eager torch: 0.90x |" in losses
+    assert f"| frozen, over ONNX Runtime | 0.50x {tables.shape_of(rows[0])} |" in losses
+    for setting in ("forward, 1 thread", "frozen, over eager torch"):
+        assert f"| {setting} | 0.90x {tables.shape_of(rows[1])} |" in losses
 
 
 def test_a_single_step_agrees_in_every_peer_and_precision():
