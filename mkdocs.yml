@@ -8,6 +8,7 @@ theme: readthedocs
 nav:
   - README.md
   - Layers:
+      - docs/choosing.md
       - docs/layers.md
       - docs/freezing.md
   - Text:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hmlgsn_fast.similarity import SentenceSimilarity
     from hmlgsn_fast.text.vectors import load_vectors
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "GRU",
     "HMLGSN",
