@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import torch
@@ -106,11 +107,18 @@ def _embed_with_gradient(teacher: "SentenceTransformer", texts: list[str]) -> Te
     return torch.cat(vectors)[order.argsort()]
 
 
-def _mixed_precision(device: torch.device, *, enabled: bool = True) -> torch.autocast:
+@contextmanager
+def _mixed_precision(device: torch.device, *, enabled: bool = True) -> Iterator[None]:
     """bfloat16 products, where the hardware has them. Elsewhere they are far slower."""
     if device.type == "cuda":
         has_products = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         has_products = cpu.IS_BUILT and cpu.native().bfloat16
     lowers = enabled and has_products
-    return torch.autocast(device.type, torch.bfloat16 if lowers else None, enabled=lowers)
+    try:
+        with torch.autocast(device.type, torch.bfloat16 if lowers else None, enabled=lowers):
+            yield
+    finally:
+        # Inside any other autocast block, even a disabled one, torch would keep the cast weights,
+        # and the next step would not see its update.
+        torch.clear_autocast_cache()

@@ -11,7 +11,9 @@ from hmlgsn_fast import SentenceSimilarity
 from hmlgsn_fast.cli import main
 from hmlgsn_fast.model.encoder import Encoder
 from hmlgsn_fast.model.parts import load_model
+from hmlgsn_fast.ops.backends import cpu
 from hmlgsn_fast.training import augment, losses, teacher, unlabelled
+from hmlgsn_fast.training.recipe import Teacher
 from hmlgsn_fast.training.splits import normalised, sentences, synonym_copies
 from hmlgsn_fast.training.student import Student
 from tests.models import CORPUS, EXAMPLES, TEXTS, reference_vectors, tiny_parts
@@ -153,6 +155,20 @@ def test_a_sentence_transformer_is_fine_tuned_and_teaches(fit, sample, tiny_teac
     assert error() < before / 2
     history = fit(teacher=tiny_teacher).history
     assert (history["recipe"]["name"], history["teacher"]) == ("distilled", tiny_teacher)
+
+
+def test_a_run_gets_the_teacher_that_fine_tuning_alone_gives(
+    fit, sample, tiny_teacher, monkeypatch
+):
+    """In bfloat16, whose cast weights must not outlive a step."""
+    monkeypatch.setattr(cpu.native(), "bfloat16", True)
+    settings = Teacher(epochs=4, learning_rate=0.01)
+    model = teacher.fine_tuned(
+        tiny_teacher, normalised([sample[:24]]), settings, torch.device("cpu")
+    )
+    given = {"teacher.epochs": 4, "teacher.learning_rate": 0.01}
+    expected = fit(given, teacher=partial(teacher.embed, model, exact=False))
+    assert fit(given, teacher=tiny_teacher).fingerprint() == expected.fingerprint()
 
 
 @pytest.mark.parametrize(("given", "used"), [(0, teacher.RATE_OF_A_MILLION), (0.01, 0.01)])
