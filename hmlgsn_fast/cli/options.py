@@ -169,8 +169,7 @@ def open_corpus(path: str, args: argparse.Namespace, flag: str = "column") -> It
         with open_column(path, name, **dialect_options(args)) as column:
             yield column
         return
-    # The flags may describe another input, such as the pairs of `train`.
-    has_table = any(vars(args).get(other) for other in ("column", "input_column", "files"))
+    has_table = args.column is not None or vars(args).get("input_column") is not None
     if not has_table and (args.delimiter, args.quoting, args.header) != (None, None, None):
         raise ValueError("--delimiter, --quoting and --header describe a table; give --column too")
     if tables.format_of(path, "") in tables.TEXT_FORMATS:

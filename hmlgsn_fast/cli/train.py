@@ -116,6 +116,8 @@ def _unlabelled(args: argparse.Namespace) -> list[str] | None:
         if args.unlabelled_column:
             raise ValueError("--unlabelled-column names a column of --unlabelled FILE")
         return None
+    if not args.unlabelled_column:
+        return unlabelled.read(args.unlabelled, args.encoding)
     with options.open_corpus(args.unlabelled, args, "unlabelled_column") as column:
         return unlabelled.read(column.texts)
 

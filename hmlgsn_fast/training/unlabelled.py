@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from hmlgsn_fast._support.files import StrPath
+from hmlgsn_fast._support.files import StrPath, as_path
 from hmlgsn_fast.data import Pair, open_texts
 from hmlgsn_fast.text.normalize import check_ordered, checked_texts
 from hmlgsn_fast.training.overlap import sentence_key
@@ -17,12 +17,18 @@ logger = logging.getLogger(__name__)
 
 # Each takes the teacher's vector and its neighbours in memory: about 5 kB.
 MAX_TEXTS = 1_000_000
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 
 
-def read(source: StrPath | Iterable[str]) -> list[str]:
+def read(source: StrPath | Iterable[str], encoding: str | None = None) -> list[str]:
     """The texts, or a file's lines, but for blank ones."""
     if isinstance(source, str | os.PathLike):
-        with open_texts(source) as lines:
+        if as_path(source).name.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES):
+            raise ValueError(
+                f"{os.fspath(source)} is named as a table, whose whole lines are not texts; give "
+                "--unlabelled-column NAME, or in Python that column's texts"
+            )
+        with open_texts(source, encoding=encoding) as lines:
             return read(lines)
     check_ordered(source, "unlabelled")
     texts = checked_texts(islice(source, MAX_TEXTS + 1), "unlabelled")

@@ -108,6 +108,7 @@ def test_a_run_resumes_only_with_its_own_unlabelled_texts(fit, steps, tmp_path):
         ({"unlabelled": ["", " "]}, ValueError, "all are blank"),
         ({"unlabelled": ["fig", float("nan")]}, TypeError, r"unlabelled\[1\] is nan"),
         ({"unlabelled": {"fig", "kiwi"}}, TypeError, "unlabelled"),
+        ({"unlabelled": EXAMPLES / "tickets.csv"}, ValueError, "named as a table"),
         ({"unlabelled": "missing.txt"}, FileNotFoundError, "missing.txt"),
         ({"unlabelled": repeat("fig")}, ValueError, f"over {unlabelled.MAX_TEXTS:,}"),
     ],
@@ -191,6 +192,7 @@ def test_the_command_and_fit_read_the_same_unlabelled_texts(tiny_teacher, tmp_pa
         == 0
     )
     assert main([*train, "--out", "c", "--unlabelled-column", "text"]) == 2
+    assert main([*train, "--out", "c", "--unlabelled", "table.csv"]) == 2
     options = {"vectors": vectors, "teacher": tiny_teacher, "settings": {"training.epochs": 1}}
     SentenceSimilarity.load().fit(pairs, unlabelled="lines.txt", out="c", **options)
     models = [load_model(name) for name in "abc"]
