@@ -35,7 +35,7 @@ _OF_2018 = {"groups": 300, "widths": (5,)}
 _WIDE = {"hidden_size": 512, "num_layers": 2}
 UNPACKED = "Bi-LSTM, 2 layers of 128, 64 x 32 words unpacked"
 TEXT_CNN = "text CNN, 100 filters of widths 3, 4, 5, 64 x 32 words"
-DROP_INS = {
+DROP_IN_TASKS = {
     "Bi-GRU, 2 layers of 128, 64 packed sentences": Task("GRU", sick_lengths(64), 300, _STACK),
     "Bi-LSTM, 2 layers of 128, 64 packed sentences": Task("LSTM", sick_lengths(64), 300, _STACK),
     "GRU of 128, one sequence of 500 words": Task("GRU", [500], 128, {"hidden_size": 128}),
@@ -174,8 +174,8 @@ ENCODER_CASES = [
     *(other_cell(cell, both) for cell in ("lstm", "paper-gru") for both in (False, True)),
 ]
 DROP_IN_CASES = [
-    *(forward(DROP_IN, row, task) for row, task in (DROP_INS | STREAMS).items()),
-    *(backward(DROP_IN, row, task) for row, task in DROP_INS.items()),
+    *(forward(DROP_IN, row, task) for row, task in (DROP_IN_TASKS | STREAMS).items()),
+    *(backward(DROP_IN, row, task) for row, task in DROP_IN_TASKS.items()),
 ]
 FROZEN_CASES = [
     case

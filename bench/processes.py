@@ -92,7 +92,7 @@ def file_of_pairs(threads: int, quick: bool) -> dict[str, str]:
 
 _TASKS = {
     f"`GroupCNN`, {LARGE}": paper("GroupCNN", LARGE),
-    layers.TEXT_CNN: layers.DROP_INS[layers.TEXT_CNN],
+    layers.TEXT_CNN: layers.DROP_IN_TASKS[layers.TEXT_CNN],
 }
 
 

@@ -1,5 +1,6 @@
 """The processes that share a training run under torchrun. A lone process is rank 0 of 1."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -51,6 +52,9 @@ class ProcessGroup:
         total = ours.detach().clone()
         dist.all_reduce(total)
         return total + self.count * (ours - ours.detach())
+
+    def can_show_bar(self) -> bool:
+        return self.is_main and sys.stderr.isatty()
 
     def any(self, flag: bool) -> bool:
         return self._sum(float(flag)) > 0

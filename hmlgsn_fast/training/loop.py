@@ -7,7 +7,6 @@ tensors and its step number, and a resumed run repeats an unbroken one bit for b
 import logging
 import math
 import signal
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -80,7 +79,7 @@ class Loop:
             logger.info("at the start: %s", self._validate(0, self.ema))
 
         total = epochs * self.steps_per_epoch
-        is_shown = show_bar and self.group.is_main and sys.stderr.isatty()
+        is_shown = show_bar and self.group.can_show_bar()
         bar = tqdm(desc=stage, total=total, initial=self.progress.step, disable=not is_shown)
         with bar, _deferred_interrupts() as interrupted:
             for batch in self._batches(epochs):

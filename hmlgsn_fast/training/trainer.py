@@ -2,7 +2,6 @@
 
 import logging
 import random
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -308,7 +307,7 @@ class _Run:
             return teacher(texts)
         model = teaching.fine_tuned(teacher, pairs, self.recipe.teacher, self.group.device)
         logger.info("the teacher is encoding %d sentences", len(texts))
-        has_bar = self.show_bar and self.group.is_main and sys.stderr.isatty()
+        has_bar = self.show_bar and self.group.can_show_bar()
         vectors = teaching.embed(model, texts, exact=False, bar=has_bar)
         self.checkpoints.save("teacher", State({"vectors": vectors}, {}))
         return vectors
